@@ -1,0 +1,1 @@
+"""Host code that turns rows into a trained model."""

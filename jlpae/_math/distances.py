@@ -1,0 +1,110 @@
+"""Pairwise distances with finite gradients everywhere."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jlpae._support.errors import check_choice
+
+Metric = str | Callable[[Array, Array], Array]
+METRICS = ("euclidean", "cosine")
+
+# Up to this many columns, plain differences are as fast as a matrix product, and exact.
+_FEW_COLUMNS = 4
+
+
+@functools.partial(jax.jit, static_argnames="metric")
+def pairwise_distances(
+    x: ArrayLike, y: ArrayLike | None = None, *, metric: Metric = "euclidean"
+) -> Array:
+    """Distances between all rows of `x` and all rows of `y`.
+
+    Parameters
+    ----------
+    x : array (n, ...)
+        Trailing axes are flattened, so images may keep their shape.
+    y : array (m, ...), optional
+        Defaults to `x`.
+    metric : "euclidean", "cosine" or callable, static
+        "cosine" is one minus the cosine of the angle. A callable is a JAX function of two
+        flat rows that returns their distance.
+
+    Returns
+    -------
+    array (n, m)
+        Equal rows are at distance 0, where the gradient is 0.
+
+    Examples
+    --------
+    >>> pairwise_distances(jnp.array([[0.0, 0.0], [3.0, 4.0]])).tolist()
+    [[0.0, 5.0], [5.0, 0.0]]
+    """
+    a = as_rows(x)
+    b = a if y is None else as_rows(y)
+    if a.shape[1] != b.shape[1]:
+        raise ValueError(f"x has {a.shape[1]} columns, but y has {b.shape[1]}.")
+    if callable(metric):
+        return _custom_distances(a, b, metric)
+    check_choice("metric", metric, METRICS)
+    if metric == "cosine":
+        return squared_distances(unit_rows(a), unit_rows(b)) / 2
+    return safe_sqrt(squared_distances(a, b))
+
+
+def as_rows(x: ArrayLike) -> Array:
+    """Flatten to (n, d) in at least float32: squares overflow and cancel in anything less."""
+    x = jnp.asarray(x)
+    if x.ndim < 2:
+        raise ValueError(f"Expected rows of shape (n, d), not an array of shape {x.shape}.")
+    return x.reshape(len(x), -1).astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+def squared_distances(x: Array, y: Array) -> Array:
+    """Squared Euclidean distances between the rows of (n, d) and (m, d)."""
+    if x.shape[1] <= _FEW_COLUMNS:
+        squares = [(a[:, None] - b) ** 2 for a, b in zip(x.T, y.T, strict=True)]
+        return functools.reduce(jnp.add, squares)
+    # The product cancels badly far from the origin, and accelerators round it unless told not to.
+    centre = jax.lax.stop_gradient(y.mean(axis=0))
+    x, y = x - centre, y - centre
+    norms = (x**2).sum(axis=1)[:, None] + (y**2).sum(axis=1)
+    squared = norms - 2 * jnp.matmul(x, y.T, precision="highest")
+    # Anything smaller is rounding error, which would keep repeated rows apart.
+    return jnp.where(squared <= 8 * jnp.finfo(squared.dtype).eps * norms, 0, squared)
+
+
+@jax.custom_jvp
+def safe_sqrt(squared: Array) -> Array:
+    """The square root, with derivative 0 at 0."""
+    return jnp.sqrt(squared)
+
+
+@safe_sqrt.defjvp
+def _safe_sqrt_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    root = safe_sqrt(*primals)
+    return root, tangents[0] * jnp.where(root > 0, 0.5 / jnp.where(root > 0, root, 1), 0)
+
+
+def unit_rows(x: Array) -> Array:
+    """Scale each row to length 1; a row of zeros stays as it is."""
+    length = safe_sqrt((x**2).sum(axis=1, keepdims=True))
+    return x / jnp.where(length > 0, length, 1)
+
+
+def _custom_distances(x: Array, y: Array, metric: Callable[[Array, Array], Array]) -> Array:
+    def distance(a: Array, b: Array) -> Array:
+        # The user's function need not have a gradient between equal rows.
+        same = jnp.all(a == b)
+        a, b = (jnp.where(same, jax.lax.stop_gradient(row), row) for row in (a, b))
+        value = metric(a, b)
+        if jnp.shape(value) != ():
+            raise ValueError(
+                f"metric must return one number for two rows, not shape {jnp.shape(value)}."
+            )
+        return jnp.where(same, 0, value)
+
+    return jax.vmap(lambda a: jax.vmap(lambda b: distance(a, b))(y))(x)

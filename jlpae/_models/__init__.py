@@ -1,0 +1,1 @@
+"""Flax modules: networks, priors and the auto-encoder that joins them."""

@@ -1,0 +1,1 @@
+"""Small host-side tools that every layer may use."""
