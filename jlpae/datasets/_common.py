@@ -1,0 +1,70 @@
+"""What every loader returns, and where it looks for its files."""
+
+import contextlib
+import os
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from jlpae._support.atomic import PathLike
+
+_SOURCES = {
+    "coil20": "https://www.cs.columbia.edu/CAVE/software/softlib/coil-20.php (coil-20-proc.zip)",
+    "cmu_mocap": "http://mocap.cs.cmu.edu (the trials are listed in docs/datasets.md)",
+    "cifar10": "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz",
+    "usps": "https://www.kaggle.com/datasets/bistaumanga/usps-dataset",
+    "mnist": "https://ossci-datasets.s3.amazonaws.com/mnist/",
+    "ushcn": "https://github.com/mijungi/lllvm (docs/datasets.md gives the table's columns)",
+}
+
+
+class Dataset(NamedTuple):
+    """A data set. What it lacks is None.
+
+    Attributes
+    ----------
+    data : float32 array (n, d), or upright images (n, height, width, channels) in [0, 1]
+    labels : array (n,) of integers or strings
+    coordinates : array (n, k)
+        The true position of each row on the manifold.
+    sources : array (n,) of strings
+        The recording or the station that each row comes from.
+    feature_names : tuple of d strings
+    """
+
+    data: np.ndarray
+    labels: np.ndarray | None = None
+    coordinates: np.ndarray | None = None
+    sources: np.ndarray | None = None
+    feature_names: tuple[str, ...] | None = None
+
+
+def find(folder: PathLike | None, name: str, *patterns: str) -> list[Path]:
+    """The files of data set `name` that match the first pattern that any file matches."""
+    wanted = " or ".join(f"{name}/{pattern}" for pattern in patterns)
+    root = folder or os.environ.get("JLPAE_DATA")
+    if not root:
+        raise FileNotFoundError(
+            f"Pass the folder that holds {wanted}, or set JLPAE_DATA to it. "
+            f"The data is at {_SOURCES[name]}."
+        )
+    for pattern in patterns:
+        if paths := sorted((Path(root).expanduser() / name).glob(pattern)):
+            return paths
+    raise FileNotFoundError(f"{root} holds no {wanted}. The data is at {_SOURCES[name]}.")
+
+
+@contextlib.contextmanager
+def reading(path: Path, name: str) -> Iterator[None]:
+    """Turn whatever a damaged file raises into one error that names the file."""
+    try:
+        yield
+    except PermissionError:
+        raise
+    except (ValueError, KeyError, IndexError, OSError, EOFError, zlib.error) as error:
+        raise ValueError(
+            f"{path} is damaged or is another file ({error}). The data is at {_SOURCES[name]}."
+        ) from error
