@@ -1,10 +1,52 @@
 """Acclaim motion files (.amc), as the CMU motion capture database uses them."""
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+
+from jlpae._files.columns import table_from_frame
+from jlpae._files.table import Request, Table, located
+from jlpae._files.text import read_utf8
 
 Layout = list[tuple[str, int]]  # each joint of a frame, and how many channels it has
+
+
+def read_amc(path: Path, request: Request) -> Table:
+    """Joint angles in degrees. The root is where the person stands, so it is only carried."""
+    text = read_utf8(path, request).decode()
+    values, names, numbers = parse_amc(text, path)
+    is_angle = np.array([name not in ("root_0", "root_1", "root_2") for name in names])
+    angles = np.degrees(values) if re.search("(?im)^:RADIANS", text) else values
+    # Fixed joints jitter by 1e-14, which standardising would blow up.
+    values = np.where(is_angle, wrap_degrees(angles), values).round(8)
+    frame = pd.DataFrame(np.column_stack([numbers, values]), columns=["frame", *names])
+    carry = ["frame", *(name for name in names if name.startswith("root_"))]
+    return table_from_frame(located(frame, path), path, request, carry=carry)
+
+
+def format_amc(poses: pd.DataFrame) -> str:
+    """One frame a row. Without a root, the figure stands at the origin."""
+    joints = joints_of(list(poses.columns))
+    lines = [":FULLY-SPECIFIED", ":DEGREES"]
+    for number, pose in enumerate(poses.to_numpy(), start=1):
+        lines += [str(number)] if "root" in joints else [str(number), "root 0 0 0 0 0 0"]
+        for joint, columns in joints.items():
+            lines.append(" ".join([joint, *(f"{value:.6g}" for value in pose[columns])]))
+    return "\n".join(lines) + "\n"
+
+
+def joints_of(names: Sequence[str]) -> dict[str, list[int]]:
+    """The columns of each joint, from names such as head_0, head_1 and head_2."""
+    joints: dict[str, list[int]] = {}
+    for column, name in enumerate(names):
+        joints.setdefault(name.rpartition("_")[0], []).append(column)
+    whole = all(names[c] == f"{j}_{i}" for j in joints for i, c in enumerate(joints[j]))
+    if not (joints and whole):
+        raise ValueError("Only poses from a model of whole .amc joints can be written as .amc.")
+    return joints
 
 
 def parse_amc(text: str, path: Path) -> tuple[np.ndarray, list[str], np.ndarray]:

@@ -1,0 +1,133 @@
+"""Files of arrays: .npy, .npz, MATLAB and HDF5. Large arrays stay on disk, sparse ones sparse."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.io
+from scipy import sparse
+
+from jlpae._files.columns import table_from_frame, table_from_matrix
+from jlpae._files.failures import opening
+from jlpae._files.table import Request, Table, listing, located
+from jlpae._support.errors import import_extra
+
+IN_MEMORY_BYTES = 2**28
+_USUAL_KEYS = ("X", "x", "data")
+
+
+def read_npy(path: Path, request: Request) -> Table:
+    with opening(path, "a NumPy array"), path.open("rb") as file:
+        np.lib.format.read_magic(file)  # np.load would take any other file for a pickle
+        values = np.load(path, mmap_mode="r", allow_pickle=False)
+    if values.dtype.names and values.ndim == 1:
+        with opening(path, "a table"):
+            frame = pd.DataFrame(np.array(values))
+        return table_from_frame(located(frame, path), path, request)
+    return table_from_matrix(as_rows(values, path), path, request)
+
+
+def read_npz(path: Path, request: Request) -> Table:
+    with opening(path, "a NumPy archive"), path.open("rb") as file:
+        archive = np.lib.npyio.NpzFile(file)
+        if {"format", "shape", "data"} <= set(archive.files):
+            arrays = {"X": sparse.load_npz(path)}
+        else:
+            arrays = _without_pickles(archive, path, request)
+    return _from_arrays(arrays, path, request)
+
+
+def read_mat(path: Path, request: Request) -> Table:
+    with opening(path, "a MATLAB file"):
+        if scipy.io.matlab.matfile_version(str(path))[0] == 2:  # -v7.3 is HDF5, stored by column
+            content = {key: array[()].T for key, array in _hdf5_arrays(path).items()}
+        else:
+            content = scipy.io.loadmat(path, spmatrix=False)
+    arrays = {key: _from_cells(array) for key, array in content.items() if key[0] not in "_#"}
+    return _from_arrays(arrays, path, request)
+
+
+def read_hdf5(path: Path, request: Request) -> Table:
+    with opening(path, "an HDF5 file"):
+        arrays = _hdf5_arrays(path)
+    return _from_arrays(arrays, path, request)
+
+
+def as_rows(values: Any, source: object) -> Any:
+    """Check that an array holds real numbers, and give it an axis of rows and one of columns."""
+    if values.dtype.kind not in "biuf" or not values.shape:
+        raise ValueError(
+            f"{source} must hold rows of real numbers, not {values.dtype} of shape {values.shape}."
+        )
+    if sparse.issparse(values):
+        return sparse.csr_array(values)
+    if len(values.shape) == 1:
+        return np.array(values)[:, None]
+    is_small = math.prod(values.shape) * values.dtype.itemsize <= IN_MEMORY_BYTES
+    return np.array(values, values.dtype.newbyteorder("=")) if is_small else values
+
+
+def _from_arrays(arrays: Mapping[str, Any], path: Path, request: Request) -> Table:
+    """One array holds the features. Vectors beside it with a value for each row are carried."""
+    key = _choose_array(arrays, path, request)
+    values = as_rows(arrays[key], f"{path} ({key})")
+    n, group = values.shape[0], key.rpartition("/")[0]
+    vectors = {
+        name.rpartition("/")[2]: np.ravel(array).tolist()
+        for name, array in arrays.items()
+        if name != key
+        and name.rpartition("/")[0] == group
+        and array.shape in [(n,), (n, 1), (1, n)]
+        and array.dtype.kind in "biufSUO"
+        and not sparse.issparse(array)
+    }
+    return table_from_matrix(values, path, request, carried=pd.DataFrame(vectors, index=range(n)))
+
+
+def _choose_array(arrays: Mapping[str, Any], path: Path, request: Request) -> str:
+    shapes = listing(f"{key} {array.shape}" for key, array in arrays.items()) or "nothing"
+    if request.key is not None:
+        if (key := request.key.lstrip("/")) not in arrays:
+            raise ValueError(f"{path} has no array {request.key}. It has {shapes}.")
+        return key
+    numeric = [key for key, array in arrays.items() if array.dtype.kind in "biuf"]
+    matrices = [key for key in numeric if sum(size > 1 for size in arrays[key].shape) > 1]
+    usual = [key for key in numeric if key in _USUAL_KEYS and key in (matrices or numeric)]
+    for candidates in (matrices, usual, numeric):
+        if len(candidates) == 1:
+            if len(arrays) > 1:
+                request.say(f"{path}: read the array {candidates[0]}. For another, pass --key.")
+            return candidates[0]
+    raise ValueError(f"{path} has {shapes}. Pick an array of numbers with --key.")
+
+
+def _without_pickles(archive: Any, path: Path, request: Request) -> dict[str, np.ndarray]:
+    arrays = {}
+    for key in archive.files:
+        try:
+            arrays[key] = np.asarray(archive[key])
+        except ValueError as error:
+            if "allow_pickle" not in str(error):
+                raise
+            request.say(f"{path}: skipped {key}, which holds pickled Python objects.")
+    return arrays
+
+
+def _from_cells(array: Any) -> Any:
+    """MATLAB keeps strings in cell arrays, which SciPy gives as arrays of arrays."""
+    if array.dtype != object:
+        return array
+    return np.array([" ".join(map(str, np.ravel(cell))) for cell in array.flat])
+
+
+def _hdf5_arrays(path: Path) -> dict[str, Any]:
+    h5py = import_extra("h5py", extra="hdf5", purpose="Reading HDF5 files")
+    file = h5py.File(path, "r")  # stays open for as long as one of its data sets is in use
+    keys: list[str] = []
+    file.visit(keys.append)
+    return {
+        key: file[key] for key in keys if isinstance(file[key], h5py.Dataset) and file[key].shape
+    }

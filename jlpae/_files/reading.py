@@ -1,0 +1,149 @@
+"""Reading one file, several, or a folder into one table."""
+
+import collections
+import dataclasses
+import math
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from jlpae._files import arrays, images, sheets
+from jlpae._files.amc import read_amc
+from jlpae._files.columns import table_from_matrix, tidy
+from jlpae._files.h5ad import read_h5ad
+from jlpae._files.table import Request, Table, listing
+from jlpae._files.text import read_text
+from jlpae._support.atomic import PathLike
+
+_READERS: dict[str, Callable[[Path, Request], Table]] = {
+    **dict.fromkeys([".csv", ".tsv", ".txt", ".tab", ".dat"], read_text),
+    **dict.fromkeys([".xlsx", ".xlsm", ".xls"], sheets.read_excel),
+    **dict.fromkeys([".parquet", ".pq"], sheets.read_parquet),
+    **dict.fromkeys([".h5", ".hdf5"], arrays.read_hdf5),
+    ".npy": arrays.read_npy,
+    ".npz": arrays.read_npz,
+    ".mat": arrays.read_mat,
+    ".h5ad": read_h5ad,
+    ".amc": read_amc,
+}
+_PACKED = (".gz", ".bz2", ".xz")
+
+
+def read(paths: Sequence[PathLike], request: Request) -> Table:
+    """Read files and folders. The first file decides the features; the others must have them."""
+    files = list_files(paths, request.say)
+    if all(ending(path) in images.ENDINGS for path in files):
+        channels = request.shape[-1] if request.shape and len(request.shape) == 3 else None
+        values = images.read_images(list(files), channels=channels)
+        carried = _file_columns(list(files.values()))
+        return conform(table_from_matrix(values, paths[0], request, carried=carried), request)
+    tables = []
+    for path in files:
+        tables.append(conform(_read_file(path, request), request))
+        request = dataclasses.replace(
+            request, names=request.names or tables[0].names, shape=tables[0].values.shape[1:]
+        )
+    if len(tables) == 1 and not Path(paths[0]).is_dir():
+        return tables[0]
+    return _join(tables, list(files.values()))
+
+
+def list_files(paths: Sequence[PathLike], say: Callable[[str], None]) -> dict[Path, str]:
+    """Each file to read, and its name in the output."""
+    files: dict[Path, str] = {}
+    for path in map(Path, paths):
+        if path.is_dir():
+            prefix = path.parent if len(paths) > 1 else path
+            found = {file: file.relative_to(prefix).as_posix() for file in _in_folder(path, say)}
+        elif path.exists() or str(path) == "-":
+            found = {path: path.as_posix()}
+        else:
+            raise FileNotFoundError(f"There is no file or folder {path}.")
+        if repeated := found.keys() & files.keys():
+            raise ValueError(f"{min(repeated)} is given twice.")
+        files |= found
+    return files
+
+
+def ending(path: Path) -> str:
+    """The ending that names a file's format: .csv for a.CSV and for a.csv.gz."""
+    name = path.name.lower()
+    return Path(name.rpartition(".")[0] if name.endswith(_PACKED) else name).suffix
+
+
+def conform(table: Table, request: Request) -> Table:
+    """Give the rows the shape that the request asks for, or say how they differ."""
+    found, wanted = table.values.shape[1:], request.shape
+    if wanted is None or found == wanted:
+        return table
+    same_axes = [size for size in found if size > 1] == [size for size in wanted if size > 1]
+    if math.prod(found) == math.prod(wanted) and (same_axes or 1 in (len(found), len(wanted))):
+        dense = table.values.toarray() if sparse.issparse(table.values) else table.values
+        return Table(np.reshape(dense, (len(table), *wanted)), None, table.carried)
+    used = f" ({listing(table.names)})" if table.names else ""
+    raise ValueError(
+        f"{table.carried.index[0][0]} has {_describe(found)}{used}, but {_describe(wanted)} "
+        "are needed. See --columns, --exclude and --key."
+    )
+
+
+def _describe(shape: tuple[int, ...]) -> str:
+    return f"{shape[0]} columns of numbers" if len(shape) == 1 else f"rows of shape {shape}"
+
+
+def _read_file(path: Path, request: Request) -> Table:
+    kind = ending(path) or ".csv"  # pipes have no ending
+    if kind in images.ENDINGS:
+        raise ValueError(f"{path} is an image, and cannot be read together with tables.")
+    if kind not in _READERS:
+        raise ValueError(f"{path} has an unknown ending. These are read: {', '.join(_READERS)}.")
+    if path.is_file() and not path.stat().st_size:
+        raise ValueError(f"{path} is empty.")
+    if path.name.lower().endswith(_PACKED) and _READERS[kind] not in (read_text, read_amc):
+        raise ValueError(f"{path} must be unpacked first.")
+    return _READERS[kind](path, request)
+
+
+def _in_folder(folder: Path, say: Callable[[str], None]) -> list[Path]:
+    """The files of the folder's commonest format: recordings often come with a note or a list."""
+    groups = collections.defaultdict(list)
+    for path in sorted(folder.rglob("*"), key=_natural_order):
+        hidden = any(part.startswith((".", "~$")) for part in path.relative_to(folder).parts)
+        kind = "image" if ending(path) in images.ENDINGS else ending(path)
+        if path.is_file() and not hidden and (kind == "image" or kind in _READERS):
+            groups[kind].append(path)
+    if not groups:
+        raise ValueError(f"The folder {folder} holds no tables, arrays, recordings or images.")
+    # Among equals, .txt is the likeliest to be a note.
+    chosen = max(groups, key=lambda kind: (len(groups[kind]), kind != ".txt"))
+    if others := [path.name for kind in groups if kind != chosen for path in groups[kind]]:
+        say(f"{folder}: read the {chosen} files, and not {listing(others, 6)}.")
+    return groups[chosen]
+
+
+def _natural_order(path: Path) -> list[str | int]:
+    """Sort frame2 before frame10."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", str(path)))]
+
+
+def _file_columns(names: Sequence[str]) -> pd.DataFrame:
+    """The file of each row, and its folder if those differ, since they often are classes."""
+    columns = pd.DataFrame({"file": names})
+    folders = columns["file"].str.rpartition("/")[0]
+    return columns.assign(folder=folders) if folders.nunique() > 1 else columns
+
+
+def _join(tables: list[Table], names: list[str]) -> Table:
+    parts = [table.values for table in tables]
+    if any(map(sparse.issparse, parts)):
+        values = sparse.vstack([sparse.csr_array(part) for part in parts], format="csr")
+    else:
+        values = np.concatenate(parts)
+    carried = pd.concat([table.carried for table in tables])
+    files = _file_columns(names).iloc[np.repeat(range(len(tables)), list(map(len, tables)))]
+    both = pd.concat([files.reset_index(drop=True), carried.reset_index(drop=True)], axis=1)
+    return Table(values, tables[0].names, tidy(both).set_axis(carried.index))

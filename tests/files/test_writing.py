@@ -1,0 +1,82 @@
+import csv
+import sys
+
+import anndata
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from jlpae._files.reading import read
+from jlpae._files.table import Request
+from jlpae._files.writing import check_output, data_result, map_result, write
+
+Z = np.random.default_rng(0).normal(size=(5, 2)).astype(np.float32)
+RISKY = ["=1+1", "@SUM(A1)", "+cmd", "-2+3", "-5"]
+CARRIED = pd.DataFrame({"=name": RISKY, "when": pd.date_range("2024-01-01", periods=5, tz="UTC")})
+
+
+@pytest.mark.parametrize(
+    "ending", ["csv", "TSV", "csv.gz", "xlsx", "parquet", "npy", "npz", "mat", "h5ad"]
+)
+def test_what_is_written_reads_back(tmp_path, ending):
+    path = tmp_path / f"t.{ending}"
+    write(path, data_result(Z, ["a", "-b"], CARRIED))
+    table = read([path], Request())
+    np.testing.assert_allclose(table.values, Z, rtol=1e-6)
+    if ending not in ("npy", "npz", "mat"):
+        assert table.names == ("a", "-b")
+    if ending != "npy":
+        assert table.carried.filter(like="name").iloc[:, 0].tolist() == RISKY
+    assert [file.name for file in tmp_path.iterdir()] == [path.name]
+
+
+def test_text_never_becomes_a_formula(tmp_path):
+    for name in ["t.csv", "t.xlsx"]:
+        write(tmp_path / name, map_result(Z, CARRIED))
+    first_column = [row[0] for row in csv.reader((tmp_path / "t.csv").read_text().splitlines())]
+    assert first_column == ["'=name", "'=1+1", "'@SUM(A1)", "'+cmd", "'-2+3", "-5"]
+    cells = openpyxl.load_workbook(tmp_path / "t.xlsx").active["A"]
+    assert [(cell.value, cell.data_type) for cell in cells[1:]] == [(text, "s") for text in RISKY]
+
+
+def test_a_carried_column_gives_way_to_a_result_of_its_name(tmp_path):
+    write(tmp_path / "t.csv", map_result(Z, pd.DataFrame({"z1": list("abcde")})))
+    assert list(pd.read_csv(tmp_path / "t.csv")) == ["z1.1", "z1", "z2"]
+
+
+def test_a_map_goes_into_a_copy_of_the_cells(tmp_path):
+    cells = anndata.AnnData(np.arange(12.0).reshape(6, 2), uns={"note": "kept"})
+    cells.write_h5ad(tmp_path / "in.h5ad")
+    table = read([tmp_path / "in.h5ad"], Request()).take(np.array([0, 1, 2, 4, 5]))
+    write(tmp_path / "out.h5ad", map_result(Z, table.carried))
+    copy = anndata.read_h5ad(tmp_path / "out.h5ad")
+    np.testing.assert_array_equal(copy.obsm["X_jlpae"], Z)
+    assert (copy.X[:, 0].tolist(), copy.uns["note"]) == ([0, 2, 4, 8, 10], "kept")
+    assert not anndata.read_h5ad(tmp_path / "in.h5ad").obsm
+
+
+def test_poses_are_written_as_a_recording(tmp_path):
+    poses = np.array([[1.5, 2, 3], [4, 5, 6]])
+    write(tmp_path / "t.amc", data_result(poses, ["head_0", "head_1", "toes_0"], pd.DataFrame()))
+    lines = (tmp_path / "t.amc").read_text().splitlines()
+    assert lines[2:6] == ["1", "root 0 0 0 0 0 0", "head 1.5 2", "toes 3"]
+    with pytest.raises(ValueError, match=r"whole \.amc joints"):
+        check_output(tmp_path / "t.amc", ["head_1", "toes_0"])
+
+
+def test_outputs_are_checked_ahead(tmp_path, monkeypatch):
+    with pytest.raises(ValueError, match=r"ending must be one of \.csv"):
+        check_output(tmp_path / "t.docx")
+    with pytest.raises(FileNotFoundError, match="does not exist"):
+        check_output(tmp_path / "nowhere/t.csv")
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    with pytest.raises(ImportError, match=r"pip install '\.\[parquet\]'"):
+        check_output(tmp_path / "t.parquet")
+
+
+def test_a_failed_write_keeps_the_old_file(tmp_path):
+    (tmp_path / "t.xlsx").write_text("old")
+    with pytest.raises(ValueError, match="too large for Excel"):
+        write(tmp_path / "t.xlsx", map_result(np.zeros((1, 20_000)), pd.DataFrame(index=[0])))
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
