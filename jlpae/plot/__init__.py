@@ -1,0 +1,11 @@
+"""Pictures: NumPy in, matplotlib out.
+
+A function with one panel takes ``ax`` and returns the Axes. One with several takes ``figure`` and
+returns the Figure. Nothing is shown or saved until you ask matplotlib to.
+"""
+
+from jlpae.plot._history import history
+from jlpae.plot._images import images
+from jlpae.plot._maps import distortion, embedding, prior_density
+
+__all__ = ["distortion", "embedding", "history", "images", "prior_density"]

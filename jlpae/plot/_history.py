@@ -1,0 +1,62 @@
+"""Training curves."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+from jlpae.plot import _style
+
+_MULTIPLIER = "_multiplier"
+
+
+def history(
+    history: Mapping[str, ArrayLike],
+    constraints: Mapping[str, Any] | None = None,
+    *,
+    figure: Figure | None = None,
+) -> Figure:
+    """Draw each quantity over training: ``history(model.history_, model.constraints_)``.
+
+    Parameters
+    ----------
+    history : mapping of names to arrays of one length
+        ``"step"`` is the horizontal axis. Names that end in ``_multiplier`` share one panel.
+    constraints : mapping of names to records with a ``bound``, optional
+        Each bound is drawn in the panel of its name.
+    figure : matplotlib Figure, optional
+    """
+    curves = {name: np.asarray(values, float) for name, values in history.items()}
+    steps = curves.pop("step", None)
+    if steps is None or not curves:
+        raise ValueError('history must hold "step" and at least one quantity.')
+    multipliers = {name: curves.pop(name) for name in list(curves) if name.endswith(_MULTIPLIER)}
+    panels = {name: {name: values} for name, values in curves.items()}
+    if multipliers:
+        panels["multipliers"] = {
+            name.removesuffix(_MULTIPLIER): v for name, v in multipliers.items()
+        }
+    n_columns = 2 if len(panels) == 4 else min(len(panels), 3)
+    n_rows = -(-len(panels) // n_columns)
+    figure = _style.new_figure(figure, (4 * n_columns, 2.7 * n_rows))
+    for position, (title, lines) in enumerate(panels.items(), start=1):
+        ax = figure.add_subplot(n_rows, n_columns, position, title=title, xlabel="step")
+        _draw(ax, steps, lines, (constraints or {}).get(title))
+    return figure
+
+
+def _draw(ax: Axes, steps: np.ndarray, lines: dict[str, np.ndarray], constraint: Any) -> None:
+    for name, values in lines.items():
+        label = None if name == ax.get_title() else name
+        ax.plot(steps, values, label=label, linewidth=1.2, marker="." if len(steps) < 20 else "")
+    if constraint is not None:
+        ax.axhline(constraint.bound, color="black", linestyle="--", linewidth=1, label="bound")
+    values = np.concatenate(list(lines.values()))
+    if len(values) and values.min() > 0 and values.max() > 10 * values.min():
+        ax.set_yscale("log")
+    if ax.get_legend_handles_labels()[1]:
+        ax.legend(frameon=False, fontsize="small")
+    ax.spines[["top", "right"]].set_visible(False)

@@ -1,0 +1,96 @@
+"""The look that all plots and the report share, and how points become positions and colours."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+GREY = "#b8b8b8"
+_TAB20 = [to_hex(colormaps["tab20"](i)) for i in [*range(0, 20, 2), *range(1, 20, 2)]]
+PALETTE = [*_TAB20[:7], "#1b1b3a", *_TAB20[8:17], "#006d5b", *_TAB20[18:]]  # grey means "other"
+
+
+class Classes(NamedTuple):
+    codes: np.ndarray
+    names: list[str]
+    colors: list[str]
+
+
+def new_figure(figure: Figure | None, size: tuple[float, float]) -> Figure:
+    """A pyplot figure, which notebooks and `show` know of, unless the caller brings one."""
+    if figure is None:
+        from matplotlib import pyplot
+
+        return pyplot.figure(figsize=size, layout="constrained")
+    figure.set_size_inches(size)
+    figure.set_layout_engine("constrained")
+    return figure
+
+
+def new_axes(ax: Axes | None) -> Axes:
+    return new_figure(None, (7, 5.5)).subplots() if ax is None else ax
+
+
+def plane(z: ArrayLike) -> tuple[np.ndarray, tuple[str, str]]:
+    """Positions (n, 2) for a map of any dimension, and the names of the two axes."""
+    points = np.asarray(z, float)
+    if points.ndim != 2 or not points.size or not np.isfinite(points).all():
+        raise ValueError(
+            f"z must be a finite array (rows, dimensions), not of shape {points.shape}."
+        )
+    n, dimensions = points.shape
+    if dimensions == 1:
+        return np.column_stack([points, np.arange(1, n + 1)]), ("z1", "row")
+    if dimensions == 2:
+        return points, ("z1", "z2")
+    centred = points - points.mean(axis=0)
+    directions = np.linalg.eigh(centred.T @ centred)[1][:, [-1, -2]]
+    return centred @ directions, (
+        f"principal axis 1 of {dimensions}",
+        f"principal axis 2 of {dimensions}",
+    )
+
+
+def classes(labels: ArrayLike) -> Classes | None:
+    """Labels as coloured classes, or None if they are numbers that want a colour scale."""
+    column = pd.Series(labels)
+    counts = column.value_counts()
+    counts = counts[counts > 0]
+    if column.dtype.kind in "iuf":
+        is_whole = np.all(np.asarray(counts.index, float).round() == counts.index)
+        if len(counts) > len(PALETTE) or not is_whole:
+            return None
+    common = counts.index[: len(PALETTE)].tolist()
+    common.sort(key=None if column.dtype.kind in "iuf" else _natural)
+    codes = pd.Index(common, dtype=object).get_indexer(column.astype(object))
+    names = [f"{name:.0f}" if isinstance(name, float) else str(name) for name in common]
+    if (codes < 0).any():
+        names.append("other" if len(counts) > len(common) else "missing")
+    colors = [*PALETTE[: len(common)], GREY][: len(names)]
+    return Classes(np.where(codes < 0, len(common), codes), names, colors)
+
+
+def color_range(values: np.ndarray) -> tuple[float, float]:
+    """Limits that a few outliers do not stretch."""
+    finite = values[np.isfinite(values)]
+    if not len(finite):
+        return 0.0, 1.0
+    low, high = np.percentile(finite, [1, 99])
+    return (float(low), float(high)) if low < high else (float(finite.min()), float(finite.max()))
+
+
+def log_stretch(stretch: ArrayLike) -> np.ndarray:
+    """Stretch on a scale where half and double are equally far from true, up to four times."""
+    return np.log2(np.clip(stretch, 0.25, 4))
+
+
+STRETCH_TICKS: dict[str, Any] = {"≤ ¼": -2, "½": -1, "1": 0, "2": 1, "≥ 4": 2}
+
+
+def _natural(name: object) -> tuple[float, str]:
+    return (int(text) if (text := str(name)).isdecimal() else np.inf, text)

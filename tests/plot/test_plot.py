@@ -1,0 +1,115 @@
+import io
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+from matplotlib.colors import to_rgba
+from matplotlib.figure import Figure
+from sklearn.decomposition import PCA
+
+from jlpae import plot
+
+Z = np.random.default_rng(0).normal(size=(60, 2))
+
+
+@pytest.fixture
+def ax():
+    return Figure().subplots()
+
+
+def in_row_order(dots, z=Z):
+    """Where each row of z is among the dots, which are drawn shuffled."""
+    return [np.flatnonzero((dots.get_offsets() == row).all(axis=1))[0] for row in z]
+
+
+def legend_of(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def test_each_dot_has_the_colour_of_its_class_in_the_legend(ax):
+    labels = pd.Series(["_b", r"$\nosuch$", None] * 20, name="kind")
+    plot.embedding(Z, labels, ax=ax)
+    handles = ax.get_legend().legend_handles
+    colors = {name: to_rgba(h.get_color()) for name, h in zip(legend_of(ax), handles, strict=True)}
+    [dots] = ax.collections
+    expected = [colors[name] for name in labels.fillna("missing")]
+    np.testing.assert_allclose(dots.get_facecolors()[in_row_order(dots)], expected)
+    assert (len(set(colors.values())), ax.get_aspect()) == (3, 1)
+    ax.figure.savefig(io.BytesIO(), dpi=20)  # fails if the name is typeset as a formula
+
+
+def test_rare_classes_share_one_entry(ax):
+    plot.embedding(Z, [f"c{i % 30}" if i < 50 else "common" for i in range(60)], ax=ax)
+    assert len(legend_of(ax)) == 21
+    assert legend_of(ax)[-2:] == ["common", "other"]
+
+
+def test_measurements_get_a_colour_bar(ax):
+    [dots] = plot.embedding(Z, Z[:, 0], ax=ax).collections
+    np.testing.assert_array_equal(dots.get_array(), dots.get_offsets()[:, 0])
+    assert dots.colorbar is not None
+
+
+def test_more_dimensions_are_shown_on_their_principal_axes(ax):
+    z = np.random.default_rng(0).normal(size=(60, 5)) * [1, 5, 1, 3, 1]
+    drawn = np.abs(plot.embedding(z, ax=ax).collections[0].get_offsets())
+    expected = np.abs(PCA(2).fit_transform(z))
+    np.testing.assert_allclose(np.sort(drawn, axis=0), np.sort(expected, axis=0), atol=1e-9)
+
+
+def test_without_axes_pyplot_gets_a_new_figure():
+    pyplot.switch_backend("agg")
+    ax = plot.embedding(Z[:, :1])
+    assert ax.figure is pyplot.gcf()
+    assert ax.get_ylabel() == "row"
+    pyplot.close(ax.figure)
+
+
+def test_distortion_puts_half_and_double_equally_far_from_true():
+    figure = plot.distortion(Z[:3], [0.5, 1, 2], [0, 0.5, 1], figure=Figure())
+    stretch, false = (ax.collections[0] for ax in figure.axes[:2])
+    assert stretch.norm(stretch.get_array()[in_row_order(stretch, Z[:3])]).tolist() == [
+        0.25,
+        0.5,
+        0.75,
+    ]
+    assert false.get_array()[in_row_order(false, Z[:3])].tolist() == [0, 0.5, 1]
+
+
+def test_the_density_peaks_where_the_function_does(ax):
+    plot.prior_density(lambda z: -8 * ((z - [1, -1]) ** 2).sum(axis=1), Z, ax=ax)
+    outline = ax.collections[-1].get_paths()[-1].vertices
+    np.testing.assert_allclose((outline.min(0) + outline.max(0)) / 2, [1, -1], atol=0.03)
+
+
+def test_history_draws_bounds_and_joins_the_multipliers():
+    names = ["loss", "reconstruction", "reconstruction_multiplier", "topology_multiplier"]
+    history = {"step": [0, 10]} | {name: [100.0, i + 1] for i, name in enumerate(names)}
+    figure = plot.history(history, {"reconstruction": SimpleNamespace(bound=7)}, figure=Figure())
+    ends = {ax.get_title(): [line.get_ydata()[-1] for line in ax.lines] for ax in figure.axes}
+    assert ends == {"loss": [1], "reconstruction": [2, 7], "multipliers": [3, 4]}
+
+
+@pytest.mark.parametrize("top", [1, 255])
+def test_images_are_tiled_in_reading_order(top):
+    tiles = np.array([0, 0.5, 1])[:, None, None] * np.ones((3, 4, 4)) * top
+    figure = plot.images({"data": tiles, "dim": tiles / 2}, n_columns=2, figure=Figure())
+    data, dim = (ax.images[0].get_array()[..., 0] for ax in figure.axes)
+    assert [data[0, 0], data[0, 5], data[5, 0], dim[5, 0]] == [0, 0.5, 1, 0.5]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda ax: plot.embedding(Z, [1, 2], ax=ax), "labels must have one value for each row"),
+        (lambda ax: plot.embedding(Z * np.nan, ax=ax), "finite array"),
+        (lambda ax: plot.prior_density(np.sum, Z[:, :1], ax=ax), r"\(n, 2\) only"),
+        (lambda ax: plot.images(Z), "images must have shape"),
+        (lambda ax: plot.history({"loss": [1]}), '"step"'),
+    ],
+)
+def test_bad_input_is_named(ax, call, message):
+    with pytest.raises(ValueError, match=message):
+        call(ax)
