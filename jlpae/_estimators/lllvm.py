@@ -1,0 +1,325 @@
+"""The LL-LVM as a scikit-learn estimator."""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
+from sklearn.utils import Tags, check_array
+from sklearn.utils.validation import check_is_fitted
+
+from jlpae._estimators import lllvm_file, lllvm_inputs
+from jlpae._estimators.lllvm_warnings import warn_about_fit, warn_about_pieces
+from jlpae._fitting.lllvm import model as predictions
+from jlpae._fitting.lllvm.compare import score_graphs
+from jlpae._fitting.lllvm.loop import check_memory, fit_graph, make_start
+from jlpae._fitting.lllvm.shortcuts import NOTHING_REMOVED, learn_graph
+from jlpae._support.atomic import PathLike
+from jlpae._support.errors import check_integer, warn
+from jlpae.lllvm import Settings
+from jlpae.lllvm._graph import from_edges
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """The locally linear latent variable model (Park et al. 2015): a map with error bars.
+
+    Each row has coordinates x and a local linear map C, such that its neighbours in a graph obey
+    y_j - y_i ≈ C_i (x_j - x_i). Variational EM gives a posterior over both, and a lower bound on
+    the evidence (ELBO) that scores the graph. The noise precision V⁻¹ is γI. Copies of a row
+    count as one row, and share its results.
+
+    Parameters
+    ----------
+    n_components : int
+        The dimension of the map.
+    n_neighbors : int
+        k of the graph, and the number of training rows that place a new one.
+    graph : "knn" or "cknn"
+        `fit` also takes an adjacency matrix.
+    learn_graph : bool
+        Look for shortcuts in the graph, and remove those that lower the ELBO.
+    init : "isomap", "spectral", "random" or array (n, n_components)
+        The first two run on the model's graph.
+    solver : "auto", "exact" or "sparse"
+        "exact" keeps full covariances, at a cubic cost. "sparse" treats the rows as independent
+        under the posterior: its ELBO is a looser bound, and its error bars are narrower. "auto"
+        is exact while rows × n_components is at most 2,000.
+    n_steps : int or "auto"
+        EM iterations. "auto" does 50, and up to 200 while the ELBO is still rising.
+    standardize : bool
+        Scale each column to variance 1 first.
+    settings : jlpae.lllvm.Settings, optional
+        The priors.
+    verbose : bool or "auto"
+        A progress bar on standard error; "auto" shows it in a terminal or a notebook.
+    random_state : int, NumPy generator or None
+        For ``init="random"``. The other starts need no seed.
+
+    Attributes
+    ----------
+    embedding_ : array (n, n_components)
+        Posterior means, in the units of the data's distances.
+    embedding_covariance_ : array (n, n_components, n_components)
+        Each row's posterior covariance about the centre of its piece of the graph. These are
+        too narrow to read as confidence regions: see the manual.
+    local_maps_ : array (n, n_features, n_components)
+        The change in the data, in its own units, per unit of `embedding_`.
+    elbo_ : float
+        In nats. Comparable between fits of the same rows, settings, solver and pieces.
+    elbo_history_ : array (n_iter_,)
+    converged_ : bool
+        Whether the last step gained less than 0.0001 nats for each number in the data.
+    graph_ : sparse array (n, n)
+        The graph that was fitted. A repeated row has its edges at its first copy.
+    removed_edges_ : array (m, 2)
+        The pairs of rows that `learn_graph` parted.
+    removal_gains_ : array (m,)
+        How much the ELBO rose without each of these and the edges that were tested with it.
+    alpha_, gamma_ : float
+        α and γ, in the model's own units.
+    embedding_scale_ : float
+        `embedding_` is the model's own x times this.
+    solver_ : str
+
+    Examples
+    --------
+    >>> import jlpae
+    >>> roll = jlpae.datasets.swiss_roll(150, random_state=0)
+    >>> model = jlpae.LLLVM(n_steps=10).fit(roll.data)
+    >>> model.embedding_.shape, model.embedding_covariance_.shape
+    ((150, 2), (150, 2, 2))
+    >>> bool(abs(np.corrcoef(model.embedding_[:, 0], roll.coordinates[:, 0])[0, 1]) > 0.99)
+    True
+    """
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        n_neighbors: int = 9,
+        graph: str = "knn",
+        learn_graph: bool = False,
+        init: Any = "isomap",
+        solver: str = "auto",
+        n_steps: int | str = "auto",
+        standardize: bool = False,
+        settings: Settings | None = None,
+        verbose: bool | str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.n_neighbors = n_neighbors
+        self.graph = graph
+        self.learn_graph = learn_graph
+        self.init = init
+        self.solver = solver
+        self.n_steps = n_steps
+        self.standardize = standardize
+        self.settings = settings
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, *, graph: Any = None) -> Self:
+        """Fit the posterior.
+
+        Parameters
+        ----------
+        X : array, DataFrame or sparse matrix (n, ...)
+        y : ignored
+        graph : array or sparse matrix (n, n), optional
+            A symmetric adjacency matrix of 0 and 1, used in place of the built-in graph.
+        """
+        self.__dict__.pop("_fitted", None)  # a failed fit must not leave the last one half in place
+        plan, data, row_shape = lllvm_inputs.read_training_data(self, X)
+        graph = lllvm_inputs.make_graph(self.graph if graph is None else graph, data, self)
+        check_memory(plan, graph)
+        warn_about_pieces(graph)
+        if self.learn_graph:
+            fit, removed = learn_graph(plan, graph)
+        else:
+            fit, removed = fit_graph(plan, graph, make_start(plan, graph)), NOTHING_REMOVED
+        warn_about_fit(fit, plan)
+        model = predictions.make_model(
+            fit, data.rows, epsilon=plan.epsilon, n_neighbors=int(self.n_neighbors)
+        )
+        return self._adopt(
+            lllvm_file.Fitted(
+                model=model,
+                scaling=data.scaling,
+                inverse=data.inverse,
+                row_shape=row_shape,
+                removed=removed,
+                history=fit.history,
+                converged=fit.converged,
+                solver=plan.solver,
+            )
+        )
+
+    def fit_transform(self, X: Any, y: Any = None, *, graph: Any = None) -> np.ndarray:
+        """Fit, and return a copy of `embedding_`."""
+        return self.fit(X, graph=graph).embedding_.copy()
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Place each row by the local maps of its nearest training rows.
+
+        A training row gets its own `embedding_`.
+
+        Returns
+        -------
+        array (m, n_components)
+        """
+        rows = self._rows(X)
+        return predictions.embed(self._fitted.model, rows) * self.embedding_scale_
+
+    def inverse_transform(self, X: Any) -> np.ndarray:
+        """Predict rows, in the data's units and shape, for points (m, n_components) of the map."""
+        check_is_fitted(self)
+        points = check_array(X, dtype=np.float64, input_name="X")
+        if points.shape[1] != self._n_features_out:
+            raise ValueError(
+                f"The map has {self._n_features_out} dimensions, but the points have "
+                f"{points.shape[1]}."
+            )
+        return self._as_data(predictions.decode(self._fitted.model, points / self.embedding_scale_))
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """How well each row fits among its nearest training rows; higher is more typical.
+
+        This is minus the model's energy per edge at the row's best coordinates, not a normalised
+        density. A training row is not counted among its own neighbours.
+
+        Returns
+        -------
+        array (m,)
+        """
+        rows = self._rows(X)
+        return -predictions.misfit(self._fitted.model, rows)
+
+    def sample(self, n: int, random_state: Any = None, *, row: int | None = None) -> np.ndarray:
+        """Draw from p(y_i | C, x, the other y), with C and x at their posterior means.
+
+        Parameters
+        ----------
+        n : int
+            The number of draws.
+        random_state : int, NumPy generator or None
+        row : int, optional
+            The training row i. By default, each draw picks one at random.
+
+        Returns
+        -------
+        array (n, ...)
+            In the data's units and shape.
+        """
+        check_is_fitted(self)
+        check_integer("n", n)
+        rng, index = lllvm_inputs.generator(random_state), self._fitted.inverse
+        if row is not None:
+            check_integer("row", row, minimum=0)
+            if row >= len(index):
+                raise ValueError(f"row must be below {len(index)}, the number of training rows.")
+        chosen = rng.choice(index, n) if row is None else np.full(n, index[row])
+        means, deviations = predictions.conditionals(self._fitted.model)
+        noise = rng.normal(size=(n, means.shape[1]))
+        return self._as_data(means[chosen] + deviations[chosen, None] * noise)
+
+    def compare_graphs(
+        self, X: Any, graphs: Iterable[Any] | Mapping[str, Any], *, plot: Any = False
+    ) -> "pd.DataFrame":
+        """Fit each graph from one shared start, and compare the ELBOs. This model is not changed.
+
+        Parameters
+        ----------
+        X : array, DataFrame or sparse matrix (n, ...)
+        graphs : sequence, or mapping from names
+            Each is a number of neighbours (for this model's kind of graph), a pair such as
+            ``("cknn", 12)``, a kind (with this model's `n_neighbors`) or an adjacency matrix.
+        plot : bool or matplotlib Axes
+            Also draw the scores, with `jlpae.plot.graph_scores`.
+
+        Returns
+        -------
+        DataFrame
+            A row for each graph: ``kind``, ``n_neighbors``, ``elbo``, ``gamma``, ``n_edges``,
+            ``n_pieces``, ``collapsed``, ``comparable`` (false if it falls into other pieces than
+            the best connected one) and ``best``.
+        """
+        import pandas as pd
+
+        plan, data, _ = lllvm_inputs.read_training_data(clone(self), X)
+        candidates = lllvm_inputs.read_candidates(graphs, data, self)
+        scores = score_graphs(
+            plan,
+            {name: candidate.graph for name, candidate in candidates.items()},
+            lllvm_inputs.make_graph(self.graph, data, self),
+        )
+        kinds, sizes, _ = zip(*candidates.values(), strict=True)
+        table = pd.DataFrame(
+            {"kind": kinds, "n_neighbors": pd.array(sizes, "Int64"), **scores},
+            index=pd.Index(candidates, name="graph"),
+        )
+        if len(apart := table.index[~table["comparable"]]):
+            warn(
+                f"The ELBO of {', '.join(apart)} cannot be compared with the others': the rows "
+                "fall into other pieces. More neighbours would connect them."
+            )
+        if plot is not False:
+            from jlpae.plot._lllvm import graph_scores
+
+            graph_scores(table, ax=None if plot is True else plot)
+        return table
+
+    def save(self, path: PathLike) -> None:
+        """Write a model file for `jlpae.load`. It holds the training rows, and no pickle."""
+        check_is_fitted(self)
+        lllvm_inputs.check_parameters(self)
+        names = getattr(self, "feature_names_in_", None)
+        lllvm_file.write(path, self.get_params(), self._fitted, names)
+
+    @classmethod
+    def _restore(cls, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
+        parameters, fitted, names = lllvm_file.read(header, arrays)
+        model = cls(**parameters)._adopt(fitted)
+        lllvm_inputs.check_parameters(model)
+        if names is not None:
+            model.feature_names_in_ = names
+        return model
+
+    def _adopt(self, fitted: lllvm_file.Fitted) -> Self:
+        model, scaling, index = fitted.model, fitted.scaling, fitted.inverse
+        first = np.unique(index, return_index=True)[1]
+        self.embedding_scale_ = scale = model.stretch * scaling.unit
+        self.embedding_ = model.placed[index] * scale
+        self.embedding_covariance_ = model.covariance[index] * scale**2
+        self.local_maps_ = model.maps[index] * (scaling.scale[:, None] / model.gain / scale)
+        self.elbo_history_ = fitted.history.copy()
+        self.elbo_ = float(fitted.history[-1])
+        self.n_iter_ = len(fitted.history)
+        self.converged_ = fitted.converged
+        self.graph_ = from_edges(first[model.edges], len(index))
+        self.removed_edges_ = first[fitted.removed.edges]
+        self.removal_gains_ = fitted.removed.gains.copy()
+        self.alpha_, self.gamma_ = model.alpha, model.gamma
+        self.solver_ = fitted.solver
+        self.n_features_in_ = model.rows.shape[1]
+        self._n_features_out = model.embedding.shape[1]
+        self._fitted = fitted
+        return self
+
+    def _rows(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self._fitted.scaling.apply(lllvm_inputs.read_new_rows(self, X))
+
+    def _as_data(self, rows: np.ndarray) -> np.ndarray:
+        return self._fitted.scaling.undo(rows).reshape(-1, *self._fitted.row_shape)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fitted")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags

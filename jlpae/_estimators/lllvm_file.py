@@ -1,0 +1,124 @@
+"""Everything that an LL-LVM fit learns, and its place in the model file."""
+
+import dataclasses
+import numbers
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jlpae._fitting.lllvm.data import Scaling
+from jlpae._fitting.lllvm.model import Model
+from jlpae._fitting.lllvm.shortcuts import Removed
+from jlpae._fitting.model_file import take_array, write_model_file
+from jlpae._support.atomic import PathLike
+from jlpae._support.errors import check_choice, check_integer, check_number
+from jlpae.lllvm import Settings
+
+_NUMBERS = ("alpha", "gamma", "epsilon", "gain", "stretch")
+_ARRAYS = ("rows", "edges", "pieces", "embedding", "covariance", "offsets", "maps")
+
+
+class Fitted(NamedTuple):
+    model: Model
+    scaling: Scaling
+    inverse: np.ndarray  # which of the model's distinct rows each training row is
+    row_shape: tuple[int, ...]
+    removed: Removed
+    history: np.ndarray
+    converged: bool
+    solver: str
+
+
+def write(
+    path: PathLike, parameters: dict[str, Any], fitted: Fitted, names: np.ndarray | None
+) -> None:
+    model, scaling = fitted.model, fitted.scaling
+    arrays = {name: getattr(model, name) for name in _ARRAYS} | {
+        "shift": scaling.shift,
+        "scale": scaling.scale,
+        "inverse": fitted.inverse,
+        "removed_edges": fitted.removed.edges,
+        "removal_gains": fitted.removed.gains,
+        "elbo_history": fitted.history,
+    }
+    parameters = dict(parameters)
+    if not isinstance(parameters["init"], str):
+        arrays["init"] = np.asarray(parameters.pop("init"), np.float64)
+    if parameters["settings"] is not None:
+        parameters["settings"] = dataclasses.asdict(parameters["settings"])
+    if not isinstance(parameters["random_state"], numbers.Integral):
+        parameters["random_state"] = None  # a generator's state is not worth a pickle
+    header = {
+        "kind": "LLLVM",
+        "parameters": parameters,
+        "feature_names": names,
+        "row_shape": fitted.row_shape,
+        "unit": scaling.unit,
+        "converged": fitted.converged,
+        "solver": fitted.solver,
+        **{name: getattr(model, name) for name in (*_NUMBERS, "n_neighbors")},
+    }
+    write_model_file(path, header, arrays)
+
+
+def read(
+    header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
+) -> tuple[dict[str, Any], Fitted, np.ndarray | None]:
+    """The constructor's arguments, the fit and the column names, all checked."""
+    model = _read_model(header, arrays)
+    n, n_features = model.rows.shape
+    parameters = dict(header["parameters"])
+    if "init" in arrays:
+        parameters["init"] = take_array(arrays, "init", (None, None))
+    if parameters["settings"] is not None:
+        parameters["settings"] = Settings(**parameters["settings"])
+    check_number("unit", header["unit"])
+    check_choice("solver", header["solver"], ("exact", "sparse"))
+    shift, scale = (take_array(arrays, name, (n_features,)) for name in ("shift", "scale"))
+    removed = _take_indices(arrays, "removed_edges", (None, 2), n)
+    fitted = Fitted(
+        model=model,
+        scaling=Scaling(shift, scale, header["unit"]),
+        inverse=_take_indices(arrays, "inverse", (None,), n),
+        row_shape=tuple(header["row_shape"]),
+        removed=Removed(removed, take_array(arrays, "removal_gains", (len(removed),))),
+        history=take_array(arrays, "elbo_history", (None,)),
+        converged=bool(header["converged"]),
+        solver=header["solver"],
+    )
+    names = header["feature_names"]
+    if np.prod(fitted.row_shape) != n_features or (names is not None and len(names) != n_features):
+        raise ValueError(f"its header does not describe {n_features} columns")
+    if not (scale > 0).all():
+        raise ValueError("the array scale is not positive")
+    return parameters, fitted, None if names is None else np.array(names, object)
+
+
+def _read_model(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Model:
+    maps = take_array(arrays, "maps", (None, None, None))
+    n, n_features, d = maps.shape
+    offsets = take_array(arrays, "offsets", (None, d))
+    for name in _NUMBERS:
+        check_number(name, header[name])
+    check_integer("n_neighbors", header["n_neighbors"])
+    check_number("n_neighbors", header["n_neighbors"], high=n - 1)
+    return Model(
+        rows=take_array(arrays, "rows", (n, n_features)),
+        edges=_take_indices(arrays, "edges", (None, 2), n),
+        pieces=_take_indices(arrays, "pieces", (n,), len(offsets)),
+        embedding=take_array(arrays, "embedding", (n, d)),
+        covariance=take_array(arrays, "covariance", (n, d, d)),
+        offsets=offsets,
+        maps=maps,
+        **{name: header[name] for name in (*_NUMBERS, "n_neighbors")},
+    )
+
+
+def _take_indices(
+    arrays: Mapping[str, np.ndarray], name: str, shape: tuple[int | None, ...], stop: int
+) -> np.ndarray:
+    array = take_array(arrays, name, shape)
+    if array.dtype.kind not in "iu" or ((array < 0) | (array >= stop)).any():
+        raise ValueError(f"the array {name} must hold whole numbers from 0 to {stop - 1}")
+    return array

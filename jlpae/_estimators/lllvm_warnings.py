@@ -1,0 +1,32 @@
+"""What an LL-LVM fit tells the user when it is not quite what was asked for."""
+
+import numpy as np
+
+from jlpae._fitting.lllvm.loop import MAX_STEPS, Fit, Plan, has_collapsed
+from jlpae._support.errors import warn
+from jlpae.lllvm._graph import Graph, pieces_of
+
+
+def warn_about_pieces(graph: Graph) -> None:
+    sizes = np.bincount(pieces_of(graph))
+    if len(sizes) > 1:
+        warn(
+            f"The graph is disconnected: it has {len(sizes)} components, of {sizes.min()} to "
+            f"{sizes.max()} rows. Each is mapped by itself and then placed by PCA, so distances "
+            "between them are rough and have no error bars. More neighbours would connect them."
+        )
+
+
+def warn_about_fit(fit: Fit, plan: Plan) -> None:
+    if has_collapsed(fit.posterior):
+        fixed = " and α fixed" if plan.learn_alpha else ""
+        warn(
+            "The map collapsed to zero: its coordinates are smaller than their error bars, "
+            "because the model explains the rows as noise. Try more rows, more neighbours, or "
+            f"settings=jlpae.lllvm.Settings(data_scale={plan.data_scale / 5:.2g}){fixed}."
+        )
+    elif plan.n_steps is None and not fit.converged:
+        warn(
+            f"EM has not converged after {MAX_STEPS} steps: the last gained "
+            f"{fit.history[-1] - fit.history[-2]:.2g} nats. Set a larger n_steps."
+        )

@@ -1,0 +1,53 @@
+"""Building the neighbourhood graph of the distinct rows."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from scipy.spatial import KDTree, distance
+
+from jlpae._fitting.lllvm.data import Data
+from jlpae._fitting.lllvm.device import float64_device
+from jlpae._math.graphs import cknn_graph
+from jlpae.lllvm._graph import Graph, as_graph, edges_of, from_edges
+
+GRAPHS = ("knn", "cknn")
+_DENSE_ROWS = 2000
+
+
+def neighbor_graph(rows: np.ndarray, kind: str, n_neighbors: int) -> Graph:
+    """The kNN or CkNN graph. A row that CkNN would leave alone is joined to its nearest."""
+    n, k = len(rows), min(n_neighbors, len(rows) - 1)
+    distances, nearest = KDTree(rows).query(rows, k + 1)
+    edges = np.column_stack([np.repeat(np.arange(n), k), nearest[:, 1:].ravel()])
+    if kind == "knn":
+        return from_edges(edges, n)
+    if n <= _DENSE_ROWS:
+        with float64_device():
+            joined = cknn_graph(jax.device_put(distance.cdist(rows, rows)), n_neighbors=k)
+            edges = np.argwhere(np.asarray(joined))
+    else:  # every CkNN edge is a kNN edge, so the n × n distances are not needed
+        radii = distances[:, -1]
+        edges = edges[distances[:, 1:].ravel() ** 2 <= radii[edges].prod(axis=1) * (1 + 1e-6)]
+    alone = np.setdiff1d(np.arange(n), edges)
+    return from_edges(np.vstack([edges, np.column_stack([alone, nearest[alone, 1]])]), n)
+
+
+def given_graph(adjacency: Any, data: Data) -> Graph:
+    """The user's graph of all rows; a repeated row gets the edges of all its copies."""
+    graph = from_edges(
+        data.inverse[edges_of(as_graph(adjacency, len(data.inverse)))], len(data.rows)
+    )
+    if not graph.nnz:
+        raise ValueError("graph joins only equal rows, so it says nothing about their layout.")
+    return graph
+
+
+def edge_lengths(rows: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    blocks = np.array_split(edges, 1 + len(edges) * rows.shape[1] // 2**22)
+    return np.concatenate([np.linalg.norm(rows[b[:, 0]] - rows[b[:, 1]], axis=1) for b in blocks])
+
+
+def length_matrix(edges: np.ndarray, lengths: np.ndarray, n_rows: int) -> Graph:
+    """The upper triangle of a weighted graph for SciPy, to which a weight of 0 is no edge."""
+    return Graph((np.maximum(lengths, 1e-100), tuple(edges.T.astype(np.int32))), (n_rows, n_rows))

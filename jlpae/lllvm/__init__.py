@@ -1,0 +1,27 @@
+"""The locally linear latent variable model (Park et al. 2015) as pure functions.
+
+`prepare` runs once on the host. `init`, `step` and `elbo` are pure and work under `jax.jit`.
+They need float64, so call them inside ``with jax.enable_x64(True):``. The noise precision V⁻¹ of
+the paper is γI. `jlpae.LLLVM` is the ready-made loop.
+
+Examples
+--------
+>>> import jax
+>>> import numpy as np
+>>> from jlpae import lllvm
+>>> t = np.linspace(-1, 1, 30)[:, None]
+>>> y = np.hstack([t, t**2 - np.mean(t**2)])
+>>> chain = np.eye(30, k=1) + np.eye(30, k=-1)
+>>> with jax.enable_x64(True):
+...     problem = lllvm.prepare(y, chain)
+...     state, first = jax.jit(lllvm.step)(lllvm.init(problem, t), problem)
+...     state, second = jax.jit(lllvm.step)(state, problem)
+...     bool(second.elbo > first.elbo)
+True
+"""
+
+from jlpae.lllvm._exact import State, StepInfo, elbo, init, step
+from jlpae.lllvm._problem import Problem, prepare
+from jlpae.lllvm._settings import Settings
+
+__all__ = ["Problem", "Settings", "State", "StepInfo", "elbo", "init", "prepare", "step"]

@@ -1,0 +1,74 @@
+"""The neighbourhood graph on the host: a sparse, symmetric 0/1 matrix with an empty diagonal."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+Graph: TypeAlias = sparse.csr_array
+
+
+def as_graph(adjacency: Any, n_rows: int) -> Graph:
+    """Check a user's dense or sparse adjacency matrix. Its diagonal is ignored."""
+    if not sparse.issparse(adjacency):
+        try:
+            adjacency = np.asarray(adjacency, np.float64)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"graph must be an adjacency matrix of 0 and 1: {error}") from error
+    if adjacency.shape != (n_rows, n_rows):
+        raise ValueError(
+            f"graph has shape {adjacency.shape}, but the data has {n_rows} rows: the adjacency "
+            f"matrix must be square, of shape {(n_rows, n_rows)}."
+        )
+    entries = Graph(adjacency.astype(np.float64)).tocoo()
+    kept = (entries.data != 0) & (entries.row != entries.col)
+    if (weighted := kept & (entries.data != 1)).any():
+        raise ValueError(
+            f"graph must hold only 0 and 1, not {entries.data[weighted][0]:g}: the model has no "
+            "edge weights. Pass graph > 0."
+        )
+    directed = Graph((entries.data[kept], (entries.row[kept], entries.col[kept])), entries.shape)
+    i, j = (directed > directed.T).nonzero()
+    if len(i):
+        raise ValueError(
+            f"graph is not symmetric: it joins row {i[0]} to row {j[0]}, but not {j[0]} to {i[0]}. "
+            "Pass (graph + graph.T) > 0."
+        )
+    if not directed.nnz:
+        raise ValueError("graph has no edges, so it says nothing about the layout of the rows.")
+    return from_edges(edges_of(directed), n_rows)
+
+
+def from_edges(edges: np.ndarray, n_rows: int) -> Graph:
+    """The graph of (n_edges, 2) pairs in any order. Repeats and loops are dropped."""
+    i, j = edges[edges[:, 0] != edges[:, 1]].T.astype(np.int32)
+    graph = Graph((np.ones(2 * len(i)), (np.r_[i, j], np.r_[j, i])), (n_rows, n_rows))
+    graph.sum_duplicates()
+    graph.data[:] = 1
+    return graph
+
+
+def edges_of(graph: Graph) -> np.ndarray:
+    """Each edge once, as (n_edges, 2) with the lower row first."""
+    i, j = graph.nonzero()
+    return np.column_stack([i, j])[i < j].astype(np.intp)
+
+
+def laplacian_of(graph: Graph) -> sparse.csr_array:
+    return sparse.csr_array(sparse.diags_array(graph.sum(axis=1)) - graph)
+
+
+def pieces_of(graph: Graph) -> np.ndarray:
+    """The number of each row's connected component, from 0 up."""
+    return csgraph.connected_components(graph, directed=False)[1]
+
+
+def piece_means(values: np.ndarray, pieces: np.ndarray) -> np.ndarray:
+    """The mean of (n, d) `values` over each piece, as (n_pieces, d)."""
+    sizes = np.bincount(pieces)
+    return sparse.csr_array((1 / sizes[pieces], (pieces, np.arange(len(pieces))))) @ values
+
+
+def centred(values: np.ndarray, pieces: np.ndarray) -> np.ndarray:
+    return values - piece_means(values, pieces)[pieces]

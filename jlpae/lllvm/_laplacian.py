@@ -1,0 +1,114 @@
+"""Solves and selected entries of the inverse of a large sparse Laplacian.
+
+A breadth-first search sorts the rows into levels that touch only the levels next to them, so the
+matrix is block tridiagonal. On a sheet of n points a level holds about √n of them. Unlike a
+general sparse factorisation, this tells its memory in advance, and it gives the entries of the
+inverse between rows up to two hops apart exactly.
+"""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+from scipy.sparse import csgraph
+
+from jlpae.lllvm._graph import Graph, pieces_of
+
+_MIN_BLOCK = 48  # narrower levels are merged: Python's overhead would outweigh their arithmetic
+
+
+class Levels(NamedTuple):
+    order: np.ndarray  # the rows, level by level
+    bounds: np.ndarray  # where each level starts in `order`, then n
+
+
+class Factor(NamedTuple):
+    levels: Levels
+    inverses: list[np.ndarray]  # of each level's Schur complement
+    below: list[sparse.csr_array]  # block (l + 1, l) of the matrix
+    above: list[sparse.csr_array]  # its transpose
+    log_det: float
+
+
+def find_levels(graph: Graph) -> Levels:
+    pieces = pieces_of(graph)
+    depth = np.zeros(len(pieces))
+    for _ in range(3):  # each search starts where the last ended; from a far end, levels are narrow
+        order = np.lexsort((-depth, pieces))
+        roots = order[np.searchsorted(pieces[order], np.arange(pieces.max() + 1))]
+        depth = csgraph.dijkstra(graph, unweighted=True, indices=roots, min_only=True)
+    order = np.lexsort((depth, pieces))
+    bounds = [0]
+    for start in np.flatnonzero(np.diff(depth[order]) != 0) + 1:
+        if start - bounds[-1] >= _MIN_BLOCK:
+            bounds.append(int(start))
+    return Levels(order, np.array([*bounds, len(order)]))
+
+
+def factorise(matrix: sparse.csr_array, levels: Levels) -> Factor:
+    """Factorise a positive definite matrix whose off-diagonal entries lie on the graph's edges."""
+    matrix = matrix[levels.order][:, levels.order]
+    spans = _spans(levels)
+    below = [matrix[b, a] for a, b in itertools.pairwise(spans)]
+    inverses: list[np.ndarray] = []
+    log_det = 0.0
+    for level, span in enumerate(spans):
+        schur = matrix[span, span].toarray()
+        if level:
+            schur -= below[level - 1] @ (below[level - 1] @ inverses[-1]).T
+        root, failed = lapack.dpotrf(schur, lower=True)
+        if failed:
+            raise np.linalg.LinAlgError("not positive definite")
+        log_det += 2 * np.log(np.diagonal(root)).sum()
+        lower = lapack.dpotri(root, lower=True, overwrite_c=True)[0]
+        inverses.append(np.ascontiguousarray(lower + np.tril(lower, -1).T))
+    return Factor(levels, inverses, below, [sparse.csr_array(b.T) for b in below], log_det)
+
+
+def solve(factor: Factor, right: np.ndarray) -> np.ndarray:
+    """The inverse times (n, m) `right`."""
+    x, spans = right[factor.levels.order], _spans(factor.levels)
+    for level, span in enumerate(spans):
+        if level:
+            x[span] -= factor.below[level - 1] @ x[spans[level - 1]]
+        x[span] = factor.inverses[level] @ x[span]
+    for level in reversed(range(len(spans) - 1)):
+        x[spans[level]] -= factor.inverses[level] @ (factor.above[level] @ x[spans[level + 1]])
+    solution = np.empty_like(x)
+    solution[factor.levels.order] = x
+    return solution
+
+
+def inverse_entries(factor: Factor, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Entries (rows[k], columns[k]) of the inverse, for pairs at most two hops apart."""
+    position, bounds = np.argsort(factor.levels.order), factor.levels.bounds
+    first = np.minimum(position[rows], position[columns])
+    second = np.maximum(position[rows], position[columns])
+    order = np.argsort(first)
+    cuts = np.searchsorted(first[order], bounds)
+    entries = np.empty(len(rows))
+    for level, band in _inverse_bands(factor):
+        here = order[cuts[level] : cuts[level + 1]]
+        entries[here] = band[first[here] - bounds[level], second[here] - bounds[level]]
+    return entries
+
+
+def _inverse_bands(factor: Factor) -> Iterator[tuple[int, np.ndarray]]:
+    """Blocks (l, l), (l, l + 1) and (l, l + 2) of the inverse, side by side, from the last l."""
+    band = next_two = factor.inverses[-1]
+    yield len(factor.above), band
+    for level in reversed(range(len(factor.above))):
+        inverse, above = factor.inverses[level], factor.above[level]
+        off_diagonal = -inverse @ (above @ next_two)
+        width = above.shape[1]
+        diagonal = inverse - inverse @ (above @ off_diagonal[:, :width].T)
+        band = np.hstack([diagonal, off_diagonal])
+        next_two = band[:, : len(band) + width]
+        yield level, band
+
+
+def _spans(levels: Levels) -> list[slice]:
+    return [slice(a, b) for a, b in itertools.pairwise(levels.bounds)]
