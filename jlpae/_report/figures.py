@@ -1,0 +1,44 @@
+"""The report's still pictures."""
+
+import base64
+import io
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from jlpae._report.content import Quality
+from jlpae.plot import _style
+
+_NEIGHBORS = 9
+_MAX_PAIRS = 20_000
+
+
+def distance_figure(quality: Quality) -> Figure:
+    """Data distance against map distance, for neighbours and for all pairs."""
+    in_data, on_map = quality.data_distances, quality.map_distances
+    n = len(in_data)
+    k = min(_NEIGHBORS, n - 1)
+    nearest = np.argsort(in_data + np.diag(np.full(n, np.inf)), axis=1)[:, :k]
+    pairs = {
+        f"Each row and its {k} nearest in the data": (np.repeat(range(n), k), nearest.ravel()),
+        "Any two rows": np.triu_indices(n, 1),
+    }
+    figure = _style.new_figure(Figure(), (10, 4.2))
+    for ax, (title, pair) in zip(figure.subplots(1, 2), pairs.items(), strict=True):
+        shown = np.random.default_rng(0).permutation(len(pair[0]))[:_MAX_PAIRS]
+        x, y = in_data[pair][shown], on_map[pair][shown]
+        ax.scatter(x, y, s=5, alpha=np.clip(2500 / len(x), 0.15, 0.8), linewidths=0)
+        ax.axline((0, 0), slope=1, color="black", linewidth=1, label="equal distance")
+        # A few torn pairs should not squeeze the rest into a corner.
+        right, top = (1.1 * np.quantile(d, 0.995) or 1 for d in (x, np.maximum(x, y)))
+        ax.set(xlim=(0, right), ylim=(0, top), title=title)
+        ax.set(xlabel="distance in the data", ylabel="distance on the map")
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.legend(frameon=False, loc="upper left")
+    return figure
+
+
+def data_url(figure: Figure) -> str:
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=130)
+    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
