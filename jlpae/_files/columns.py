@@ -15,7 +15,7 @@ from jlpae._files.table import Request, Table, listing, located
 
 _ID_WORDS = {"id", "uuid", "barcode", "date", "datetime", "timestamp"}
 _ID_NAMES = {
-    *("index", "idx", "row", "row names", "no", "nr", "zip", "zip code", "postcode", "subject"),
+    *("index", "idx", "row", "row names", "zip", "zip code", "postcode", "subject"),
     *("label", "labels", "class", "target", "cluster", "category"),
 }
 _CLOCK_WORDS = {"time", "t", "frame"}
@@ -111,7 +111,8 @@ def _choose(
     named: bool,
     is_feature: Callable[[str], bool],
 ) -> Sequence[str | None]:
-    if named and request.names and not request.columns:
+    is_foreign = request.names_optional and not any(find(n, names) for n in request.names or ())
+    if named and request.names and not (request.columns or is_foreign):
         return match(names, source, request)
     aside = {*pick(request.exclude, names, source), find(request.label or "", names)}
     if request.columns:
@@ -134,20 +135,21 @@ def _feature_names(chosen: Sequence[str | None], request: Request) -> tuple[str,
 
 
 def _is_measurement(column: pd.Series) -> bool:
-    name, head = str(column.name), column.iloc[:1000]
+    name = str(column.name)
     if column.dtype.kind in "iuf":
-        is_empty = not column.notna().any()
-        return not (is_empty or is_identifier(name, ()) or _is_counter(name, column))
+        values = column.to_numpy(float, na_value=np.nan)
+        return not (np.isnan(values).all() or is_identifier(name, ()) or _is_counter(name, values))
     if column.dtype.kind != "O" or isinstance(column.dtype, pd.CategoricalDtype):
         return False
-    return not is_identifier(name, head) and mostly_numbers(column.tolist())
+    cells = column.tolist()
+    return not is_identifier(name, cells) and mostly_numbers(cells)
 
 
-def _is_counter(name: str, column: pd.Series) -> bool:
+def _is_counter(name: str, values: np.ndarray) -> bool:
     """Whether a column numbers the rows, or is the clock of a recording."""
-    if len(column) < _MIN_COUNTER_ROWS:
+    if len(values) < _MIN_COUNTER_ROWS:
         return False
-    steps = np.diff(column.to_numpy(float, na_value=np.nan))
+    steps = np.diff(values)
     is_clock = bool(_CLOCK_WORDS.intersection(_words(name)[:1])) and np.mean(steps > 0) > 0.9
     return bool(is_clock or np.all(steps == 1))
 

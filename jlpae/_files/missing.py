@@ -35,12 +35,12 @@ def settle_missing(
     if policy == "mean":
         say(f"Missing cells filled in with their column's mean: {len(rows):,}.")
         return dataclasses.replace(table, values=_fill(table, rows, columns, means))
-    kept = np.setdiff1d(np.arange(len(table)), rows)
+    kept = table.split(np.unique(rows))[1]
     if not len(kept):
         worst = _column(table, int(np.bincount(columns).argmax()))
         raise ValueError(f"Every row has a missing cell, most often in {worst}. See --exclude.")
     say(f"Rows left out for missing cells: {len(table) - len(kept):,} of {len(table):,}.")
-    return table.take(kept)
+    return kept
 
 
 def _non_finite(values: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Request:
     encoding: str | None = None
     names: Sequence[str] | None = None  # the features that a model or an earlier file has
     shape: tuple[int, ...] | None = None  # the shape of one of its rows
+    names_optional: bool = False  # a file with none of `names` is taken in its own order
     allow_absent: bool = False  # some of `names` may be absent, and become missing cells
     say: Callable[[str], None] = lambda note: None  # told of every guess that a reader makes
 
@@ -44,11 +46,37 @@ class Table:
         return self.values.shape[0]
 
     def take(self, rows: np.ndarray) -> "Table":
-        """The given rows, which must be in rising order, in memory."""
-        return Table(self.values[rows], self.names, self.carried.iloc[rows])
+        """The given rows, which must be in rising order. What is on disk stays there."""
+        if len(rows) == len(self):
+            return self
+        in_memory = type(self.values) is np.ndarray or sparse.issparse(self.values)
+        values = self.values[rows] if in_memory else RowView(self.values, rows)
+        return Table(values, self.names, self.carried.iloc[rows])
+
+    def split(self, rows: np.ndarray) -> tuple["Table", "Table"]:
+        """The given rows, and the others."""
+        return self.take(rows), self.take(np.setdiff1d(np.arange(len(self)), rows))
 
     def place(self, row: int) -> str:
         return "{}, row {}".format(*self.carried.index[row])
+
+
+class RowView:
+    """Some rows of an array on disk. Like an HDF5 data set, it reads when it is indexed."""
+
+    def __init__(self, values: Any, rows: np.ndarray) -> None:
+        self._values, self._rows = values, rows
+        self.shape, self.dtype = (len(rows), *values.shape[1:]), values.dtype
+        self.ndim = len(self.shape)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int | slice | np.ndarray) -> np.ndarray:
+        return np.asarray(self._values[self._rows[index]])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
 
 
 def located(frame: pd.DataFrame, source: object, rows: Iterable[int] | None = None) -> pd.DataFrame:

@@ -139,7 +139,12 @@ def _find_separator(lines: list[str]) -> str:
 def _split(lines: list[str], separator: str) -> list[list[str]]:
     if separator == " ":
         lines = [line.replace("\t", " ").strip() + "\n" for line in lines]
-    return list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+    # Under the wrong separator, a wide row is one cell that is longer than the module allows.
+    limit = csv.field_size_limit(2**31 - 1)
+    try:
+        return list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+    finally:
+        csv.field_size_limit(limit)
 
 
 def _align_header(header: list[str], body: list[list[str]]) -> list[str]:

@@ -104,6 +104,10 @@ def test_without_a_header_no_row_is_lost(tmp_path, width, separator):
     np.testing.assert_allclose(table.values, values, rtol=1e-12)
 
 
+def test_a_very_long_line_is_read(load):
+    assert len(load(CLEAN.replace("Bo", "o" * 200_000)).carried["name"].iloc[2]) == 200_000
+
+
 def test_no_header_with_text_columns(load):
     table = load(BODY)
     np.testing.assert_array_equal(table.values, VALUES)
