@@ -1,0 +1,358 @@
+"""The auto-encoder as a scikit-learn estimator."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
+from sklearn.utils.validation import check_is_fitted
+
+from jlpae import metrics
+from jlpae._estimators import quality, storage, validation
+from jlpae._fitting import checkpoints, hosts, interpolation, novelty
+from jlpae._fitting import fitted as inference
+from jlpae._fitting.fit import Report, fit
+from jlpae._fitting.loop import Callback
+from jlpae._fitting.model_file import write_model_file
+from jlpae._fitting.preprocessing import from_features
+from jlpae._fitting.settings import Settings
+from jlpae._math.distances import Metric
+from jlpae._support.atomic import PathLike
+from jlpae._support.errors import check_integer, check_number
+
+
+class Interpolation(NamedTuple):
+    rows: np.ndarray
+    latents: np.ndarray
+    path: np.ndarray
+
+
+class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """An auto-encoder whose map keeps the data's neighbours and local distances.
+
+    Parameters
+    ----------
+    n_components : int
+        The number of dimensions of the map.
+    graph : "cknn", "knn", "vr", "sne", callable or None
+        Whose distances the map keeps. A callable works like `cknn_graph`. None gives a plain
+        auto-encoder.
+    prior : None, "normal", "realnvp", "vamp", "vhp" or Prior
+        A prior makes the model variational, and able to `sample`.
+    recipe : "auto" or "paper"
+        Our best way to train, or the published method and nothing else.
+    n_neighbors : int
+        k of the graph.
+    metric : "euclidean", "cosine" or callable
+        A callable is a JAX function of two flat rows, which it gets after `standardize`.
+    neighbor_emphasis : "auto" or float in [0, 1]
+        0 is the paper's loss alone, and 1 puts neighbours before distances. "auto" is 0.5, but
+        falls to 0 for data that lies flat, and is 0 unless the graph is CkNN.
+    reconstruction_bound : "auto" or float
+        ξ_rec: the squared reconstruction error allowed, as a share of the data's variance.
+    topology_bound : "auto" or float
+        ξ_topo, with a prior: the topology loss allowed, as a share of the mean squared edge length.
+    standardize : bool
+        Scale each column to unit variance. Otherwise the data keeps its geometry.
+    architecture : "auto", "swiss_roll", "mocap", "coil20" or "cifar10"
+        The names are those of the paper's Table 14; "cifar10" is convolutional.
+    encoder, decoder : Flax Linen module, optional
+        Your own networks, as in `AutoEncoder`. They see centred rows with cells of unit variance.
+    settings : Settings, optional
+    n_steps, batch_size : "auto" or int
+    n_devices : int, optional
+        Defaults to all accelerators, on all hosts.
+    random_state : int, NumPy generator or None
+    verbose : "auto" or bool
+        Show a progress bar; by default, in a terminal or a notebook.
+
+    Attributes
+    ----------
+    constraints_ : dict
+        For each constraint, its `value` over the last 50 batches, its `bound`, and whether it was
+        `met`, to within 5%.
+    history_ : dict of arrays
+        The means over each 50 steps of the losses and multipliers, with the "step" they end at.
+    stop_reason_ : "finished", "callback", "interrupted" or "non-finite"
+    neighbor_emphasis_ : float
+    noise_variance_ : float
+        σ_x²: the final squared reconstruction error of a cell (after `standardize`).
+    mean_ : array
+        The centre of the training rows.
+    input_shape_ : tuple
+        The shape of a row.
+    n_devices_ : int
+        How many devices the fit used.
+
+    Examples
+    --------
+    >>> x = np.random.default_rng(0).normal(size=(100, 5))
+    >>> LPAE(n_steps=50, reconstruction_bound=1.0, random_state=0).fit_transform(x).shape
+    (100, 2)
+    """
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        graph: Any = "cknn",
+        prior: Any = None,
+        recipe: str = "auto",
+        n_neighbors: int = 9,
+        metric: Metric = "euclidean",
+        neighbor_emphasis: float | str = "auto",
+        reconstruction_bound: float | str = "auto",
+        topology_bound: float | str = "auto",
+        standardize: bool = False,
+        architecture: str = "auto",
+        encoder: Any = None,
+        decoder: Any = None,
+        settings: Settings | None = None,
+        n_steps: int | str = "auto",
+        batch_size: int | str = "auto",
+        n_devices: int | None = None,
+        random_state: Any = None,
+        verbose: bool | str = "auto",
+    ) -> None:
+        self.n_components = n_components
+        self.graph = graph
+        self.prior = prior
+        self.recipe = recipe
+        self.n_neighbors = n_neighbors
+        self.metric = metric
+        self.neighbor_emphasis = neighbor_emphasis
+        self.reconstruction_bound = reconstruction_bound
+        self.topology_bound = topology_bound
+        self.standardize = standardize
+        self.architecture = architecture
+        self.encoder = encoder
+        self.decoder = decoder
+        self.settings = settings
+        self.n_steps = n_steps
+        self.batch_size = batch_size
+        self.n_devices = n_devices
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        callbacks: Sequence[Callback] = (),
+        checkpoint_dir: PathLike | None = None,
+    ) -> Self:
+        """Train on the rows of `X`. Ctrl-C stops the training and leaves a usable model.
+
+        Parameters
+        ----------
+        X : array (n, ...), data frame, sparse matrix, memory map or HDF5 data set
+            Large data is read a part at a time. On several hosts, each passes the same `X`.
+        y : ignored
+        callbacks : sequence of callables
+            Each gets a dict with the newest entries of `history_`, every 50 steps. If one returns
+            True, the fit stops.
+        checkpoint_dir : str or path, optional
+            Write checkpoints there, and resume from the newest if there is one.
+        """
+        request = validation.as_request(self.get_params(deep=False))
+        devices = validation.choose_devices(self.n_devices)
+        if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
+            raise ValueError(f"callbacks must be a list of functions, not {callbacks!r}.")
+        seed = validation.as_seed(self.random_state)
+        if checkpoint_dir is not None and self.random_state is None:
+            seed = (checkpoints.stored_description(checkpoint_dir) or {}).get("random_state", seed)
+        # Checked on a copy, so that a failed fit leaves an earlier one whole.
+        blank = clone(self)
+        source, row_shape = validation.as_source(blank, X, fitting=True)
+        validation.warn_if_few_rows(request, source.shape[0])
+        fitted, report = fit(
+            request,
+            source,
+            row_shape,
+            seed=seed,
+            devices=devices,
+            callbacks=callbacks,
+            checkpoint_dir=checkpoint_dir,
+            verbose=validation.shows_progress(self.verbose),
+        )
+        self._adopt(fitted, report, getattr(blank, "feature_names_in_", None), source.dtype)
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Map rows to (n, n_components), in the units of the data's distances.
+
+        With a prior, this is the posterior's mean. Float64 rows give float64, others float32.
+        """
+        source = self._source(X)
+        return inference.encode(self._fitted, source)[0].astype(self._result_type(source.dtype))
+
+    def inverse_transform(self, Z: Any) -> np.ndarray:
+        """Decode points of the map to rows, in the data's own units and shape."""
+        check_is_fitted(self)
+        return self._decoded(validation.as_latents(Z, self._n_features_out))
+
+    def posterior_std(self, X: Any) -> np.ndarray:
+        """The posterior's standard deviation for each row, in the map's units. Needs a prior."""
+        self._require_prior("posterior_std")
+        source = self._source(X)
+        return inference.encode(self._fitted, source)[1].astype(self._result_type(source.dtype))
+
+    def sample(self, n: int, random_state: Any = None) -> np.ndarray:
+        """Draw `n` points from the prior and decode them, with no noise added. Needs a prior."""
+        self._require_prior("sample")
+        check_integer("n", n)
+        seed = validation.as_seed(random_state)
+        return self._decoded(inference.sample_latents(self._fitted, seed, n))
+
+    def latent_log_density(self, Z: Any) -> np.ndarray:
+        """The log density at points of the map.
+
+        It is the prior's (for "vhp", an importance-sampled estimate) or, with no prior, that of a
+        Gaussian mixture fitted to the map of the training rows.
+        """
+        check_is_fitted(self)
+        z = validation.as_latents(Z, self._n_features_out)
+        return inference.log_density(self._fitted, z.astype(float))
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """How typical each row is, by reconstruction error and latent density. Low is novel."""
+        source = self._source(X)
+        return novelty.typicality(self._fitted, source)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean of trustworthiness and continuity, for scikit-learn's model selection."""
+        figures = self.evaluate(X)
+        return (figures["trustworthiness"] + figures["continuity"]) / 2
+
+    def novelty_threshold(self, X: Any, *, false_alarm_rate: float = 0.05) -> float:
+        """The score that this share of ordinary new rows falls below.
+
+        `X` must be ordinary rows that the model was not trained on: training rows score too well.
+        """
+        check_number("false_alarm_rate", false_alarm_rate, high=1)
+        return quality.threshold(self.score_samples(X), false_alarm_rate)
+
+    def interpolate(
+        self, X: Any, start: int, end: int, *, n_points: int = 16, straight: bool = False
+    ) -> Interpolation:
+        """Go from row `start` of `X` to row `end`, along the latent CkNN graph of `X`.
+
+        If the graph does not join them, this raises a ValueError. `straight` takes the straight
+        line, which may cross places where there is no data.
+
+        Returns
+        -------
+        rows, latents : arrays with `n_points` rows
+            Equally spaced points of the shortest path, decoded and on the map.
+        path : array of int
+            The rows of `X` that the path passes through.
+        """
+        check_integer("n_points", n_points, minimum=2)
+        source = self._source(X)
+        for name, row in [("start", start), ("end", end)]:
+            check_integer(name, row, minimum=0)
+            if row >= source.shape[0]:
+                raise ValueError(f"{name}={row}, but the rows go from 0 to {source.shape[0] - 1}.")
+        z = inference.encode(self._fitted, source)[0]
+        path = np.array([start, end])
+        if not straight:
+            delta = (self.settings or Settings()).delta
+            path = interpolation.shortest_path(z, start, end, self.n_neighbors, delta)
+        latents = interpolation.spread_along(z[path], n_points)
+        return Interpolation(self._decoded(latents), latents, path)
+
+    def evaluate(self, X: Any) -> dict[str, float]:
+        """The figures of `metrics.evaluate`, on a seeded sample of at most 3,000 rows.
+
+        "n_rows" is the sample's size, and "reconstruction" the squared error as a share of its
+        variance. Distances are the model's: after `standardize`, and under `metric`.
+        """
+        source = self._source(X)
+        return quality.evaluate(self._fitted, source, self.metric)
+
+    def evaluate_draws(self, X: Any, n_draws: int = 50) -> dict[str, tuple[float, float]]:
+        """The mean and standard deviation of `evaluate` over seeded draws from the posterior."""
+        self._require_prior("evaluate_draws")
+        check_integer("n_draws", n_draws, minimum=2)
+        return quality.evaluate_draws(self._fitted, self._source(X), self.metric, n_draws)
+
+    def distortion(self, X: Any) -> metrics.Distortion:
+        """`metrics.distortion` of each row, among the rows of `X`."""
+        source = self._source(X)
+        return quality.distortion(self._fitted, source, self.metric)
+
+    def functions(self) -> inference.Functions:
+        """`encode`, `decode` and `log_density` as pure JAX functions, for your `jit` and `grad`.
+
+        They are `transform`, `inverse_transform` and `latent_log_density`, but all in float32, so
+        data that is far from 0 for its spread loses precision.
+        """
+        check_is_fitted(self)
+        return inference.pure_functions(self._fitted)
+
+    def export(self, path: PathLike) -> Any:
+        """Write encoder and decoder, preprocessing included, as ONNX or for `jax.export`."""
+        from jlpae._export import export_model
+
+        check_is_fitted(self)
+        return export_model(self, path)
+
+    def save(self, path: PathLike) -> None:
+        """Write the model to one file, which `jlpae.load` opens. Of several hosts, the first does."""
+        check_is_fitted(self)
+        header, arrays = storage.pack(self._fitted_with, self._fitted, self._report)
+        header["feature_names"] = getattr(self, "feature_names_in_", None)
+        header["dtype"] = self._dtype.name
+        if hosts.is_first():
+            write_model_file(path, header, arrays)
+
+    @classmethod
+    def _restore(cls, header: Mapping[str, Any], arrays: storage.Arrays, **code: Any) -> Self:
+        parameters, fitted, report = storage.unpack(header, arrays, code)
+        validation.as_request(parameters)
+        model = cls(**parameters)
+        model._adopt(fitted, report, header["feature_names"], np.dtype(header["dtype"]))
+        return model
+
+    def _adopt(self, fitted: inference.Fitted, report: Report, names: Any, dtype: Any) -> None:
+        self._fitted, self._report = fitted, report
+        self._fitted_with = self.get_params(deep=False)  # `set_params` may change them later
+        self._dtype = self._result_type(dtype)
+        self._n_features_out = fitted.sizes.n_components
+        self.n_features_in_ = len(fitted.preprocessing.center)
+        self.input_shape_ = fitted.row_shape
+        origin = np.zeros((1, self.n_features_in_))
+        self.mean_ = from_features(fitted.preprocessing, origin).reshape(fitted.row_shape)
+        for name, value in report._asdict().items():
+            setattr(self, f"{name}_", value)
+        vars(self).pop("feature_names_in_", None)
+        if names is not None:
+            if len(names) != self.n_features_in_:
+                raise ValueError(f"it has {len(names)} names for {self.n_features_in_} columns")
+            self.feature_names_in_ = np.asarray(names, dtype=object)
+
+    def _source(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return validation.as_source(self, X, fitting=False)[0]
+
+    def _decoded(self, z: np.ndarray) -> np.ndarray:
+        rows = inference.decode(self._fitted, z.astype(float))
+        return rows.reshape(len(z), *self.input_shape_).astype(self._dtype)
+
+    def _result_type(self, dtype: Any) -> np.dtype:
+        return np.dtype(np.float64 if dtype == np.float64 else np.float32)
+
+    def _require_prior(self, method: str) -> None:
+        if (self._fitted.model.prior if hasattr(self, "_fitted") else self.prior) is None:
+            raise ValueError(
+                f"{method} needs a prior, and this model has none. "
+                "Fit one with prior='realnvp' (--prior realnvp), 'vamp', 'vhp' or 'normal'."
+            )
+        check_is_fitted(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.three_d_array = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

@@ -1,0 +1,248 @@
+"""The two recipes: everything that a fit chooses for itself, from measured properties of the data."""
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import numpy as np
+import optax
+from jax import Array
+
+from jlpae._fitting.layouts import Layout
+from jlpae._fitting.settings import Settings
+from jlpae._math.constraints import Constraint
+from jlpae._math.distances import Metric
+from jlpae._math.graphs import cknn_graph, knn_graph, spanning_tree_graph
+from jlpae._math.losses import GraphFn
+from jlpae._math.neighbors import neighbor_loss
+from jlpae._models.architectures import PRESETS, Architecture
+from jlpae._models.autoencoder import AutoEncoder
+from jlpae._training.batch import Batch
+from jlpae._training.trainer import Trainer, constraint_names, make_trainer
+
+import os, json
+
+X = dict(
+    intr=10.0,
+    extr=15.0,
+    exa=1.3,
+    early=1.6,
+    kw=0.5,
+    rel=1.0,
+    topo=2.0,
+    topo1=0.3,
+    klw=30.0,
+    lmin=0.05,
+    noise=0.4,
+    steps=4000,
+    prior_width=64,
+    axes=48,
+)
+X.update(json.loads(os.environ.get("X", "{}")))
+
+# Each maps the number of neighbours and δ to a graph function. A new graph is one more line.
+GRAPHS: dict[str, Any] = {
+    "cknn": lambda k, delta: functools.partial(cknn_graph, n_neighbors=k, delta=delta),
+    "knn": lambda k, delta: functools.partial(knn_graph, n_neighbors=k),
+    "vr": lambda k, delta: spanning_tree_graph,
+    "sne": lambda k, delta: "sne",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """The estimator's parameters, checked, with None for "auto"."""
+
+    n_components: int
+    graph: str | GraphFn | None
+    prior: Any
+    recipe: str
+    n_neighbors: int
+    metric: Metric
+    neighbor_emphasis: float | None
+    reconstruction_bound: float | None
+    topology_bound: float | None
+    standardize: bool
+    architecture: str | None
+    encoder: Any
+    decoder: Any
+    settings: Settings
+    n_steps: int | None
+    batch_size: int | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """All that shapes the compiled step. Fits with equal plans and shapes share one compilation."""
+
+    model: AutoEncoder
+    graph: str | GraphFn | None
+    n_neighbors: int
+    metric: Metric
+    paper: bool
+    emphasis: float
+    n_steps: int
+    batch_size: int
+    settings: Settings  # with the recipe's choices filled in
+
+    @property
+    def constraints(self) -> tuple[str, ...]:
+        return constraint_names(self.model.prior is not None, self.graph is not None)
+
+
+def choose_architecture(request: Request, row_shape: tuple[int, ...]) -> Architecture:
+    preset, size, settings = request.architecture, request.n_components, request.settings
+    paper = request.recipe == "paper"
+    if preset is None and (paper or request.encoder is not None or request.decoder is not None):
+        preset = "cifar10" if paper and len(row_shape) == 3 and row_shape[2] == 3 else "mocap"
+    if preset == "cifar10" and len(row_shape) != 3:
+        raise ValueError(
+            "architecture='cifar10' needs images of shape (n, height, width, channels), "
+            f"but each row has shape {row_shape}."
+        )
+    d = math.prod(row_shape)
+    n_axes = d if d <= max(256, 2 * size + 1) else max(255, 2 * size)
+    width = max(128, 2 * size)
+    encoder, decoder = PRESETS[preset] if preset else ((width,) * 4, (width,) * 3)
+    return Architecture(
+        networks={None: "projected", "cifar10": "convolutional"}.get(preset, "dense"),
+        n_components=size,
+        feature_shape=row_shape if preset else (n_axes + (n_axes < d),),
+        encoder_hidden=_given(settings.encoder_hidden, encoder),
+        decoder_hidden=_given(settings.decoder_hidden, decoder),
+        n_axes=n_axes,
+        n_encoded_axes=max(int(X["axes"]), 2 * size),
+        prior=request.prior if isinstance(request.prior, str | None) else "own",
+        prior_width=256 if paper or size > 16 else int(X["prior_width"]),
+        n_pseudo_inputs=settings.n_pseudo_inputs,
+        widen_prior=not paper,
+    )
+
+
+def choose_batch_size(request: Request, sizes: Architecture) -> int:
+    return request.batch_size or (64 if sizes.networks == "convolutional" else 256)
+
+
+def choose_plan(
+    request: Request, sizes: Architecture, model: AutoEncoder, layout: Layout, n_rows: int
+) -> Plan:
+    paper, given = request.recipe == "paper", request.settings
+    emphasis = request.neighbor_emphasis
+    if emphasis is None:
+        # Data that lies flat needs no help: equation 1 alone keeps it, and exactly.
+        need = np.interp(layout.recall, [0.7, 0.85], [0.5, 0.0])
+        emphasis = 0.0 if paper or request.graph != "cknn" else round(float(need), 1)
+    projected = sizes.networks == "projected"
+    batch_size = min(choose_batch_size(request, sizes), n_rows)
+    settings = dataclasses.replace(
+        given,
+        learning_rate=_given(given.learning_rate, 4e-3 if projected else 1e-3),
+        multiplier_rate=_given(given.multiplier_rate, 0.01),
+        delay_objective=_given(given.delay_objective, paper),
+        start=_given(given.start, "random" if paper else layout.name),
+        neighbor_batches=_given(given.neighbor_batches, emphasis > 0) and batch_size < n_rows,
+        input_noise=_given(given.input_noise, X["noise"] * min(2 * emphasis, 1)),
+        exaggeration=_given(given.exaggeration, X["exa"]),
+        checkpoint_every=1,  # has no bearing on the step
+    )
+    n_steps = (
+        5000 if paper else np.interp(emphasis, [0, 0.5, 1], [3000, X["steps"], 3 * X["steps"]])
+    )
+    n_steps = 50 * round(n_steps * np.interp(n_rows, [100, 1000], [0.25, 1]) / 50)
+    return Plan(
+        model=model,
+        graph=request.graph,
+        n_neighbors=request.n_neighbors,
+        # Rows under the cosine metric have unit length, and chords order them as angles do.
+        metric=request.metric if callable(request.metric) else "euclidean",
+        paper=paper,
+        emphasis=emphasis,
+        n_steps=request.n_steps or n_steps,
+        batch_size=batch_size,
+        settings=settings,
+    )
+
+
+def constraint_rules(plan: Plan, bounds: dict[str, float]) -> dict[str, Constraint]:
+    """How each multiplier moves."""
+    rules = {}
+    for name, bound in bounds.items():
+        rate = (plan.settings.multiplier_rate or 0) / bound
+        if plan.model.prior is not None:
+            # Where the KL's pull on the posterior's width would balance an error of this size.
+            balance = float(np.clip(plan.model.prior.n_components / (2 * bound), 1, 1e4))
+            least = 0.0 if plan.paper else max(1.0, _least_weight(plan, name))
+            rule = Constraint(bound, rate, max(balance, least), least, 1e4)
+        elif plan.paper:
+            rule = Constraint(bound, rate, maximum=1e2)
+        else:
+            # An eager multiplier would fold the map before the decoder has had time to learn.
+            rule = Constraint(bound, rate * min(bound / 0.05, 1), 1.0, X["lmin"], 1e2)
+        # A value hovers around what its multiplier aims at, so the default aims a little lower.
+        rules[name] = rule._replace(wait=True) if plan.paper else rule._replace(bound=0.95 * bound)
+    return rules
+
+
+def build_trainer(plan: Plan) -> Trainer:
+    """The bounds here are placeholders: the step reads the real ones from its state."""
+    graph_fn: Any = plan.graph
+    if isinstance(graph_fn, str):
+        graph_fn = GRAPHS[graph_fn](plan.n_neighbors, plan.settings.delta)
+    return make_trainer(
+        plan.model,
+        _optimizer(plan),
+        dict.fromkeys(plan.constraints, 1.0),
+        graph_fn=graph_fn,
+        metric=plan.metric,
+        extra_loss_fn=functools.partial(_neighbor_term, plan) if plan.emphasis else None,
+    )
+
+
+def _optimizer(plan: Plan) -> optax.GradientTransformation:
+    peak: Any = plan.settings.learning_rate
+    if plan.paper:
+        return optax.adam(peak)
+    rise = max(plan.n_steps // 30, 1)
+    phases = [
+        optax.linear_schedule(peak / rise, peak, rise),
+        optax.linear_schedule(peak, 0.0, max(plan.n_steps - rise, 1)),
+    ]
+    return optax.adam(optax.join_schedules(phases, [rise]), b2=0.99)
+
+
+def _topology_weight(emphasis: float) -> float:
+    """The weight of equation 1 beside a neighbour loss of weight 1."""
+    return X["topo"] * (1 - emphasis) / emphasis + X["topo1"] * emphasis**3
+
+
+def _least_weight(plan: Plan, name: str) -> float:
+    """Beside the neighbour loss, a multiplier must not fall below its weight in the plain model."""
+    if not plan.emphasis:
+        return 0.0
+    return min(X["klw"] * X["topo"] * (1 if name == "topology" else X["lmin"]), 1e4)
+
+
+def _neighbor_term(
+    plan: Plan, d_x: Array, d_z: Array, batch: Batch, step: Array, axis_name: str | None
+) -> Array:
+    assert batch.radius is not None and batch.width is not None
+    settings: Any = plan.settings
+    early = step < plan.n_steps // 4
+    loss = neighbor_loss(
+        d_x,
+        d_z,
+        batch.radius,
+        batch.width,
+        exaggeration=settings.exaggeration * (1 + (X["early"] - 1) * early),
+        intrusion_weight=X["intr"] * settings.rank_weight,
+        extrusion_weight=X["extr"] * settings.rank_weight,
+        valid=batch.valid,
+        axis_name=axis_name,
+    )
+    beside_topology = _least_weight(plan, "topology") if plan.model.prior else 1.0
+    return loss * beside_topology / _topology_weight(plan.emphasis)
+
+
+def _given(value: Any, default: Any) -> Any:
+    return default if value is None else value

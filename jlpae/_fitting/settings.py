@@ -1,0 +1,84 @@
+"""Settings that few fits need."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from jlpae._support.errors import check_choice, check_integer, check_number
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Rarely needed settings of `LPAE`. None leaves the choice to the recipe.
+
+    Attributes
+    ----------
+    delta : float
+        δ of the CkNN graph.
+    learning_rate : float
+        Adam's; under ``recipe="auto"``, its peak.
+    multiplier_rate : float
+        η times the bound: how fast a multiplier grows while the value is twice its bound.
+    delay_objective : bool
+        `InitialPhaseKL`: leave the objective out until every constraint has been met once.
+    encoder_hidden, decoder_hidden : tuple of int
+        The widths of the dense networks' hidden layers.
+    n_pseudo_inputs : int
+        Of the VAMP prior.
+    start : "pca", "isomap" or "random"
+        The layout that the networks are fitted to first. The default networks have no random
+        start: with "random" they begin as PCA.
+    neighbor_batches : bool
+        Draw batches as pairs of true neighbours, not uniformly.
+    input_noise : float
+        The length of the noise on the encoder's input, as a share of each row's kNN radius.
+    exaggeration : float
+        Multiplies the attraction of the neighbour loss.
+    rank_weight : float
+        Multiplies the rank penalties of the neighbour loss.
+    local_kernels : bool
+        Make each row's kernel in the neighbour loss as wide as its neighbourhood.
+    checkpoint_every : int
+        The number of steps between checkpoints, rounded up to a multiple of 50.
+
+    Examples
+    --------
+    >>> Settings(delta=0.9).delta
+    0.9
+    """
+
+    delta: float = 1.0
+    learning_rate: float | None = None
+    multiplier_rate: float | None = None
+    delay_objective: bool | None = None
+    encoder_hidden: tuple[int, ...] | None = None
+    decoder_hidden: tuple[int, ...] | None = None
+    n_pseudo_inputs: int = 256
+    start: str | None = None
+    neighbor_batches: bool | None = None
+    input_noise: float | None = None
+    exaggeration: float | None = None
+    rank_weight: float = 1.0
+    local_kernels: bool = True
+    checkpoint_every: int = 500
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            name, value = field.name, getattr(self, field.name)
+            if value is None and field.default is None:
+                continue
+            if name in ("delta", "learning_rate", "exaggeration"):
+                check_number(name, value)
+            elif name in ("multiplier_rate", "input_noise", "rank_weight"):
+                check_number(name, value, closed=True)
+            elif name in ("n_pseudo_inputs", "checkpoint_every"):
+                check_integer(name, value)
+            elif name == "start":
+                check_choice(name, value, ("pca", "isomap", "random"))
+            elif name.endswith("_hidden"):
+                if not isinstance(value, Sequence):
+                    raise ValueError(f"{name} must be a tuple of widths, not {value!r}.")
+                for width in value:
+                    check_integer(f"Each width in {name}", width)
+                object.__setattr__(self, name, tuple(map(int, value)))
+            else:
+                check_choice(name, value, (True, False))

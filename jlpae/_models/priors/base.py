@@ -1,0 +1,64 @@
+"""What a prior must offer."""
+
+import warnings
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import flax.linen as nn
+from jax import Array
+
+from jlpae._models.gaussian import Gaussian
+
+EncodeFn = Callable[[Array], Gaussian]
+
+
+class Prior(nn.Module):
+    """Base class of the priors p(z). A new one needs `log_density` and `sample`.
+
+    Every method gets `encode`, the model's own encoder, which maps rows to a `mean` and a `std`.
+
+    Attributes
+    ----------
+    n_components : int
+        The number of latent dimensions.
+    """
+
+    n_components: int
+
+    def log_density(self, z: Array, encode: EncodeFn) -> Array:
+        """log p(z) of each row of (n, n_components)."""
+        raise NotImplementedError
+
+    def sample(self, key: Array, n: int, encode: EncodeFn) -> Array:
+        """Draw (n, n_components)."""
+        raise NotImplementedError
+
+    def kl(self, keys: Array, z: Array, posterior: Gaussian, encode: EncodeFn) -> Array:
+        """Estimate each row's KL(q || p) from its draw `z` of `posterior`, with a key a row."""
+        return -normal(*posterior).entropy() - self.log_density(z, encode)
+
+    @nn.nowrap
+    def start_at(self, key: Array, params: Any, x: Array) -> Any:
+        """Adapt this prior's new parameters to some rows of the data."""
+        return params
+
+
+def normal(mean: Array, std: Array) -> Any:
+    """A Gaussian over the last axis."""
+    distrax = load_distrax()
+    return distrax.Independent(distrax.Normal(mean, std), 1)
+
+
+def load_distrax() -> ModuleType:
+    """Import distrax on first use: it is slow to load, and only the priors need it."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)
+            import distrax
+    except AttributeError as error:
+        raise ImportError(
+            "distrax cannot load, most likely because tensorflow-probability hides tfp-nightly. "
+            "Run: pip uninstall -y tensorflow-probability tfp-nightly && pip install tfp-nightly"
+        ) from error
+    return distrax

@@ -1,0 +1,55 @@
+"""Running the one training step on several devices."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jlpae._training.batch import Batch, as_batch
+
+AXIS_NAME = "devices"
+
+
+def data_parallel(
+    step: Callable[..., Any], *, devices: Sequence[Any] | None = None
+) -> Callable[[Array, Any, Batch | Array], Any]:
+    """Spread a trainer's `step` over devices with `jax.pmap`.
+
+    The result is called like `step` and gives what `step` would, up to rounding: the graph is
+    that of the whole batch. Each device takes an equal block of the rows, with padding if they do
+    not divide evenly, and the state needs no replicating.
+
+    Parameters
+    ----------
+    step : callable
+        ``step(key, state, batch, *, axis_name)``.
+    devices : sequence of JAX devices, optional
+        Defaults to all local devices.
+    """
+    devices = list(devices or jax.local_devices())
+    mapped = jax.pmap(
+        functools.partial(step, axis_name=AXIS_NAME),
+        AXIS_NAME,
+        in_axes=(None, None, 0),
+        out_axes=None,
+        devices=devices,
+    )
+    return lambda key, state, batch: mapped(key, state, split_batch(as_batch(batch), len(devices)))
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def split_batch(batch: Batch, n_blocks: int) -> Batch:
+    """Give every field a first axis of `n_blocks`."""
+    n = len(batch.x)
+    if extra := -n % n_blocks:
+        valid = jnp.ones(n, bool) if batch.valid is None else batch.valid
+        geometry = jax.tree.map(lambda square: jnp.pad(square, (0, extra)), batch.geometry)
+        # Copies of a real row cannot upset the networks.
+        batch = jax.tree.map(
+            lambda field: jnp.concatenate([field, field[-1:].repeat(extra, axis=0)]),
+            batch._replace(geometry=None),
+        )._replace(valid=jnp.pad(valid, (0, extra)), geometry=geometry)
+    return jax.tree.map(lambda field: field.reshape(n_blocks, -1, *field.shape[1:]), batch)
