@@ -5,19 +5,19 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
-from sklearn.utils import Tags, check_array
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from jlpae._estimators import lllvm_file, lllvm_inputs
-from jlpae._estimators.lllvm_warnings import warn_about_fit, warn_about_pieces
+from jlpae._estimators import lllvm_file, lllvm_inputs, lllvm_warnings
+from jlpae._estimators.validation import as_latents, as_seed
 from jlpae._fitting.lllvm import model as predictions
 from jlpae._fitting.lllvm.compare import score_graphs
-from jlpae._fitting.lllvm.loop import check_memory, fit_graph, make_start
-from jlpae._fitting.lllvm.shortcuts import NOTHING_REMOVED, learn_graph
+from jlpae._fitting.lllvm.loop import Fit, Plan, check_memory, fit_graph, has_collapsed, make_start
+from jlpae._fitting.lllvm.shortcuts import NOTHING_REMOVED, Removed, learn_graph
 from jlpae._support.atomic import PathLike
 from jlpae._support.errors import check_integer, warn
 from jlpae.lllvm import Settings
-from jlpae.lllvm._graph import from_edges
+from jlpae.lllvm._graph import Graph, from_edges
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -68,7 +68,8 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     local_maps_ : array (n, n_features, n_components)
         The change in the data, in its own units, per unit of `embedding_`.
     elbo_ : float
-        In nats. Comparable between fits of the same rows, settings, solver and pieces.
+        In nats. Comparable between fits of the same rows, settings, solver, pieces and
+        `data_scale_`.
     elbo_history_ : array (n_iter_,)
     converged_ : bool
         Whether the last step gained less than 0.0001 nats for each number in the data.
@@ -78,8 +79,8 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         The pairs of rows that `learn_graph` parted.
     removal_gains_ : array (m,)
         How much the ELBO rose without each of these and the edges that were tested with it.
-    alpha_, gamma_ : float
-        α and γ, in the model's own units.
+    data_scale_, alpha_, gamma_ : float
+        The largest magnitude of the data as the model saw it, and α and γ in those units.
     embedding_scale_ : float
         `embedding_` is the model's own x times this.
     solver_ : str
@@ -136,12 +137,14 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         plan, data, row_shape = lllvm_inputs.read_training_data(self, X)
         graph = lllvm_inputs.make_graph(self.graph if graph is None else graph, data, self)
         check_memory(plan, graph)
-        warn_about_pieces(graph)
-        if self.learn_graph:
-            fit, removed = learn_graph(plan, graph)
-        else:
-            fit, removed = fit_graph(plan, graph, make_start(plan, graph)), NOTHING_REMOVED
-        warn_about_fit(fit, plan)
+        lllvm_warnings.warn_about_outliers(data)
+        lllvm_warnings.warn_about_pieces(graph)
+        fit, removed = self._solve(plan, graph)
+        if has_collapsed(fit.posterior) and (self.settings or Settings()).data_scale is None:
+            plan = plan._replace(data_scale=plan.data_scale / 5)
+            lllvm_warnings.warn_about_retry(plan)
+            fit, removed = self._solve(plan, graph)
+        lllvm_warnings.warn_about_fit(fit, plan)
         model = predictions.make_model(
             fit, data.rows, epsilon=plan.epsilon, n_neighbors=int(self.n_neighbors)
         )
@@ -155,6 +158,7 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
                 history=fit.history,
                 converged=fit.converged,
                 solver=plan.solver,
+                data_scale=plan.data_scale,
             )
         )
 
@@ -174,15 +178,10 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         rows = self._rows(X)
         return predictions.embed(self._fitted.model, rows) * self.embedding_scale_
 
-    def inverse_transform(self, X: Any) -> np.ndarray:
+    def inverse_transform(self, Z: Any) -> np.ndarray:
         """Predict rows, in the data's units and shape, for points (m, n_components) of the map."""
         check_is_fitted(self)
-        points = check_array(X, dtype=np.float64, input_name="X")
-        if points.shape[1] != self._n_features_out:
-            raise ValueError(
-                f"The map has {self._n_features_out} dimensions, but the points have "
-                f"{points.shape[1]}."
-            )
+        points = as_latents(Z, self._n_features_out).astype(np.float64)
         return self._as_data(predictions.decode(self._fitted.model, points / self.embedding_scale_))
 
     def score_samples(self, X: Any) -> np.ndarray:
@@ -216,7 +215,7 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """
         check_is_fitted(self)
         check_integer("n", n)
-        rng, index = lllvm_inputs.generator(random_state), self._fitted.inverse
+        rng, index = np.random.default_rng(as_seed(random_state)), self._fitted.inverse
         if row is not None:
             check_integer("row", row, minimum=0)
             if row >= len(index):
@@ -288,6 +287,11 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             model.feature_names_in_ = names
         return model
 
+    def _solve(self, plan: Plan, graph: Graph) -> tuple[Fit, Removed]:
+        if self.learn_graph:
+            return learn_graph(plan, graph)
+        return fit_graph(plan, graph, make_start(plan, graph)), NOTHING_REMOVED
+
     def _adopt(self, fitted: lllvm_file.Fitted) -> Self:
         model, scaling, index = fitted.model, fitted.scaling, fitted.inverse
         first = np.unique(index, return_index=True)[1]
@@ -303,7 +307,9 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.removed_edges_ = first[fitted.removed.edges]
         self.removal_gains_ = fitted.removed.gains.copy()
         self.alpha_, self.gamma_ = model.alpha, model.gamma
+        self.data_scale_ = fitted.data_scale
         self.solver_ = fitted.solver
+        self.input_shape_ = fitted.row_shape
         self.n_features_in_ = model.rows.shape[1]
         self._n_features_out = model.embedding.shape[1]
         self._fitted = fitted
@@ -314,7 +320,7 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return self._fitted.scaling.apply(lllvm_inputs.read_new_rows(self, X))
 
     def _as_data(self, rows: np.ndarray) -> np.ndarray:
-        return self._fitted.scaling.undo(rows).reshape(-1, *self._fitted.row_shape)
+        return self._fitted.scaling.undo(rows).reshape(-1, *self.input_shape_)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")

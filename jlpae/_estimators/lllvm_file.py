@@ -28,6 +28,7 @@ class Fitted(NamedTuple):
     history: np.ndarray
     converged: bool
     solver: str
+    data_scale: float
 
 
 def write(
@@ -57,6 +58,7 @@ def write(
         "unit": scaling.unit,
         "converged": fitted.converged,
         "solver": fitted.solver,
+        "data_scale": fitted.data_scale,
         **{name: getattr(model, name) for name in (*_NUMBERS, "n_neighbors")},
     }
     write_model_file(path, header, arrays)
@@ -73,7 +75,8 @@ def read(
         parameters["init"] = take_array(arrays, "init", (None, None))
     if parameters["settings"] is not None:
         parameters["settings"] = Settings(**parameters["settings"])
-    check_number("unit", header["unit"])
+    for name in ("unit", "data_scale"):
+        check_number(name, header[name])
     check_choice("solver", header["solver"], ("exact", "sparse"))
     shift, scale = (take_array(arrays, name, (n_features,)) for name in ("shift", "scale"))
     removed = _take_indices(arrays, "removed_edges", (None, 2), n)
@@ -86,6 +89,7 @@ def read(
         history=take_array(arrays, "elbo_history", (None,)),
         converged=bool(header["converged"]),
         solver=header["solver"],
+        data_scale=header["data_scale"],
     )
     names = header["feature_names"]
     if np.prod(fitted.row_shape) != n_features or (names is not None and len(names) != n_features):

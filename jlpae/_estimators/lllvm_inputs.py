@@ -2,21 +2,19 @@
 
 import functools
 import numbers
-import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
-from sklearn.utils.validation import validate_data
 from tqdm import tqdm
 
+from jlpae._estimators.validation import as_seed, as_source, shows_progress
 from jlpae._fitting.lllvm.data import Data, data_scale, prepare_data
 from jlpae._fitting.lllvm.graphs import GRAPHS, given_graph, neighbor_graph
 from jlpae._fitting.lllvm.loop import Plan
 from jlpae._fitting.lllvm.memory import SOLVERS, check_data_memory, choose_solver
 from jlpae._fitting.lllvm.start import STARTS
-from jlpae._fitting.rows import check_finite, dense
+from jlpae._fitting.rows import check_finite, dense, n_columns, take
 from jlpae._support.errors import check_choice, check_integer, warn
 from jlpae.lllvm._graph import Graph
 from jlpae.lllvm._settings import Settings, prior_precisions
@@ -46,22 +44,13 @@ def check_parameters(model: Any) -> None:
         check_choice("init", model.init, STARTS)
     if not isinstance(model.settings, Settings | None):
         raise ValueError(f"settings must be a jlpae.lllvm.Settings, not {model.settings!r}.")
-    generator(model.random_state)
-
-
-def generator(random_state: Any) -> np.random.Generator | np.random.RandomState:
-    if isinstance(random_state, np.random.Generator | np.random.RandomState):
-        return random_state
-    if random_state is not None:
-        check_integer("random_state", random_state, minimum=0)
-    return np.random.default_rng(random_state)
 
 
 def read_training_data(model: Any, X: Any) -> tuple[Plan, Data, tuple[int, ...]]:
     """Also records the columns of X on `model`. The last result is the shape of a row."""
     check_parameters(model)
     settings, d = model.settings or Settings(), int(model.n_components)
-    x, row_shape = _read(model, X, reset=True, ensure_min_samples=2)
+    x, row_shape = _read(model, X, fitting=True)
     data = prepare_data(x, standardize=model.standardize)
     alpha, epsilon = prior_precisions(settings, len(data.rows))
     plan = Plan(
@@ -74,14 +63,14 @@ def read_training_data(model: Any, X: Any) -> tuple[Plan, Data, tuple[int, ...]]
         alpha=alpha,
         epsilon=epsilon,
         learn_alpha=settings.learn_alpha,
-        seed=int.from_bytes(generator(model.random_state).bytes(8)),
+        seed=as_seed(model.random_state),
         progress_fn=functools.partial(_progress_bar, model.verbose),
     )
     return plan, data, row_shape
 
 
 def read_new_rows(model: Any, X: Any) -> np.ndarray:
-    return _read(model, X, reset=False)[0]
+    return _read(model, X, fitting=False)[0]
 
 
 def make_graph(graph: Any, data: Data, model: Any, n_neighbors: int | None = None) -> Graph:
@@ -128,21 +117,13 @@ def _candidate(graph: Any, data: Data, model: Any) -> Candidate:
     return Candidate(kind, int(k), make_graph(kind, data, model, k))
 
 
-def _read(model: Any, X: Any, **options: Any) -> tuple[np.ndarray, tuple[int, ...]]:
+def _read(model: Any, X: Any, *, fitting: bool) -> tuple[np.ndarray, tuple[int, ...]]:
     """Flat, dense, finite rows in float64, and the shape that they had."""
-    if isinstance(X, list | tuple):
-        X = np.asarray(X)
-    shape = tuple(getattr(X, "shape", ())[1:])
-    if len(shape) > 1:
-        X = np.reshape(X, (-1, int(np.prod(shape))))
-    x = validate_data(
-        model, X, accept_sparse="csr", dtype="numeric", ensure_all_finite=False, **options
-    )
-    if sparse.issparse(x):
-        check_data_memory(x.shape)
-    x = np.asarray(dense(x), np.float64, order="C")
+    source, row_shape = as_source(model, X, fitting=fitting)
+    check_data_memory((source.shape[0], n_columns(source)))
+    x = np.ascontiguousarray(dense(take(source, slice(None))))
     check_finite(x, slice(0, len(x)))
-    return x, shape if len(shape) > 1 else x.shape[1:]
+    return x, row_shape
 
 
 def _given_start(init: Any, data: Data, d: int) -> np.ndarray:
@@ -161,6 +142,4 @@ def _given_start(init: Any, data: Data, d: int) -> np.ndarray:
 
 
 def _progress_bar(verbose: bool | str, name: str, length: int | None) -> Any:
-    if verbose == "auto":
-        verbose = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
-    return tqdm(desc=name, total=length, unit="step", disable=not verbose, file=sys.stderr)
+    return tqdm(desc=name, total=length, unit="step", disable=not shows_progress(verbose))

@@ -2,9 +2,23 @@
 
 import numpy as np
 
+from jlpae._fitting.lllvm.data import Data
 from jlpae._fitting.lllvm.loop import MAX_STEPS, Fit, Plan, has_collapsed
 from jlpae._support.errors import warn
 from jlpae.lllvm._graph import Graph, pieces_of
+
+_FAR = 30
+
+
+def warn_about_outliers(data: Data) -> None:
+    distances = np.linalg.norm(data.rows - np.median(data.rows, axis=0), axis=1)
+    usual = np.quantile(distances[distances > 0], 0.9, method="lower")
+    if distances.max() > _FAR * usual:
+        warn(
+            f"Row {data.first[distances.argmax()]} (counting from 0) lies "
+            f"{distances.max() / usual:.3g} times as far out as most rows. It sets the scale of "
+            "the model, and the others' layout suffers. Drop it."
+        )
 
 
 def warn_about_pieces(graph: Graph) -> None:
@@ -15,6 +29,14 @@ def warn_about_pieces(graph: Graph) -> None:
             f"{sizes.max()} rows. Each is mapped by itself and then placed by PCA, so distances "
             "between them are rough and have no error bars. More neighbours would connect them."
         )
+
+
+def warn_about_retry(plan: Plan) -> None:
+    warn(
+        "The map collapsed to zero at the default scale of the data, as it can with few rows. "
+        f"Fitting again with data_scale={plan.data_scale:.2g}; ELBOs at different scales cannot "
+        "be compared."
+    )
 
 
 def warn_about_fit(fit: Fit, plan: Plan) -> None:

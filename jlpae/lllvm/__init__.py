@@ -14,8 +14,9 @@ Examples
 >>> chain = np.eye(30, k=1) + np.eye(30, k=-1)
 >>> with jax.enable_x64(True):
 ...     problem = lllvm.prepare(y, chain)
-...     state, first = jax.jit(lllvm.step)(lllvm.init(problem, t), problem)
-...     state, second = jax.jit(lllvm.step)(state, problem)
+...     step = jax.jit(lllvm.step)
+...     state, first = step(jax.jit(lllvm.init)(problem, t), problem)
+...     state, second = step(state, problem)
 ...     bool(second.elbo > first.elbo)
 True
 """

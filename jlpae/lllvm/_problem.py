@@ -12,7 +12,7 @@ from jlpae.lllvm._graph import Graph, as_graph, laplacian_of, pieces_of
 from jlpae.lllvm._settings import DEFAULT_PRECISION
 
 # Neighbour lists are padded to a multiple of this, so that similar graphs share a compilation.
-_SLOTS = 8
+_SLOTS = 6
 
 
 class Problem(NamedTuple):

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from scipy import sparse
 from scipy.spatial import KDTree, distance
 
 from jlpae._fitting.lllvm.data import Data
@@ -13,6 +14,7 @@ from jlpae.lllvm._graph import Graph, as_graph, edges_of, from_edges
 
 GRAPHS = ("knn", "cknn")
 _DENSE_ROWS = 2000
+_PAIRS_AT_ONCE = 2048
 
 
 def neighbor_graph(rows: np.ndarray, kind: str, n_neighbors: int) -> Graph:
@@ -41,6 +43,16 @@ def given_graph(adjacency: Any, data: Data) -> Graph:
     if not graph.nnz:
         raise ValueError("graph joins only equal rows, so it says nothing about their layout.")
     return graph
+
+
+def within_four_hops(graph: Graph, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Whether a path of at most four edges joins each pair of rows."""
+    hop = graph + sparse.eye_array(graph.shape[0], format="csr")
+    near = np.empty(len(first), bool)
+    for start in range(0, len(first), _PAIRS_AT_ONCE):
+        batch = slice(start, start + _PAIRS_AT_ONCE)
+        near[batch] = ((hop[first[batch]] @ hop) * (hop[second[batch]] @ hop)).sum(axis=1) > 0
+    return near
 
 
 def edge_lengths(rows: np.ndarray, edges: np.ndarray) -> np.ndarray:

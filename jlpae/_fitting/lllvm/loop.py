@@ -111,7 +111,7 @@ def fit_graph(plan: Plan, graph: Graph, start: Start, name: str = "LL-LVM") -> F
 def has_collapsed(posterior: Posterior) -> bool:
     """Whether the layout is lost in its own error bars."""
     noise = np.trace(posterior.covariance, axis1=1, axis2=2).sum()
-    return bool((posterior.embedding**2).sum() < 0.05 * noise)
+    return bool((posterior.embedding**2).sum() < 0.25 * noise)
 
 
 def _exact_steps(plan: Plan, y: np.ndarray, graph: Graph, start: Start) -> Steps:

@@ -33,7 +33,7 @@ def check_data_memory(shape: tuple[int, ...]) -> None:
     _require(
         3 * shape[0] * shape[1],
         f"A dense copy of {shape[0]:,} rows of {shape[1]:,} columns",
-        "Reduce the columns first (TruncatedSVD), or use jlpae.LPAE, which keeps them sparse.",
+        "Use fewer rows or columns, or jlpae.LPAE, which reads them a block at a time.",
     )
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from jlpae._fitting.lllvm.graphs import edge_lengths
+from jlpae._fitting.lllvm.graphs import edge_lengths, within_four_hops
 from jlpae._fitting.lllvm.loop import Fit
 from jlpae._fitting.lllvm.start import fix_signs
 from jlpae.lllvm._graph import edges_of, from_edges, piece_means, pieces_of
@@ -121,8 +121,13 @@ def _place(model: Model, rows: np.ndarray, j: np.ndarray) -> tuple[np.ndarray, n
 
 
 def _edge_maps(model: Model, j: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Which neighbours share the nearest one's piece, and W_j = (C* + C_j) / 2 for each."""
-    weights = (model.pieces[j] == model.pieces[j[:, :1]]).astype(np.float64)
+    """Which neighbours count, and W_j = (C* + C_j) / 2 for each.
+
+    One that the graph keeps far from the nearest lies on another layer or piece. Joining the
+    point to both would be a shortcut, and would put it halfway between them.
+    """
+    graph, nearest = from_edges(model.edges, len(model.rows)), np.repeat(j[:, 0], j.shape[1])
+    weights = within_four_hops(graph, nearest, j.ravel()).reshape(j.shape).astype(np.float64)
     maps = model.maps[j]
     own = np.einsum("mk,mkyr->myr", weights / weights.sum(axis=1, keepdims=True), maps)
     return weights, (own[:, None] + maps) / 2

@@ -12,12 +12,11 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from jlpae._fitting.lllvm.graphs import edge_lengths, length_matrix
+from jlpae._fitting.lllvm.graphs import edge_lengths, length_matrix, within_four_hops
 from jlpae._fitting.lllvm.loop import Fit, Plan, fit_graph, make_start
 from jlpae.lllvm._graph import Graph, edges_of, from_edges
 
 MAX_BUNDLES = 12  # each costs a fit
-_BATCH = 2048
 
 
 class Removed(NamedTuple):
@@ -80,11 +79,7 @@ def _close_loops(edges: np.ndarray, trusted: np.ndarray, n: int) -> np.ndarray:
     trusted, before = trusted.copy(), -1
     while before < trusted.sum() < len(edges):
         before = trusted.sum()
-        hop = from_edges(edges[trusted], n) + sparse.eye_array(n, format="csr")
-        pending = np.flatnonzero(~trusted)
-        for batch in np.array_split(pending, 1 + len(pending) // _BATCH):
-            near_one, near_other = (hop[ends] @ hop for ends in edges[batch].T)
-            trusted[batch] = (near_one * near_other).sum(axis=1) > 0
+        trusted[~trusted] = within_four_hops(from_edges(edges[trusted], n), *edges[~trusted].T)
     return trusted
 
 
