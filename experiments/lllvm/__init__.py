@@ -1,0 +1,1 @@
+"""The LL-LVM experiments: ``python -m experiments.lllvm NAME ... [--quick]``."""

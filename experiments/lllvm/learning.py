@@ -1,0 +1,34 @@
+"""Learning the graph of a Swiss roll from its raw 9-NN graph, beside Isomap on that raw graph."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.manifold import Isomap
+
+import jlpae
+from experiments.lllvm.sheet import draw_roll, knn, r2
+
+TRIALS = [{"seed": seed, "n": 400, "n_steps": "auto"} for seed in range(10)]
+QUICK = [{"seed": 0, "n": 150, "n_steps": 3}]
+
+
+def trial(seed: int, n: int, n_steps: int | str) -> dict[str, Any]:
+    roll = draw_roll(n, seed)
+    raw, across = np.triu(knn(roll.data)), roll.across_layers()
+    model = jlpae.LLLVM(learn_graph=True, n_steps=n_steps).fit(roll.data)
+    removed = across[tuple(model.removed_edges_.T)]
+    arc, height = r2(model.embedding_, roll.truth)
+    plain = Isomap(n_neighbors=9, eigen_solver="dense").fit_transform(roll.data)
+    return {
+        "shortcuts": int((raw & across).sum()),
+        "shortcuts_removed": int(removed.sum()),
+        "others_removed_percent": float(100 * (~removed).sum() / (raw & ~across).sum()),
+        "r2_arc": arc,
+        "r2_height": height,
+        "isomap_r2_arc": r2(plain, roll.truth)[0],
+    }
+
+
+def table(results: pd.DataFrame) -> pd.DataFrame:
+    return results.drop(columns=["n", "n_steps"]).set_index("seed")

@@ -1,0 +1,136 @@
+"""Building, checking, comparing and learning graphs."""
+
+import numpy as np
+import pytest
+from scipy import linalg, sparse
+from scipy.spatial.distance import cdist
+
+import jlpae
+from experiments.lllvm.sheet import draw_roll, isomap, knn, r2
+from jlpae._fitting.lllvm import graphs, shortcuts, start
+from jlpae.lllvm._graph import pieces_of
+
+ROLL = draw_roll(400, 20)
+X = jlpae.datasets.swiss_roll(100, random_state=0).data.astype(float)
+
+
+def quick(**parameters):
+    return jlpae.LLLVM(**{"solver": "sparse", "n_steps": 3, **parameters})
+
+
+def test_the_knn_graph_is_scikit_learns_and_may_be_given_in_any_form():
+    model = quick().fit(X)
+    np.testing.assert_array_equal(model.graph_.toarray(), knn(X))
+    for graph in (knn(X), knn(X).tolist(), sparse.coo_matrix(knn(X)), knn(X) + np.eye(100)):
+        assert quick(n_neighbors=3).fit(X, graph=graph).elbo_ == model.elbo_
+
+
+@pytest.mark.parametrize("dense_rows", [0, 2000])
+def test_the_cknn_graph_follows_its_definition_and_leaves_no_row_alone(dense_rows, monkeypatch):
+    monkeypatch.setattr(graphs, "_DENSE_ROWS", dense_rows)
+    rows = np.vstack([X, [[0, 50, 0]]])
+    distances = cdist(rows, rows) + np.diag(np.full(101, np.inf))
+    radii = np.sort(distances)[:, 8]
+    expected = distances**2 <= np.outer(radii, radii) * (1 + 1e-9)
+    for alone in np.flatnonzero(~expected.any(axis=1)):
+        expected[alone, distances[alone].argmin()] = expected[distances[alone].argmin(), alone] = (
+            True
+        )
+    assert expected[100].sum() == 1
+    np.testing.assert_array_equal(graphs.neighbor_graph(rows, "cknn", 9).toarray(), expected)
+
+
+def test_the_isomap_start_is_isomap():
+    found = start.layout("isomap", X, sparse.csr_array(knn(X)), 2)
+    np.testing.assert_allclose(found, start.fix_signs(isomap(X, knn(X))), atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("graph", "message"),
+    [
+        (np.triu(knn(X)), "not symmetric: it joins row 0 to row"),
+        (sparse.csr_array(np.triu(knn(X))), "not symmetric"),
+        (knn(X[:50]), r"shape \(50, 50\), but the data has 100 rows"),
+        (np.ones(100), r"shape \(100,\)"),
+        (knn(X) * 0.5, "only 0 and 1, not 0.5"),
+        (np.where(knn(X), np.nan, 0), "only 0 and 1, not nan"),
+        (np.eye(100), "no edges"),
+        ([["a"]], "adjacency matrix"),
+    ],
+)
+def test_a_bad_adjacency_matrix_is_named(graph, message):
+    with pytest.raises(ValueError, match=message):
+        quick().fit(X, graph=graph)
+
+
+def test_a_disconnected_graph_warns_and_each_piece_is_mapped():
+    rows = np.vstack([X, X[::-1] + 100, [[-100, 0, 0]]])
+    graph = linalg.block_diag(knn(X), knn(X[::-1]), [[0]])
+    with pytest.warns(jlpae.FitWarning, match="disconnected: it has 3 components, of 1 to 100"):
+        model = quick().fit(rows, graph=graph)
+    one, other = model.embedding_[:100], model.embedding_[100:200][::-1]
+    np.testing.assert_allclose(one - one.mean(axis=0), other - other.mean(axis=0), atol=1e-6)
+    assert np.linalg.norm(one.mean(axis=0) - other.mean(axis=0)) == pytest.approx(100 * 3**0.5)
+    assert np.abs(model.inverse_transform(model.transform(rows + 0.1)) - rows).max() < 3
+
+
+def test_comparing_graphs_gives_the_elbos_of_separate_fits():
+    layout = isomap(X, knn(X))
+    model = quick(init=layout)
+    with pytest.warns(jlpae.FitWarning, match="ELBO of knn 1 cannot be compared"):
+        table = model.compare_graphs(X, [1, 7, ("cknn", 20), knn(X, 12)])
+    assert list(table.index) == ["knn 1", "knn 7", "cknn 20", "graph 3"]
+    assert list(table["comparable"]) == [False, True, True, True]
+    fits = [quick(init=layout, n_neighbors=k).fit(X) for k in (7, 12)]
+    assert list(table["elbo"].iloc[[1, 3]]) == [fit.elbo_ for fit in fits]
+    assert list(table.index[table["best"]]) == [table["elbo"][1:].idxmax()]
+    assert not hasattr(model, "n_features_in_")
+
+
+@pytest.mark.parametrize("candidates", [[], 9, "knn", knn(X), [2.5], [("vr", 3)]])
+def test_bad_candidates_are_refused(candidates):
+    with pytest.raises(ValueError, match=r"graph|neighbours"):
+        quick().compare_graphs(X, candidates)
+
+
+def test_the_clean_graph_scores_above_the_raw_one():
+    raw = knn(ROLL.data)
+    candidates = {"raw": raw, "clean": raw & ~ROLL.across_layers()}
+    table = quick(n_steps=8).compare_graphs(ROLL.data, candidates)
+    assert table["elbo"]["clean"] > table["elbo"]["raw"] + 10
+
+
+@pytest.mark.parametrize("seed", range(20, 26))
+def test_every_shortcut_is_a_suspect_and_the_graph_stays_whole(seed):
+    roll = draw_roll(400, seed)
+    graph = graphs.neighbor_graph(roll.data, "knn", 9)
+    rest = shortcuts.without(graph, shortcuts.suspect_bundles(roll.data, graph))
+    assert not roll.across_layers()[rest.nonzero()].any()
+    assert rest.nnz > 0.96 * graph.nnz
+    assert not pieces_of(rest).any()
+
+
+def test_learning_removes_the_shortcuts_and_reports_them():
+    rows = np.vstack([ROLL.data[:1], ROLL.data])  # a copy, so that row numbers must be translated
+    model = quick(learn_graph=True, n_steps=8).fit(rows)
+    raw, removed = np.triu(knn(ROLL.data)), np.zeros((400, 400), bool)
+    removed[tuple((model.removed_edges_ - 1).clip(0).T)] = True
+    wrong = raw & ROLL.across_layers()
+    assert wrong.any()
+    assert removed[wrong].all()
+    assert (removed & ~wrong).sum() <= 0.02 * raw.sum()
+    assert model.graph_.nnz == 2 * (raw & ~removed).sum()
+    assert (model.removal_gains_ > 0).all()
+    assert r2(model.embedding_[1:], ROLL.truth)[0] >= 0.98
+
+
+def test_a_suspect_stays_if_the_elbo_is_higher_with_it(monkeypatch):
+    fit_graph = shortcuts.fit_graph
+
+    def favouring_edges(plan, graph, *arguments):
+        return fit_graph(plan, graph, *arguments)._replace(history=np.array([graph.nnz]))
+
+    monkeypatch.setattr(shortcuts, "fit_graph", favouring_edges)
+    model = quick(learn_graph=True, n_steps=1).fit(ROLL.data)
+    assert model.removed_edges_.shape == (0, 2)
+    np.testing.assert_array_equal(model.graph_.toarray(), knn(ROLL.data))
