@@ -64,6 +64,8 @@ class Table:
 class RowView:
     """Some rows of an array on disk. Like an HDF5 data set, it reads when it is indexed."""
 
+    chunks = attrs = None  # the marks by which the estimators know not to load it whole
+
     def __init__(self, values: Any, rows: np.ndarray) -> None:
         self._values, self._rows = values, rows
         self.shape, self.dtype = (len(rows), *values.shape[1:]), values.dtype

@@ -88,7 +88,7 @@ function showTooltip({ points: [point], event }) {
   const shown = details.filter(
     (d, j) => d.codes[i] >= 0 && (j < TOOLTIP_COLUMNS || j >= details.length - 3 || d.name === colored),
   );
-  const lines = [["row", rows[i]], ...shown.map((d) => [d.name, d.texts[d.codes[i]]])];
+  const lines = [["row in file", rows[i]], ...shown.map((d) => [d.name, d.texts[d.codes[i]]])];
   const tooltip = byId("tooltip");
   tooltip.replaceChildren(
     ...lines.flatMap(([name, text]) => [

@@ -6,6 +6,15 @@ returns the Figure. Nothing is shown or saved until you ask matplotlib to.
 
 from jlpae.plot._history import history
 from jlpae.plot._images import images
+from jlpae.plot._lllvm import graph_scores, uncertainty
 from jlpae.plot._maps import distortion, embedding, prior_density
 
-__all__ = ["distortion", "embedding", "history", "images", "prior_density"]
+__all__ = [
+    "distortion",
+    "embedding",
+    "graph_scores",
+    "history",
+    "images",
+    "prior_density",
+    "uncertainty",
+]

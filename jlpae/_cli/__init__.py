@@ -1,0 +1,44 @@
+"""The command line. Only `app` and `flags` load at first, so that --help is instant."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+import typer
+
+from jlpae._cli.app import app
+from jlpae._cli.messages import say
+
+
+def main() -> NoReturn:
+    _keep_compilations()
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command and return its exit status. A user's mistake is one line and status 2."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+        # Columns are matched by name on reading, and the estimators then get bare arrays.
+        warnings.filterwarnings("ignore", "X does not have valid feature names")
+        try:
+            return app(list(arguments) or ["--help"], "jlpae", standalone_mode=False) or 0
+        except typer.TyperException as error:
+            say(f"error: {error.format_message()}")
+        except (ValueError, OSError, ImportError) as error:
+            say(f"error: {error}")
+        except MemoryError as error:
+            say(f"error: There is not enough memory. {error}")
+    return 2
+
+
+def _keep_compilations() -> None:
+    """Turn on JAX's persistent cache, unless the user has set it up or it cannot be written."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
+    existing = next(path for path in [folder, *folder.parents] if os.access(path, os.F_OK))
+    if folder.is_absolute() and existing.is_dir() and os.access(existing, os.W_OK):
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder / "jlpae"))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")

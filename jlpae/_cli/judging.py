@@ -1,0 +1,101 @@
+"""How good a model's map is, in figures and in words."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jlpae import metrics
+from jlpae._cli.flags import Reading
+from jlpae._cli.models import Model
+from jlpae._files.table import Table
+from jlpae._fitting import rows
+
+MIN_ROWS = 3
+N_NEIGHBORS = 9  # whatever the model's own graph, so that figures can be compared
+_SAMPLE_ROWS = 2500
+_STOPS = {
+    "interrupted": "Training was interrupted, so the model is unfinished.",
+    "callback": "A callback stopped the training early.",
+    "non-finite": "Training stopped because the loss was no longer finite. The model is the last "
+    "good one.",
+}
+_CONSTRAINTS = {
+    "reconstruction": "{value} of the variance is lost on the way back from the map",
+    "topology": "the squared error of neighbours' distances is {value} of their squared length",
+}
+
+
+def evaluate(path: Path, data: Sequence[str], reading: Reading, *, as_json: bool) -> None:
+    model = Model.load(path)
+    table = model.read(data, reading)
+    found = figures(model, table)
+    if as_json:
+        print(json.dumps({k: v if math.isfinite(v) else None for k, v in found.items()}))
+    else:
+        print("\n".join(figure_lines(found, len(table), "rows")))
+
+
+def figures(model: Model, table: Table) -> dict[str, float]:
+    """The keys of `metrics.evaluate`, "reconstruction", and "n_rows", the size of the sample."""
+    if len(table) < MIN_ROWS:
+        raise ValueError(f"Measuring a map needs at least {MIN_ROWS} rows, not {len(table)}.")
+    estimator = model.estimator
+    if model.is_autoencoder:
+        return dict(estimator.evaluate(table.values))
+    values = sample(table).values
+    z = estimator.transform(values)
+    x, rebuilt = model.measured(values), model.measured(estimator.inverse_transform(z))
+    return compare(model, x, z) | {"reconstruction": lost_share(x, rebuilt), "n_rows": len(x)}
+
+
+def compare(model: Model, x: np.ndarray, z: np.ndarray) -> dict[str, float]:
+    """Score any map of measured rows by the model's own standard."""
+    k = min(N_NEIGHBORS, (len(x) - 1) // 2)
+    return metrics.evaluate(x, z, n_neighbors=k, metric=model.metric)
+
+
+def lost_share(x: np.ndarray, rebuilt: np.ndarray) -> float:
+    total = np.sum((x - x.mean(axis=0)) ** 2)
+    return float(np.sum((x - rebuilt) ** 2) / total) if total else math.nan
+
+
+def sample(table: Table, size: int = _SAMPLE_ROWS) -> Table:
+    return table.take(sample_rows(table, size))
+
+
+def sample_rows(table: Table, size: int) -> np.ndarray:
+    """A seeded sample, which is smaller if the rows are too wide to hold so many."""
+    affordable = max(2**25 // rows.n_columns(table.values), 500)
+    return rows.sample_indices(len(table), min(size, affordable), 0)
+
+
+def figure_lines(found: Mapping[str, Any], n_rows: int, kind: str) -> list[str]:
+    used = int(found["n_rows"])
+    which = f"all {n_rows:,}" if used == n_rows else f"a seeded sample of {used:,} of {n_rows:,}"
+    lines = [f"  {name:<16}{value:6.3f}" for name, value in found.items() if name != "n_rows"]
+    return [f"Quality on {which} {kind} (mrre and reconstruction: lower is better):", *lines]
+
+
+def verdicts(model: Model) -> list[tuple[bool, str]]:
+    """How the fit ended: sentences, each with whether it is good news."""
+    estimator = model.estimator
+    if not model.is_autoencoder:
+        state = "converged" if estimator.converged_ else "was still improving; try more --steps"
+        elbo = f"The ELBO is {estimator.elbo_:,.1f} after {estimator.n_iter_} steps."
+        return [(estimator.converged_, f"{elbo} The fit {state}.")]
+    found = [(False, _STOPS[estimator.stop_reason_])] if estimator.stop_reason_ in _STOPS else []
+    for name, (value, bound, met) in estimator.constraints_.items():
+        fact = _CONSTRAINTS[name].format(value=_percent(value))
+        state = "not met" if not met else "met" if value <= bound else "met to within its tolerance"
+        text = f"The {name} constraint was {state}: {fact}"
+        advice = "" if met else f" Try more --steps, a larger --dim or a larger --{name}-bound."
+        found.append((bool(met), f"{text}, and the bound is {_percent(bound)}.{advice}"))
+    return found
+
+
+def _percent(share: float) -> str:
+    return np.format_float_positional(100 * share, 3, fractional=False, trim="-") + "%"

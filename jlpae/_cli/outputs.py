@@ -1,0 +1,88 @@
+"""Checking outputs before any work is done, and writing pictures and decoded rows."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+import jlpae
+from jlpae._cli.messages import say
+from jlpae._cli.models import Model
+from jlpae._files.writing import Result, check_output, data_result, write
+from jlpae._support.atomic import atomic_path, check_writable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
+_MAX_IMAGES = 256
+
+
+def check_apart(outputs: Iterable[Path | None], inputs: Sequence[str | Path | None]) -> None:
+    """Refuse an output that would replace an input, or another output."""
+    taken = {Path(path).resolve(): "an input" for path in inputs if path and str(path) != "-"}
+    for path in outputs:
+        if path is not None and str(path) != "-":
+            if role := taken.get(path.resolve()):
+                raise ValueError(f"Cannot write {path}: it is also {role}. Choose another name.")
+            taken[path.resolve()] = "another output"
+
+
+def check_picture(path: Path) -> None:
+    if path.suffix.lower() not in _PICTURES:
+        raise ValueError(f"Cannot draw {path}: its ending must be one of {', '.join(_PICTURES)}.")
+    check_writable(path)
+
+
+def check_rows(path: Path, model: Model) -> None:
+    """Check an output for `write_rows`."""
+    if path.suffix.lower() not in _PICTURES:
+        check_output(path, model.names)
+    elif len(model.shape) == 2 or model.shape[2:] in [(1,), (3,)]:
+        check_picture(path)
+    else:
+        raise ValueError(
+            f"Cannot draw {path}: the model's rows are not images. Write .csv or .npy."
+        )
+
+
+def write_result(path: Path, result: Result) -> None:
+    write(path, result)
+    if str(path) != "-":
+        say(f"Wrote {path}.")
+
+
+def write_rows(path: Path, model: Model, rows: np.ndarray, carried: pd.DataFrame) -> None:
+    """Write decoded rows as a table or, if they are images, as a picture."""
+    if path.suffix.lower() not in _PICTURES:
+        write_result(path, data_result(rows, model.names, carried))
+        return
+    if len(rows) > _MAX_IMAGES:
+        say(f"Drawing the first {_MAX_IMAGES} of {len(rows):,} images. A .npy file holds them all.")
+    _save(path, jlpae.plot.images(rows[:_MAX_IMAGES], figure=_figure()))
+
+
+def draw_map(path: Path, model: Model, z: np.ndarray, labels: pd.Series | None) -> None:
+    """Draw the map, with the prior's density or the error ellipses where there are any."""
+    figure, estimator = _figure(), model.estimator
+    if model.is_autoencoder and estimator.prior and z.shape[1] == 2:
+        jlpae.plot.prior_density(estimator.latent_log_density, z, labels, ax=figure.gca())
+    elif not model.is_autoencoder and np.array_equal(z, estimator.embedding_):
+        jlpae.plot.uncertainty(z, estimator.embedding_covariance_, labels, ax=figure.gca())
+    else:
+        jlpae.plot.embedding(z, labels, ax=figure.gca())
+    _save(path, figure)
+
+
+def _figure() -> "Figure":
+    from matplotlib.figure import Figure  # slow to load, and most commands draw nothing
+
+    return Figure((8, 6), layout="constrained")
+
+
+def _save(path: Path, figure: "Figure") -> None:
+    with atomic_path(path) as temporary:
+        figure.savefig(temporary, dpi=150)
+    say(f"Wrote {path}.")

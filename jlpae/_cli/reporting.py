@@ -1,0 +1,126 @@
+"""Gathering the numbers of a report."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from sklearn.decomposition import PCA
+from sklearn.preprocessing import normalize
+
+import jlpae
+from jlpae._cli import judging, outputs
+from jlpae._cli.flags import Reading
+from jlpae._cli.inputs import choose_label
+from jlpae._cli.messages import say
+from jlpae._cli.models import Model
+from jlpae._cli.record import fingerprint
+from jlpae._files.table import Table, listing
+from jlpae._fitting.rows import sample_indices
+from jlpae._report import Quality, Report, check_report, write_report
+
+_MAP_ROWS = 200_000
+_DISTORTION_ROWS = 10_000  # its cost is quadratic
+_QUALITY_ROWS = 2000
+_PCA_ROWS = 10_000
+_DISTANCE_ROWS = 1000
+
+
+def report(path: Path, data: Sequence[str], reading: Reading, output: Path) -> None:
+    outputs.check_apart([output], [path, *data])
+    check_report(output)
+    model = Model.load(path)
+    write(output, model, model.read(data, reading), data, reading.label)
+
+
+def write(path: Path, model: Model, table: Table, data: Sequence[str], label: str | None) -> None:
+    estimator, quality = model.estimator, _quality(model, table)
+    shown = table.take(sample_indices(len(table), _MAP_ROWS, 0))
+    z = estimator.transform(shown.values)
+    some = judging.sample_rows(shown, _DISTORTION_ROWS)
+    k = min(judging.N_NEIGHBORS, len(some) - 1)
+    distortion = np.full((2, len(shown)), np.nan)
+    distortion[:, some] = jlpae.metrics.distortion(
+        _comparable(model, shown.take(some)), z[some], n_neighbors=k, metric=model.metric
+    )
+    note = ""
+    if len(shown) < len(table):
+        note += f"The map shows a seeded sample of {len(shown):,} rows. "
+    if len(some) < len(shown):
+        note += f"Both are measured among a seeded sample of {len(some):,} rows; the rest are grey."
+    if model.is_autoencoder:
+        history = estimator.history_
+    else:
+        history = {"step": np.arange(estimator.n_iter_) + 1, "ELBO": estimator.elbo_history_}
+    content = Report(
+        title=f"Map of {listing((Path(name).name or name for name in data), 4)}",
+        facts=_facts(model, table),
+        verdicts=judging.verdicts(model),
+        z=z,
+        carried=shown.carried,
+        label=choose_label(table, label, model.record.label),
+        stretch=distortion[0],
+        false_neighbors=distortion[1],
+        scores=estimator.score_samples(shown.values),
+        map_note=note,
+        quality=quality,
+        history=history,
+        constraints=getattr(estimator, "constraints_", {}),
+    )
+    write_report(path, content)
+    say(f"Wrote {path}.")
+
+
+def _quality(model: Model, table: Table) -> Quality:
+    judged, training, note = _split(model, table)
+    tested = judging.sample(judged, _QUALITY_ROWS)
+    if len(tested) < len(judged):
+        note += f" The figures use a seeded sample of {len(tested):,}."
+    found = judging.figures(model, tested)
+    x, z = _comparable(model, tested), model.estimator.transform(tested.values)
+    basis = _comparable(model, judging.sample(training, _PCA_ROWS))
+    pca = PCA(min(z.shape[1], *basis.shape), random_state=0).fit(basis)
+    projected = pca.transform(x)
+    pca_found = judging.compare(model, x, projected)
+    pca_found["reconstruction"] = judging.lost_share(x, pca.inverse_transform(projected))
+    some = sample_indices(len(x), _DISTANCE_ROWS, 0)
+    in_data = cdist(x[some], x[some])
+    in_data = in_data**2 / 2 if model.metric == "cosine" else in_data
+    return Quality(note, found, pca_found, in_data, cdist(z[some], z[some]))
+
+
+def _split(model: Model, table: Table) -> tuple[Table, Table, str]:
+    """The rows to judge on, the rows to fit PCA on, and a sentence that says which they are."""
+    record, n = model.record, len(table)
+    if record.fingerprint != fingerprint(table):
+        note = (
+            f"Measured on the {n:,} rows given. They count as held out if the model was not "
+            "trained on them. PCA is fitted on these very rows, which favours it."
+        )
+        return table, table, note
+    if record.n_held_out < judging.MIN_ROWS:
+        note = (
+            f"Measured on the {n:,} training rows, since none were held out; new rows will do "
+            "worse. Fit with --holdout, or report on other rows, to see by how much."
+        )
+        return table, table, note
+    held_out, training = table.split(record.held_out(n))
+    note = f"Measured on {len(held_out):,} held-out rows. Neither the model nor PCA saw them."
+    return held_out, training, note
+
+
+def _comparable(model: Model, table: Table) -> np.ndarray:
+    """Rows as the model measures them. Under the cosine metric, their lengths do not count."""
+    x = model.measured(table.values)
+    return normalize(x) if model.metric == "cosine" else x
+
+
+def _facts(model: Model, table: Table) -> dict[str, str]:
+    settings = model.estimator.get_params(deep=False)
+    shown = ["n_components", "graph", "prior", "n_neighbors", "metric", "standardize", "recipe"]
+    return {
+        "model": type(model.estimator).__name__,
+        **{name: str(settings[name]) for name in shown if name in settings},
+        "rows": f"{len(table):,}",
+        "features": listing(table.names, 40) if table.names else " x ".join(map(str, model.shape)),
+    }

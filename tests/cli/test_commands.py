@@ -1,0 +1,144 @@
+import io
+import json
+import re
+from pathlib import Path
+
+import anndata
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from sklearn.decomposition import PCA
+from sklearn.manifold import trustworthiness
+
+import jlpae
+from jlpae._cli.record import read_record
+
+FEATURES = list("abcd")
+
+
+@pytest.fixture(scope="module")
+def model(fitted):
+    return jlpae.load(fitted / "m.jlpae")
+
+
+@pytest.fixture(scope="module")
+def new(sheet):
+    return sheet(300, 1)
+
+
+def table(outcome):
+    return pd.read_csv(io.StringIO(outcome.out), dtype={"id": str})
+
+
+def test_fit_passes_its_flags_on_and_writes_every_row(fitted, model, sheet):
+    assert (model.n_steps, model.random_state, model.n_neighbors) == (150, 3, 7)
+    assert list(model.feature_names_in_) == FEATURES
+    written, train = pd.read_csv(fitted / "e.csv", dtype={"id": str}), sheet(300, 0)
+    assert list(written) == ["id", "side", "z1", "z2"]
+    assert written["id"].tolist() == train["id"].tolist()
+    assert set(written["side"]) == {"right", "'=left"}
+    np.testing.assert_allclose(written[["z1", "z2"]], model.transform(train[FEATURES]), atol=1e-5)
+    with Image.open(fitted / "p.png") as picture:
+        assert np.asarray(picture).std() > 0
+    assert list((fitted / "progress").iterdir())
+
+
+def test_fit_judges_on_rows_that_it_kept_out_of_training(fitted, model, sheet):
+    x = sheet(300, 0)[FEATURES]
+    held_out = x.iloc[read_record(fitted / "m.jlpae").held_out(300)]
+    training = x.drop(held_out.index)
+    np.testing.assert_allclose(model.mean_, training.mean(), atol=1e-6)
+    ours, theirs = (
+        trustworthiness(held_out, each.transform(held_out), n_neighbors=9)
+        for each in (model, PCA(2).fit(training))
+    )
+    log, page = (fitted / "fit.log").read_text(), (fitted / "r.html").read_text("utf-8")
+    assert "4 columns: a, b, c, d.\nCarried along, and not used: id, side." in log
+    assert re.search(rf"all 60 held-out rows.*trustworthiness +{ours:.3f}", log, re.DOTALL)
+    verdict = "was met" if model.constraints_["reconstruction"].met else "was not met"
+    assert verdict in log.splitlines()[-1]
+    assert verdict in page
+    assert re.search(
+        rf"<th>trustworthiness</th><td[^>]*>{ours:.3f}</td><td[^>]*>{theirs:.3f}", page
+    )
+
+
+def test_a_report_does_not_take_other_rows_for_the_held_out_ones(here, command):
+    command("report m.jlpae new.csv -o r.html")
+    assert "Measured on the 300 rows given" in Path("r.html").read_text("utf-8")
+
+
+def test_transform_matches_columns_by_name_and_decode_goes_back(here, command, model, new):
+    new.iloc[:, ::-1].assign(extra=1.5).to_csv("other.csv", sep=";", decimal=",", index=False)
+    command("transform m.jlpae other.csv -o z.parquet")
+    z = model.transform(new[FEATURES])
+    np.testing.assert_allclose(pd.read_parquet("z.parquet")[["z1", "z2"]], z, atol=1e-5)
+    pd.DataFrame(z, columns=["u", "v"]).to_csv("z.csv", index=False)
+    for latents in ["z.parquet", "z.csv"]:
+        decoded = table(command(f"decode m.jlpae {latents} -o -"))
+        np.testing.assert_allclose(decoded[FEATURES], model.inverse_transform(z), atol=1e-4)
+
+
+def test_a_gap_is_filled_from_the_training_rows(here, command, model, new):
+    Path("gap.csv").write_text("a,b,c,d\n0.5,,0.25,10\n")
+    row = pd.DataFrame([[0.5, model.mean_[1], 0.25, 10]], columns=FEATURES)
+    found = table(command("transform m.jlpae gap.csv --missing mean -o -"))
+    np.testing.assert_allclose(found, model.transform(row), atol=1e-5)
+
+
+def test_evaluate_prints_the_estimators_figures(here, command, model, new):
+    found = json.loads(command("evaluate m.jlpae new.csv --json").out)
+    assert found == pytest.approx(model.evaluate(new[FEATURES]), abs=1e-5)
+
+
+def test_score_flags_the_chosen_share_and_raises_an_alert(here, command, model, new):
+    line = "score m.jlpae new.csv -o - --calibrate new.csv --false-alarm-rate 0.1 --alert-above 0.2"
+    scored = table(command(line))
+    np.testing.assert_allclose(scored["score"], model.score_samples(new[FEATURES]), rtol=1e-4)
+    assert set(scored.index[scored["novel"]]) == set(scored.nsmallest(30, "score").index)
+    assert table(command("score m.jlpae train.csv -o -"))["novel"].mean() < 0.2
+    new.assign(c=new["c"] + 5).to_csv("drifted.csv", index=False)
+    assert table(command("score m.jlpae drifted.csv -o - --alert-above 0.2", 1))["novel"].all()
+
+
+def test_a_model_from_python_has_no_threshold_of_its_own(here, command, model):
+    model.save("plain.jlpae")
+    outcome = command("score plain.jlpae new.csv -o -")
+    assert list(table(outcome)) == ["id", "side", "score"]
+    assert "--calibrate" in outcome.err
+
+
+def test_interpolate_finds_its_ends_by_number_or_by_value(here, command, model, new):
+    path = table(
+        command("interpolate m.jlpae new.csv --start 1 --end id=0007 -n 5 --straight -o -")
+    )
+    ends = model.transform(new[FEATURES].iloc[[0, 7]])
+    np.testing.assert_allclose(path[["z1", "z2"]], np.linspace(*ends, 5), atol=1e-5)
+    np.testing.assert_allclose(path[FEATURES][::4], model.inverse_transform(ends), atol=1e-4)
+
+
+def test_built_in_images_and_a_prior(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    outcome = command("fit digits -o m.jlpae --prior normal --steps 5 --plot m.png")
+    assert "The topology constraint was" in outcome.err
+    command("sample m.jlpae -n 6 --seed 2 -o s.npy")
+    np.testing.assert_array_equal(np.load("s.npy"), jlpae.load("m.jlpae").sample(6, random_state=2))
+    assert np.load("s.npy").shape == (6, 8, 8, 1)
+    command("sample m.jlpae -n 6 -o s.png")
+    with Image.open("s.png") as picture:
+        assert picture.width > 2 * picture.height
+
+
+def test_lllvm_on_cells_remembers_its_matrix(tmp_path, monkeypatch, command, sheet):
+    monkeypatch.chdir(tmp_path)
+    x = sheet(60, 0)[FEATURES].to_numpy() * [100, 1, 1, 1]
+    anndata.AnnData(np.ones((60, 9)), obsm={"X_pca": x}).write_h5ad("c.h5ad")
+    outcome = command("fit c.h5ad --key X_pca --method lllvm --steps 3 -o m.jlpae --plot m.svg")
+    assert re.search("Column 1 holds 100% of the variance.*--standardize", outcome.err)
+    command("transform m.jlpae c.h5ad -o z.h5ad")
+    embedding = jlpae.load("m.jlpae").embedding_
+    np.testing.assert_allclose(anndata.read_h5ad("z.h5ad").obsm["X_jlpae"], embedding)
+    assert "training rows, which it knows best" in command("score m.jlpae z.h5ad -o s.h5ad").err
+    assert anndata.read_h5ad("s.h5ad").obs["jlpae_novel"].sum() == 3
+    assert "needs an auto-encoder" in command("export m.jlpae -o m.onnx", 2).err
