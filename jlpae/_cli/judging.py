@@ -91,7 +91,7 @@ def verdicts(model: Model) -> list[tuple[bool, str]]:
     for name, (value, bound, met) in estimator.constraints_.items():
         fact = _CONSTRAINTS[name].format(value=_percent(value))
         state = "not met" if not met else "met" if value <= bound else "met to within its tolerance"
-        text = f"The {name} constraint was {state}: {fact}"
+        text = f"The {name} constraint was {state}: in training, {fact}"
         advice = "" if met else f" Try more --steps, a larger --dim or a larger --{name}-bound."
         found.append((bool(met), f"{text}, and the bound is {_percent(bound)}.{advice}"))
     return found

@@ -10,6 +10,7 @@ import pandas as pd
 import jlpae
 from jlpae._cli.messages import say
 from jlpae._cli.models import Model
+from jlpae._files.reading import list_files
 from jlpae._files.writing import Result, check_output, data_result, write
 from jlpae._support.atomic import atomic_path, check_writable
 
@@ -22,7 +23,11 @@ _MAX_IMAGES = 256
 
 def check_apart(outputs: Iterable[Path | None], inputs: Sequence[str | Path | None]) -> None:
     """Refuse an output that would replace an input, or another output."""
-    taken = {Path(path).resolve(): "an input" for path in inputs if path and str(path) != "-"}
+    given = [Path(path) for path in inputs if path and str(path) != "-"]
+    inside = list_files(
+        list({path.resolve() for path in given if path.is_dir()}), lambda note: None
+    )
+    taken = {path.resolve(): "an input" for path in [*given, *inside]}
     for path in outputs:
         if path is not None and str(path) != "-":
             if role := taken.get(path.resolve()):

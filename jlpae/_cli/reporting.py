@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from scipy.spatial.distance import cdist
 from sklearn.decomposition import PCA
+from sklearn.metrics import euclidean_distances
 from sklearn.preprocessing import normalize
 
 import jlpae
@@ -17,13 +17,13 @@ from jlpae._cli.models import Model
 from jlpae._cli.record import fingerprint
 from jlpae._files.table import Table, listing
 from jlpae._fitting.rows import sample_indices
-from jlpae._report import Quality, Report, check_report, write_report
+from jlpae._report import Distances, Quality, Report, check_report, write_report
 
 _MAP_ROWS = 200_000
 _DISTORTION_ROWS = 10_000  # its cost is quadratic
 _QUALITY_ROWS = 2000
 _PCA_ROWS = 10_000
-_DISTANCE_ROWS = 1000
+_DISTANCE_ROWS = 500
 
 
 def report(path: Path, data: Sequence[str], reading: Reading, output: Path) -> None:
@@ -38,11 +38,10 @@ def write(path: Path, model: Model, table: Table, data: Sequence[str], label: st
     shown = table.take(sample_indices(len(table), _MAP_ROWS, 0))
     z = estimator.transform(shown.values)
     some = judging.sample_rows(shown, _DISTORTION_ROWS)
+    x = _comparable(model, shown.take(some))
     k = min(judging.N_NEIGHBORS, len(some) - 1)
     distortion = np.full((2, len(shown)), np.nan)
-    distortion[:, some] = jlpae.metrics.distortion(
-        _comparable(model, shown.take(some)), z[some], n_neighbors=k, metric=model.metric
-    )
+    distortion[:, some] = jlpae.metrics.distortion(x, z[some], n_neighbors=k, metric=model.metric)
     note = ""
     if len(shown) < len(table):
         note += f"The map shows a seeded sample of {len(shown):,} rows. "
@@ -64,6 +63,7 @@ def write(path: Path, model: Model, table: Table, data: Sequence[str], label: st
         scores=estimator.score_samples(shown.values),
         map_note=note,
         quality=quality,
+        distances=_distances(x, z[some], model.metric),
         history=history,
         constraints=getattr(estimator, "constraints_", {}),
     )
@@ -83,10 +83,15 @@ def _quality(model: Model, table: Table) -> Quality:
     projected = pca.transform(x)
     pca_found = judging.compare(model, x, projected)
     pca_found["reconstruction"] = judging.lost_share(x, pca.inverse_transform(projected))
-    some = sample_indices(len(x), _DISTANCE_ROWS, 0)
-    in_data = cdist(x[some], x[some])
-    in_data = in_data**2 / 2 if model.metric == "cosine" else in_data
-    return Quality(note, found, pca_found, in_data, cdist(z[some], z[some]))
+    return Quality(note, found, pca_found)
+
+
+def _distances(x: np.ndarray, z: np.ndarray, metric: str) -> Distances:
+    """From some rows to all, so that their nearest are the neighbours that the map should keep."""
+    order = np.random.default_rng(0).permutation(len(x))
+    centred = (rows[order] - rows.mean(axis=0) for rows in (x, z.astype(float)))
+    in_data, on_map = (euclidean_distances(rows[:_DISTANCE_ROWS], rows) for rows in centred)
+    return Distances(in_data**2 / 2 if metric == "cosine" else in_data, on_map)
 
 
 def _split(model: Model, table: Table) -> tuple[Table, Table, str]:

@@ -20,6 +20,7 @@ _MISSING = {
 _TRUTH = {"true": 1.0, "false": 0.0}
 _GROUPING = {".": ",", ",": "."}
 _SPACED_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([ '’]\d{3})+([.,]\d*)?")
+_ACCOUNTANTS_NEGATIVE = re.compile(r"\((\d[\d.,' ]*)\)|(\d[\d.,' ]*)-")  # (1.5) or 1.5-
 _PATTERNS = {
     mark: re.compile(
         rf"[+-]?(([1-9]\d{{0,2}}([{group}]\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?"
@@ -115,6 +116,8 @@ def _commonest(marks: list[str]) -> str | None:
 @functools.lru_cache(maxsize=2**16)
 def _tidy(cell: str) -> str:
     text = unicodedata.normalize("NFKC", cell).strip().lower().replace("−", "-")
+    if negative := _ACCOUNTANTS_NEGATIVE.fullmatch(text):
+        text = "-" + (negative[1] or negative[2])
     return re.sub("[ '’]", "", text) if _SPACED_THOUSANDS.fullmatch(text) else text
 
 

@@ -13,8 +13,13 @@ class Quality(NamedTuple):
     rows: str  # which rows these are, in a sentence or two
     figures: Mapping[str, float]
     pca_figures: Mapping[str, float]
-    data_distances: np.ndarray  # (m, m), among some of the rows
-    map_distances: np.ndarray
+
+
+class Distances(NamedTuple):
+    """From m rows to n rows, of which they are the first m."""
+
+    in_data: np.ndarray
+    on_map: np.ndarray
 
 
 class Report(NamedTuple):
@@ -31,5 +36,6 @@ class Report(NamedTuple):
     scores: np.ndarray | None
     map_note: str
     quality: Quality
+    distances: Distances
     history: Mapping[str, np.ndarray]
     constraints: Mapping[str, Any]

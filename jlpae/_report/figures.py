@@ -6,22 +6,22 @@ import io
 import numpy as np
 from matplotlib.figure import Figure
 
-from jlpae._report.content import Quality
+from jlpae._report.content import Distances
 from jlpae.plot import _style
 
 _NEIGHBORS = 9
 _MAX_PAIRS = 20_000
 
 
-def distance_figure(quality: Quality) -> Figure:
+def distance_figure(distances: Distances) -> Figure:
     """Data distance against map distance, for neighbours and for all pairs."""
-    in_data, on_map = quality.data_distances, quality.map_distances
-    n = len(in_data)
+    in_data, on_map = distances
+    m, n = in_data.shape
     k = min(_NEIGHBORS, n - 1)
-    nearest = np.argsort(in_data + np.diag(np.full(n, np.inf)), axis=1)[:, :k]
+    nearest = np.argpartition(np.where(np.eye(m, n), np.inf, in_data), k - 1, axis=1)[:, :k]
     pairs = {
-        f"Each row and its {k} nearest in the data": (np.repeat(range(n), k), nearest.ravel()),
-        "Any two rows": np.triu_indices(n, 1),
+        f"Each row and its {k} nearest in the data": (np.repeat(range(m), k), nearest.ravel()),
+        "Any two rows": np.triu_indices(m, 1, n),
     }
     figure = _style.new_figure(Figure(), (10, 4.2))
     for ax, (title, pair) in zip(figure.subplots(1, 2), pairs.items(), strict=True):

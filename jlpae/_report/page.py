@@ -51,7 +51,7 @@ def write_report(path: PathLike, report: Report) -> None:
         map_note=escape(report.map_note),
         quality_note=escape(report.quality.rows),
         quality=_quality_rows(report.quality),
-        distances=data_url(distance_figure(report.quality)),
+        distances=data_url(distance_figure(report.distances)),
         curves=data_url(curves),
         # Without a literal <, no text can close the script element.
         points=json.dumps(describe_points(report), allow_nan=False).replace("<", "\\u003c"),

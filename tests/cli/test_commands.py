@@ -13,6 +13,8 @@ from sklearn.manifold import trustworthiness
 
 import jlpae
 from jlpae._cli.record import read_record
+from jlpae._files import arrays
+from jlpae._files.table import RowView
 
 FEATURES = list("abcd")
 
@@ -116,6 +118,23 @@ def test_interpolate_finds_its_ends_by_number_or_by_value(here, command, model, 
     ends = model.transform(new[FEATURES].iloc[[0, 7]])
     np.testing.assert_allclose(path[["z1", "z2"]], np.linspace(*ends, 5), atol=1e-5)
     np.testing.assert_allclose(path[FEATURES][::4], model.inverse_transform(ends), atol=1e-4)
+
+
+def test_rows_on_disk_are_not_loaded_whole(here, command, model, new, monkeypatch):
+    monkeypatch.setattr(arrays, "IN_MEMORY_BYTES", 100)
+    monkeypatch.setattr(RowView, "__array__", lambda *_, **__: pytest.fail("It was loaded."))
+    np.save("x.npy", np.vstack([np.full(4, np.nan), new[FEATURES]]))
+    found = table(command("transform m.jlpae x.npy --missing drop -o -"))
+    np.testing.assert_allclose(found, model.transform(new[FEATURES]), atol=1e-5)
+
+
+def test_an_interrupted_fit_writes_its_outputs_and_says_so(here, command, monkeypatch):
+    def interrupted(self, X):
+        vars(self).update(vars(jlpae.load("m.jlpae")), stop_reason_="interrupted")
+
+    monkeypatch.setattr(jlpae.LPAE, "fit", interrupted)
+    assert "unfinished" in command("fit new.csv -o n.jlpae --embedding z.npy", 130).err
+    assert (jlpae.load("n.jlpae").n_features_in_, np.load("z.npy").shape) == (4, (300, 2))
 
 
 def test_built_in_images_and_a_prior(tmp_path, monkeypatch, command):

@@ -15,6 +15,7 @@ MISTAKES = {
     "fit nothing.csv -o n.jlpae": "There is no file or folder nothing.csv",
     "fit train.csv -o nowhere/n.jlpae": "the folder nowhere does not exist",
     "fit train.csv -o train.csv": "it is also an input",
+    "transform m.jlpae . -o new.csv": "it is also an input",
     "fit train.csv -o n.csv --embedding ./n.csv": "it is also another output",
     "fit train.csv -o n.jlpae --embedding e.docx": "ending must be one of",
     "fit train.csv -o n.jlpae --plot nowhere/p.png": "does not exist",

@@ -40,6 +40,8 @@ SAME_AS_CLEAN = {
     "thousands spaces": EUROPEAN.replace("1070", "1\u00a0070"),
     "thousands commas": CLEAN.replace("1070.25", '"1,070.25"').replace("1200", '"1,200"'),
     "typographic minus": CLEAN.replace("-", "\u2212"),
+    "minus in brackets": CLEAN.replace("-2.0", "(2.0)"),
+    "trailing minus": CLEAN.replace("-2.0", "2.0-"),
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
     "utf-16 without bom": CLEAN.encode("utf-16-le"),

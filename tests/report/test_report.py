@@ -10,7 +10,7 @@ from PIL import Image
 from scipy.spatial.distance import cdist
 
 from jlpae._files.table import located
-from jlpae._report import Quality, Report, write_report
+from jlpae._report import Distances, Quality, Report, write_report
 from jlpae._report.figures import distance_figure
 from jlpae.plot._style import PALETTE
 
@@ -30,7 +30,7 @@ def example(n):
         "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(side, "D"),
         "weight": np.where(side, z[:, 1], np.nan),
     }
-    distances = cdist(z[:50], z[:50])
+    distances = cdist(z[:20], z[:50])
     return Report(
         title=MARKUP,
         facts={MARKUP: MARKUP},
@@ -46,9 +46,8 @@ def example(n):
             MARKUP,
             {"recall": 0.9, "reconstruction": 0.3},
             {"recall": 0.5, "reconstruction": 0.2},
-            distances,
-            2 * distances,
         ),
+        distances=Distances(distances, 2 * distances),
         history={"step": np.arange(3), "reconstruction": np.array([1, 0.5, 0.3])},
         constraints={"reconstruction": SimpleNamespace(bound=0.1)},
     )
@@ -120,9 +119,9 @@ def test_many_points_are_drawn_where_they_belong(visit):
 
 
 def test_the_distance_plot_shows_neighbours_and_all_pairs():
-    quality = example(50).quality
-    near, every = (ax.collections[0].get_offsets() for ax in distance_figure(quality).axes)
-    nearest = np.sort(quality.data_distances, axis=1)[:, 1:10]
+    distances = example(50).distances
+    near, every = (ax.collections[0].get_offsets() for ax in distance_figure(distances).axes)
+    nearest = np.sort(distances.in_data, axis=1)[:, 1:10]
     np.testing.assert_allclose(np.sort(near[:, 0]), np.sort(nearest.ravel()))
-    assert len(every) == 50 * 49 / 2
+    assert len(every) == 20 * 19 / 2 + 20 * 30
     np.testing.assert_allclose(every[:, 1], 2 * every[:, 0])
