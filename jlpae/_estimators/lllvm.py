@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from jlpae import metrics
 from jlpae._estimators import lllvm_file, lllvm_inputs, lllvm_warnings
 from jlpae._estimators.validation import as_latents, as_seed
 from jlpae._fitting.lllvm import model as predictions
@@ -15,7 +16,7 @@ from jlpae._fitting.lllvm.compare import score_graphs
 from jlpae._fitting.lllvm.loop import Fit, Plan, check_memory, fit_graph, has_collapsed, make_start
 from jlpae._fitting.lllvm.shortcuts import NOTHING_REMOVED, Removed, learn_graph
 from jlpae._support.atomic import PathLike
-from jlpae._support.errors import check_integer, warn
+from jlpae._support.errors import check_integer
 from jlpae.lllvm import Settings
 from jlpae.lllvm._graph import Graph, from_edges
 
@@ -197,6 +198,15 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         rows = self._rows(X)
         return -predictions.misfit(self._fitted.model, rows)
 
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean of trustworthiness and continuity, for scikit-learn's model selection."""
+        rows = self._rows(X)
+        if len(rows) < 3:
+            raise ValueError(f"Judging a map needs at least 3 rows, not {len(rows)}.")
+        points = predictions.embed(self._fitted.model, rows)
+        figures = metrics.evaluate(rows, points, n_neighbors=min(9, (len(rows) - 1) // 2))
+        return (figures["trustworthiness"] + figures["continuity"]) / 2
+
     def sample(self, n: int, random_state: Any = None, *, row: int | None = None) -> np.ndarray:
         """Draw from p(y_i | C, x, the other y), with C and x at their posterior means.
 
@@ -260,11 +270,7 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             {"kind": kinds, "n_neighbors": pd.array(sizes, "Int64"), **scores},
             index=pd.Index(candidates, name="graph"),
         )
-        if len(apart := table.index[~table["comparable"]]):
-            warn(
-                f"The ELBO of {', '.join(apart)} cannot be compared with the others': the rows "
-                "fall into other pieces. More neighbours would connect them."
-            )
+        lllvm_warnings.warn_about_scores(table)
         if plot is not False:
             from jlpae.plot._lllvm import graph_scores
 

@@ -1,5 +1,7 @@
 """What an LL-LVM fit tells the user when it is not quite what was asked for."""
 
+from typing import Any
+
 import numpy as np
 
 from jlpae._fitting.lllvm.data import Data
@@ -51,4 +53,17 @@ def warn_about_fit(fit: Fit, plan: Plan) -> None:
         warn(
             f"EM has not converged after {MAX_STEPS} steps: the last gained "
             f"{fit.history[-1] - fit.history[-2]:.2g} nats. Set a larger n_steps."
+        )
+
+
+def warn_about_scores(table: Any) -> None:
+    if len(apart := table.index[~table["comparable"]]):
+        warn(
+            f"The ELBO of {', '.join(apart)} cannot be compared with the others': the rows "
+            "fall into other pieces. More neighbours would connect them."
+        )
+    if (table["best"] & table["collapsed"]).any():
+        warn(
+            "The best graph's map collapsed to zero, so the scores say little about the layout. "
+            "Try a smaller data_scale in jlpae.lllvm.Settings."
         )

@@ -312,4 +312,9 @@ def _start(name: str, value: ArrayLike | None, leading: tuple[int, ...]) -> Arra
     if array.shape[:-1] != leading or not array.size:
         wanted = ", ".join(map(str, leading))
         raise ValueError(f"{name} must have shape ({wanted}, d_x), not {array.shape}.")
+    if not isinstance(value, jax.core.Tracer):
+        if not np.isfinite(given := np.asarray(value)).all():
+            raise ValueError(f"{name} holds NaN or infinity.")
+        if not given.any():
+            raise ValueError(f"{name} is all zero, a collapse that EM can never leave.")
     return array

@@ -11,6 +11,7 @@ import pytest
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.decomposition import PCA
+from sklearn.manifold import trustworthiness
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
@@ -55,6 +56,13 @@ def test_pipelines_search_pandas_and_pickle():
     pipeline = make_pipeline(PCA(), quick(), KNeighborsRegressor())
     search = GridSearchCV(pipeline, {"lllvm__n_neighbors": [8, 10]}, cv=2)
     assert search.fit(X, ROLL.coordinates[:, 0]).best_score_ > 0.9
+
+
+def test_the_score_is_the_mean_of_trustworthiness_and_continuity(fitted):
+    new = X + np.random.default_rng(1).normal(size=X.shape)
+    z = fitted.transform(new)
+    both = trustworthiness(new, z, n_neighbors=9), trustworthiness(z, new, n_neighbors=9)
+    assert fitted.score(new) == pytest.approx(np.mean(both), abs=1e-4)
 
 
 def test_a_row_does_not_depend_on_its_companions(fitted):

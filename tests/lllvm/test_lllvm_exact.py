@@ -178,6 +178,8 @@ def test_bad_starts_and_data_are_named():
         lllvm.init(problem)
     with pytest.raises(ValueError, match=r"embedding must have shape \(12, d_x\)"):
         lllvm.init(problem, np.ones((5, 2)), gamma=1.0)
+    with pytest.raises(ValueError, match="collapse"):
+        lllvm.init(problem, np.zeros((12, 2)), gamma=1.0)
     with pytest.raises(ValueError, match="alpha must be"):
         lllvm.init(problem, np.ones((12, 2)), alpha=0.0, gamma=1.0)
     with pytest.raises(ValueError, match="NaN"):

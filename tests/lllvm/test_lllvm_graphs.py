@@ -28,7 +28,7 @@ def test_the_knn_graph_is_scikit_learns_and_may_be_given_in_any_form():
 @pytest.mark.parametrize("dense_rows", [0, 2000])
 def test_the_cknn_graph_follows_its_definition_and_leaves_no_row_alone(dense_rows, monkeypatch):
     monkeypatch.setattr(graphs, "_DENSE_ROWS", dense_rows)
-    rows = np.vstack([X, [[0, 50, 0]]])
+    rows = np.pad(np.vstack([X, [[0, 50, 0]]]), [(0, 0), (0, 20)])  # wide: both searches run
     distances = cdist(rows, rows) + np.diag(np.full(101, np.inf))
     radii = np.sort(distances)[:, 8]
     expected = distances**2 <= np.outer(radii, radii) * (1 + 1e-9)
@@ -85,6 +85,11 @@ def test_comparing_graphs_gives_the_elbos_of_separate_fits():
     assert list(table["elbo"].iloc[[1, 3]]) == [fit.elbo_ for fit in fits]
     assert list(table.index[table["best"]]) == [table["elbo"][1:].idxmax()]
     assert not hasattr(model, "n_features_in_")
+
+
+def test_a_comparison_of_collapsed_maps_warns():
+    with pytest.warns(jlpae.FitWarning, match="collapsed"):
+        quick(settings=jlpae.lllvm.Settings(data_scale=1000)).compare_graphs(X, [9])
 
 
 @pytest.mark.parametrize("candidates", [[], 9, "knn", knn(X), [2.5], [("vr", 3)]])

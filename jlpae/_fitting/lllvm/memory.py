@@ -11,6 +11,9 @@ from jlpae.lllvm._laplacian import find_levels
 
 SOLVERS = ("auto", "exact", "sparse")
 _EXACT_UNKNOWNS = 2000  # rows × dimensions; the cost of an exact step is cubic in this
+_SPARSE_ADVICE = (
+    "Use fewer rows, columns (PCA) or neighbours, or jlpae.LPAE, which trains in batches."
+)
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -20,7 +23,13 @@ def choose_solver(solver: str, shape: tuple[int, ...], d: int, *, learn_alpha: b
         solver = "exact" if learn_alpha or n * d <= _EXACT_UNKNOWNS else "sparse"
     if solver == "sparse" and learn_alpha:
         raise ValueError("The sparse solver cannot learn α. Pass solver='exact', or fix α.")
-    if solver == "exact":
+    if solver == "sparse":  # what is known before the graph is built
+        _require(
+            14 * n * d * n_features,
+            f"The sparse solver on {n:,} rows of {n_features:,} columns",
+            _SPARSE_ADVICE,
+        )
+    else:
         _require(
             12 * (n * d) ** 2 + 10 * n**2 + 8 * n * d * n_features,
             f"The exact solver on {n:,} rows in {d} dimensions",
@@ -44,7 +53,7 @@ def check_sparse_memory(graph: Graph, n_features: int, d: int) -> None:
     _require(
         factor + stars + 14 * n * d * n_features + 400 * n,
         f"The sparse solver on {n:,} rows of {n_features:,} columns and {graph.nnz // 2:,} edges",
-        "Use fewer rows, columns (PCA) or neighbours, or jlpae.LPAE, which trains in batches.",
+        _SPARSE_ADVICE,
     )
 
 
