@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 from sklearn.manifold import Isomap
 
 import jlpae
@@ -32,3 +33,16 @@ def trial(seed: int, n: int, n_steps: int | str) -> dict[str, Any]:
 
 def table(results: pd.DataFrame) -> pd.DataFrame:
     return results.drop(columns=["n", "n_steps"]).set_index("seed")
+
+
+def figure(results: pd.DataFrame) -> Figure:
+    """The first seed's roll, fitted again: the results hold scores, not maps."""
+    seed, n, n_steps = results[["seed", "n", "n_steps"]].iloc[0]
+    roll, picture = draw_roll(int(n), int(seed)), Figure((10, 3.4), layout="constrained")
+    for ax, learn in zip(picture.subplots(1, 2), (False, True), strict=True):
+        model = jlpae.LLLVM(learn_graph=learn, n_steps=n_steps).fit(roll.data)
+        arc_length = pd.Series(roll.truth[:, 0], name="arc length")
+        jlpae.plot.uncertainty(model.embedding_, model.embedding_covariance_, arc_length, ax=ax)
+        graph = f"{len(model.removed_edges_)} edges removed" if learn else "Raw 9-NN graph"
+        ax.set_title(f"{graph}: ELBO {model.elbo_:,.0f}")
+    return picture
