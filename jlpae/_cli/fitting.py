@@ -59,7 +59,12 @@ def fit(
         n_held_out=_count_held_out(len(table), holdout, for_report=bool(paths.report)),
     )
     held_out, training = table.split(record.held_out(len(table)))
-    estimator.fit(training.values, **({"checkpoint_dir": checkpoint_dir} if checkpoint_dir else {}))
+    options = {"checkpoint_dir": checkpoint_dir} if checkpoint_dir else {}
+    try:
+        estimator.fit(training.values, **options)
+    except KeyboardInterrupt:
+        say("Interrupted before there was a model to save. Nothing was written.")
+        return _EXIT_STATUS["interrupted"]
     if table.names:
         estimator.feature_names_in_ = np.array(table.names, object)
     estimator.save(paths.model)  # at once, so that no later failure can cost the training

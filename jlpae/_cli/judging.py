@@ -89,6 +89,9 @@ def verdicts(model: Model) -> list[tuple[bool, str]]:
         return [(estimator.converged_, f"{elbo} The fit {state}.")]
     found = [(False, _STOPS[estimator.stop_reason_])] if estimator.stop_reason_ in _STOPS else []
     for name, (value, bound, met) in estimator.constraints_.items():
+        if not math.isfinite(value):
+            found.append((False, f"The {name} constraint was not measured: no step was done."))
+            continue
         fact = _CONSTRAINTS[name].format(value=_percent(value))
         state = "not met" if not met else "met" if value <= bound else "met to within its tolerance"
         text = f"The {name} constraint was {state}: in training, {fact}"

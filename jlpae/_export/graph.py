@@ -46,11 +46,13 @@ class Graph:
     ) -> onnx.ModelProto:
         """The model that computes `result`. `row_shapes` are those of its input and output."""
         self._nodes.append(helper.make_node("Identity", [self._name(result)], [output_name]))
-        ends = [
+        inputs, outputs = [
             [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shape])]
             for name, shape in zip([self.input_name, output_name], row_shapes, strict=True)
         ]
-        graph = helper.make_graph(self._nodes, "jlpae", *ends, [*self._constants.values()])
+        graph = helper.make_graph(
+            self._nodes, "jlpae", inputs, outputs, [*self._constants.values()]
+        )
         return helper.make_model(
             graph,
             opset_imports=[helper.make_opsetid("", OPSET)],

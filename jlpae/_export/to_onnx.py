@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import numpy as np
 import onnx
-from jax.extend.core import Literal
 
 from jlpae._export.graph import Graph, Value
 from jlpae._export.rules import RULES
@@ -48,8 +47,8 @@ def _translate(graph: Graph, traced: Any, inputs: Sequence[Value]) -> list[Value
     constants = map(np.asarray, getattr(traced, "consts", ()))
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *inputs], strict=True))
 
-    def look_up(var: Any) -> Value:
-        return np.asarray(var.val, var.aval.dtype) if isinstance(var, Literal) else values[var]
+    def look_up(var: Any) -> Value:  # a literal carries its own value
+        return np.asarray(var.val, var.aval.dtype) if hasattr(var, "val") else values[var]
 
     for eqn in _needed(jaxpr):
         outputs = _apply(graph, eqn, [look_up(var) for var in eqn.invars])

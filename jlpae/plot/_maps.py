@@ -102,7 +102,7 @@ def prior_density(
     heights = np.reshape(log_density_fn(grid.reshape(-1, 2)), (_GRID, _GRID))
     peak = heights[np.isfinite(heights)].max()
     floor = peak - _DENSITY_RANGE
-    colors = colormaps["Greys"](np.linspace(0, 0.6, 20))
+    colors = colormaps["Greys"](np.linspace(0, 0.4, 20))  # lighter than the class "other"
     shades = ax.contourf(
         *ticks.T, np.fmax(heights, floor), np.linspace(floor, peak, 21), colors=colors, zorder=0
     )

@@ -10,7 +10,7 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-GREY = "#b8b8b8"
+GREY = "#858585"
 _TAB20 = [to_hex(colormaps["tab20"](i)) for i in [*range(0, 20, 2), *range(1, 20, 2)]]
 PALETTE = [*_TAB20[:7], "#1b1b3a", *_TAB20[8:17], "#006d5b", *_TAB20[18:]]  # grey means "other"
 

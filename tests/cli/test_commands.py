@@ -1,6 +1,7 @@
 import io
 import json
 import re
+import signal
 from pathlib import Path
 
 import anndata
@@ -131,10 +132,18 @@ def test_rows_on_disk_are_not_loaded_whole(here, command, model, new, monkeypatc
 def test_an_interrupted_fit_writes_its_outputs_and_says_so(here, command, monkeypatch):
     def interrupted(self, X):
         vars(self).update(vars(jlpae.load("m.jlpae")), stop_reason_="interrupted")
+        self.constraints_ = {"reconstruction": (np.nan, 0.1, False)}
 
     monkeypatch.setattr(jlpae.LPAE, "fit", interrupted)
-    assert "unfinished" in command("fit new.csv -o n.jlpae --embedding z.npy", 130).err
+    outcome = command("fit new.csv -o n.jlpae --embedding z.npy", 130)
+    assert "unfinished.\nThe reconstruction constraint was not measured" in outcome.err
     assert (jlpae.load("n.jlpae").n_features_in_, np.load("z.npy").shape) == (4, (300, 2))
+
+
+def test_an_early_interruption_says_that_there_is_no_model(here, command, monkeypatch):
+    monkeypatch.setattr(jlpae.LPAE, "fit", lambda *_: signal.default_int_handler(0, None))
+    assert "Nothing was written" in command("fit new.csv -o n.jlpae", 130).err
+    assert not Path("n.jlpae").exists()
 
 
 def test_built_in_images_and_a_prior(tmp_path, monkeypatch, command):

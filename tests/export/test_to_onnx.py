@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 
 from jlpae._export.to_onnx import to_onnx
+from jlpae._models.networks import ConvDecoder
 
 RNG = np.random.default_rng(0)
 W = RNG.normal(size=(7, 6)).astype(np.float32)
@@ -70,6 +71,10 @@ def test_functions_match_jax_at_any_batch_size(fn):
 )
 def test_layers_match_flax(layer):
     assert_same(with_weights(layer, (6, 5, 2)), (6, 5, 2))
+
+
+def test_the_convolutional_decoder_with_its_crop():
+    assert_same(with_weights(ConvDecoder((6, 7, 3), channels=2), (2,)), (2,))
 
 
 def test_an_unknown_operation_is_named():
