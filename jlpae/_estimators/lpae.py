@@ -269,18 +269,18 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         variance. Distances are the model's: after `standardize`, and under `metric`.
         """
         source = self._source(X)
-        return quality.evaluate(self._fitted, source, self.metric)
+        return quality.evaluate(self._fitted, source, self._fitted_with["metric"])
 
     def evaluate_draws(self, X: Any, n_draws: int = 50) -> dict[str, tuple[float, float]]:
         """The mean and standard deviation of `evaluate` over seeded draws from the posterior."""
         self._require_prior("evaluate_draws")
         check_integer("n_draws", n_draws, minimum=2)
-        return quality.evaluate_draws(self._fitted, self._source(X), self.metric, n_draws)
+        return quality.evaluate_draws(self._fitted, self._source(X), self._fitted_with["metric"], n_draws)
 
     def distortion(self, X: Any) -> metrics.Distortion:
         """`metrics.distortion` of each row, among the rows of `X`."""
         source = self._source(X)
-        return quality.distortion(self._fitted, source, self.metric)
+        return quality.distortion(self._fitted, source, self._fitted_with["metric"])
 
     def functions(self) -> inference.Functions:
         """`encode`, `decode` and `log_density` as pure JAX functions, for your `jit` and `grad`.

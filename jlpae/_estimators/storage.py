@@ -13,6 +13,7 @@ from jlpae._fitting.fit import ConstraintResult, Report
 from jlpae._fitting.fitted import Fitted, Mixture
 from jlpae._fitting.model_file import take_array
 from jlpae._fitting.preprocessing import Preprocessing
+from jlpae._fitting.recipes import is_code
 from jlpae._fitting.settings import Settings
 from jlpae._models.architectures import Architecture, build_model
 
@@ -22,7 +23,7 @@ Arrays = Mapping[str, np.ndarray]
 def pack(
     parameters: Mapping[str, Any], fitted: Fitted, report: Report
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    code = [name for name, value in parameters.items() if callable(value)]
+    code = [name for name, value in parameters.items() if is_code(value)]
     plain = {name: value for name, value in parameters.items() if name not in code}
     plain["settings"] = plain["settings"] and dataclasses.asdict(plain["settings"])
     if isinstance(plain["random_state"], np.random.RandomState | np.random.Generator):

@@ -23,8 +23,10 @@ from jlpae._fitting.recipes import (
     build_trainer,
     choose_architecture,
     choose_batch_size,
+    choose_n_neighbors,
     choose_plan,
     constraint_rules,
+    is_code,
 )
 from jlpae._fitting.warm_start import fit_to_layout
 from jlpae._math.constraints import Constraint, find_multipliers, lagrange_multipliers
@@ -82,7 +84,7 @@ def fit(
         steps,
         feature_shape=sizes.feature_shape,
         metric=metric,
-        n_neighbors=request.n_neighbors + 1,
+        n_neighbors=choose_n_neighbors(request, source.shape[0]),
         min_rows=choose_batch_size(request, sizes),
         seed=seed,
     )
@@ -152,10 +154,11 @@ def _describe(request: Request) -> dict[str, Any]:
     """The parameters that a resumed fit must share. Code can only be told from no code."""
     fields = {**vars(request), **dataclasses.asdict(request.settings)}
     del fields["settings"], fields["checkpoint_every"]
-    return {name: "own" if callable(value) else value for name, value in fields.items()}
+    return {name: "own" if is_code(value) else value for name, value in fields.items()}
 
 
-@functools.partial(jax.jit, static_argnames="plan")
+# This runs once, so optimising it would take longer than it saves.
+@functools.partial(jax.jit, static_argnames="plan", compiler_options={"xla_backend_optimization_level": 0})
 def _init(plan: Plan, pool: Pool, seed: jax.Array) -> TrainState:
     # The features are centred already, except for the length of what the projection leaves out.
     variance = (pool.x**2).sum() / len(pool.x)
@@ -165,7 +168,6 @@ def _init(plan: Plan, pool: Pool, seed: jax.Array) -> TrainState:
 
 
 def _initial_state(plan: Plan, pool: Pool, seed: int) -> TrainState:
-    # Whatever does not bear on the start is levelled, so that more fits share the compilation.
     return jax.device_get(_init(plan, pool, np.uint32(seed)))
 
 
@@ -190,7 +192,13 @@ def _warm_start(
         n_steps=math.ceil(plan.n_steps / 5),
         learning_rate=min(plan.settings.learning_rate or 1, 4e-3),
     )
-    return state._replace(params=jax.device_get(params))
+    state = state._replace(params=jax.device_get(params))
+    if plan.settings.start == "pca":
+        return state
+    # An unrolled sheet is longer than the data is wide, so γ starts from its edges.
+    z, neighbors = layout.coordinates, np.asarray(pool.neighbors)
+    edge = np.mean([np.linalg.norm(z - z[column], axis=1) for column in neighbors.T])
+    return state.with_scale(float(np.mean(pool.distances)) / (edge or 1) or 1.0)
 
 
 def _linear_error(pool: Pool, sizes: Architecture) -> float:

@@ -18,12 +18,13 @@ from jlpae._math.losses import GraphFn
 from jlpae._math.neighbors import neighbor_loss
 from jlpae._models.architectures import PRESETS, Architecture
 from jlpae._models.autoencoder import AutoEncoder
+from jlpae._models.priors.base import Prior
 from jlpae._training.batch import Batch
 from jlpae._training.trainer import Trainer, constraint_names, make_trainer
 
 import os, json
 
-X = dict(
+X = dict(kmax=10, 
     intr=10.0,
     extr=15.0,
     exa=1.3,
@@ -91,6 +92,16 @@ class Plan:
         return constraint_names(self.model.prior is not None, self.graph is not None)
 
 
+def is_code(parameter: Any) -> bool:
+    """Whether a parameter is the user's own function or module, which cannot be stored."""
+    return callable(parameter) or isinstance(parameter, Prior)
+
+
+def choose_n_neighbors(request: Request, n_rows: int) -> int:
+    """How many of each row's neighbours batches are drawn from. Dense data needs more."""
+    return max(request.n_neighbors + 1, min(n_rows // 256, int(X["kmax"])))
+
+
 def choose_architecture(request: Request, row_shape: tuple[int, ...]) -> Architecture:
     preset, size, settings = request.architecture, request.n_components, request.settings
     paper = request.recipe == "paper"
@@ -102,9 +113,9 @@ def choose_architecture(request: Request, row_shape: tuple[int, ...]) -> Archite
             f"but each row has shape {row_shape}."
         )
     d = math.prod(row_shape)
-    n_axes = d if d <= max(256, 2 * size + 1) else max(255, 2 * size)
+    n_axes = d if d <= max(128, 2 * size + 1) else max(127, 2 * size)
     width = max(128, 2 * size)
-    encoder, decoder = PRESETS[preset] if preset else ((width,) * 4, (width,) * 3)
+    encoder, decoder = PRESETS[preset] if preset else ((width,) * 4, (width,) * 2)
     return Architecture(
         networks={None: "projected", "cifar10": "convolutional"}.get(preset, "dense"),
         n_components=size,
@@ -135,13 +146,18 @@ def choose_plan(
         emphasis = 0.0 if paper or request.graph != "cknn" else round(float(need), 1)
     projected = sizes.networks == "projected"
     batch_size = min(choose_batch_size(request, sizes), n_rows)
+    batches = "pairs" if emphasis else "uniform"
+    start = _given(given.start, "random" if paper else layout.name)
+    if not paper and start == "isomap" and emphasis < 0.3 and request.graph not in (None, "sne"):
+        # The graph of a thin sample has edges between a sheet's layers, which would fold it again.
+        batches = "patches"
     settings = dataclasses.replace(
         given,
         learning_rate=_given(given.learning_rate, 4e-3 if projected else 1e-3),
         multiplier_rate=_given(given.multiplier_rate, 0.01),
         delay_objective=_given(given.delay_objective, paper),
-        start=_given(given.start, "random" if paper else layout.name),
-        neighbor_batches=_given(given.neighbor_batches, emphasis > 0) and batch_size < n_rows,
+        start=start,
+        batches=_given(given.batches, batches),
         input_noise=_given(given.input_noise, X["noise"] * min(2 * emphasis, 1)),
         exaggeration=_given(given.exaggeration, X["exa"]),
         checkpoint_every=1,  # has no bearing on the step
@@ -208,7 +224,15 @@ def _optimizer(plan: Plan) -> optax.GradientTransformation:
         optax.linear_schedule(peak / rise, peak, rise),
         optax.linear_schedule(peak, 0.0, max(plan.n_steps - rise, 1)),
     ]
-    return optax.adam(optax.join_schedules(phases, [rise]), b2=0.99)
+    adam = optax.adam(optax.join_schedules(phases, [rise]), b2=0.99)
+    if plan.settings.batches != "patches":
+        return adam
+    # Patches hardly resist bending, so large steps would let an unrolled sheet curl up again.
+    return optax.chain(adam, optax.masked(optax.scale(0.05), _only_encoder))
+
+
+def _only_encoder(learned: tuple[Any, Array]) -> Any:
+    return {name: name == "encoder" for name in learned[0]}, False
 
 
 def _topology_weight(emphasis: float) -> float:

@@ -16,6 +16,9 @@ from jlpae._training.parallel import AXIS_NAME, split_batch
 from jlpae._training.trainer import TrainInfo, TrainState
 
 ROUND_STEPS = 50
+# A batch is made of groups: a random row, and the ends of random walks from it to its neighbours.
+# These are the size of a group and the length of a walk.
+_BATCHES = {"uniform": (1, 0), "pairs": (2, 1), "patches": (16, 8)}
 
 
 def run_round(
@@ -39,12 +42,16 @@ def run_round(
 
 
 def _draw_rows(rng: np.random.Generator, plan: Plan, n_rows: int, n_neighbors: int) -> np.ndarray:
-    """For each step, distinct rows and then, for paired batches, which neighbour of each."""
-    n_partners = plan.batch_size // 2 if plan.settings.neighbor_batches else 0
-    n_anchors = plan.batch_size - n_partners
+    """For each step: distinct rows, and then the turns of the walks that start from them."""
+    n_anchors, n_turns = _batch_shape(plan)
     anchors = [rng.choice(n_rows, n_anchors, replace=False) for _ in range(ROUND_STEPS)]
-    places = rng.integers(n_neighbors, size=(ROUND_STEPS, n_partners))
-    return np.hstack([anchors, places]).astype(np.int32)
+    turns = rng.integers(n_neighbors, size=(ROUND_STEPS, n_turns * (plan.batch_size - n_anchors)))
+    return np.hstack([anchors, turns]).astype(np.int32)
+
+
+def _batch_shape(plan: Plan) -> tuple[int, int]:
+    group_size, n_turns = _BATCHES[plan.settings.batches or "uniform"]
+    return -(-plan.batch_size // group_size), n_turns
 
 
 @functools.lru_cache(maxsize=16)
@@ -107,11 +114,12 @@ def _pool_as_batch(plan: Plan, pool: Pool) -> Batch:
 
 
 def _select(plan: Plan, pool: Pool, everything: Batch, draw: Array) -> Batch:
-    if plan.settings.neighbor_batches:
-        n_partners = len(draw) // 2
-        anchors, places = draw[:-n_partners], draw[-n_partners:]
-        draw = jnp.concatenate([anchors, pool.neighbors[anchors[:n_partners], places]])
-    return jax.tree.map(lambda field: field[draw], everything)
+    n_anchors, n_turns = _batch_shape(plan)
+    anchors, n_walkers = draw[:n_anchors], plan.batch_size - n_anchors
+    walkers = jnp.resize(anchors, n_walkers)
+    for turns in draw[n_anchors:].reshape(n_turns, n_walkers):
+        walkers = pool.neighbors[walkers, turns]
+    return jax.tree.map(lambda field: field[jnp.concatenate([anchors, walkers])], everything)
 
 
 def _add_noise(key: Array, batch: Batch, plan: Plan) -> Batch:

@@ -27,8 +27,8 @@ class Settings:
     start : "pca", "isomap" or "random"
         The layout that the networks are fitted to first. The default networks have no random
         start: with "random" they begin as PCA.
-    neighbor_batches : bool
-        Draw batches as pairs of true neighbours, not uniformly.
+    batches : "uniform", "pairs" or "patches"
+        What a batch is made of: random rows, pairs of neighbours, or groups of 16 near rows.
     input_noise : float
         The length of the noise on the encoder's input, as a share of each row's kNN radius.
     exaggeration : float
@@ -54,7 +54,7 @@ class Settings:
     decoder_hidden: tuple[int, ...] | None = None
     n_pseudo_inputs: int = 256
     start: str | None = None
-    neighbor_batches: bool | None = None
+    batches: str | None = None
     input_noise: float | None = None
     exaggeration: float | None = None
     rank_weight: float = 1.0
@@ -74,6 +74,8 @@ class Settings:
                 check_integer(name, value)
             elif name == "start":
                 check_choice(name, value, ("pca", "isomap", "random"))
+            elif name == "batches":
+                check_choice(name, value, ("uniform", "pairs", "patches"))
             elif name.endswith("_hidden"):
                 if not isinstance(value, Sequence):
                     raise ValueError(f"{name} must be a tuple of widths, not {value!r}.")

@@ -11,6 +11,11 @@ import jax.numpy as jnp
 from jax import Array
 
 
+def relu(x: Array) -> Array:
+    """`nn.relu` itself cannot be pickled, and neither could a model that holds it."""
+    return nn.relu(x)
+
+
 class MLP(nn.Module):
     """Dense layers with an activation between them. Each input row is flattened.
 
@@ -32,7 +37,7 @@ class MLP(nn.Module):
 
     hidden: tuple[int, ...]
     output_shape: int | tuple[int, ...]
-    activation: Callable[[Array], Array] = nn.relu
+    activation: Callable[[Array], Array] = relu
 
     @nn.compact
     def __call__(self, x: Array) -> Array:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
@@ -33,6 +34,9 @@ class TrainState(NamedTuple):
     def scale(self) -> Array:
         """γ: latent distances times this are distances in the data."""
         return jnp.exp(_SCALE_PACE * self.raw_scale)
+
+    def with_scale(self, scale: float) -> "TrainState":
+        return self._replace(raw_scale=np.float32(np.log(scale) / _SCALE_PACE))
 
 
 class TrainInfo(NamedTuple):

@@ -13,8 +13,8 @@ from jlpae._models.priors.normal import standard_normal
 class HierarchicalPrior(Prior):
     """p(z) = ∫ p(z | ε) p(ε) dε, with a second encoder q(ε | z) to estimate the integral.
 
-    Its log density is an importance-sampled **estimate**, too low on average, and its KL is
-    the matching upper bound. Both tighten with more samples.
+    Its log density is an importance-sampled **estimate**, and its KL is the matching upper
+    bound. Both tighten with more samples.
 
     Attributes
     ----------
@@ -36,7 +36,7 @@ class HierarchicalPrior(Prior):
         self.proposal = _Conditional(self.hidden)
         shape = (self.n_density_samples, self.n_components)
         # Stored, so that a saved model does not depend on JAX's random number generator.
-        self.density_noise = self.param("density_noise", jax.random.normal, shape)
+        self.density_noise = self.param("density_noise", _balanced_noise, shape)
 
     def log_density(self, z: Array, encode: EncodeFn) -> Array:
         return self.bound(z, jax.lax.stop_gradient(self.density_noise)[None])
@@ -60,6 +60,12 @@ class HierarchicalPrior(Prior):
             - normal(mean, std).log_prob(top)
         )
         return jax.nn.logsumexp(log_weights, axis=1) - jnp.log(noise.shape[1])
+
+
+def _balanced_noise(key: Array, shape: tuple[int, int]) -> Array:
+    """Mirrored pairs of unit variance. Every row shares this noise, so its errors would add up."""
+    half = jax.random.normal(key, (-(-shape[0] // 2), shape[1]))
+    return (jnp.concatenate([half, -half]) / jnp.sqrt((half**2).mean(axis=0)))[: shape[0]]
 
 
 class _Conditional(nn.Module):

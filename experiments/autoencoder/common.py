@@ -1,0 +1,66 @@
+"""The data splits and the few measurements that several experiments share."""
+
+import functools
+import os
+import platform
+import time
+import warnings
+from typing import Any
+
+import jax
+import numpy as np
+from scipy.spatial.distance import pdist
+from sklearn.decomposition import PCA
+
+import jlpae
+from jlpae import datasets
+
+SCORES = ["trustworthiness", "continuity", "recall", "local", "density"]
+# Long enough to run all of the code, and no longer.
+QUICK_STEPS = 20
+
+
+@functools.cache
+def split(name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Flat training and test rows. COIL-20 is scored on its training rows, as in the paper."""
+    if name == "coil20":
+        parts = [datasets.coil20().data] * 2
+    elif name in ("usps", "mnist"):
+        load = getattr(datasets, name)
+        parts = [load().data, load(split="test").data[:2500]]
+    else:
+        rows = getattr(datasets, name)().data
+        parts = np.split(np.random.default_rng(0).permutation(rows), [int(0.8 * len(rows))])
+    train, test = (part.reshape(len(part), -1) for part in parts)
+    return train, test
+
+
+def timed_fit(rows: Any, **parameters: Any) -> tuple[Any, float]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", jlpae.FitWarning)  # the results record the constraints
+        start = time.perf_counter()
+        model = jlpae.LPAE(verbose=False, **parameters).fit(rows)
+    return model, time.perf_counter() - start
+
+
+def pca_error(train: np.ndarray, test: np.ndarray, n_components: int = 2) -> float:
+    """PCA's squared reconstruction error, as a share of the test rows' variance."""
+    train, test = (rows.reshape(len(rows), -1) for rows in (train, test))
+    pca = PCA(n_components, random_state=0).fit(train)
+    errors = pca.inverse_transform(pca.transform(test)) - test
+    return float((errors**2).mean() / test.var(axis=0).mean())
+
+
+def geodesic_figures(flat: Any, z: np.ndarray) -> dict[str, float]:
+    """How distances on the map compare with those along the sheet."""
+    true, mapped = pdist(flat), pdist(z)
+    return {
+        "geodesic_correlation": float(np.corrcoef(true, mapped)[0, 1]),
+        "within_10_percent": float(np.mean(abs(mapped / true - 1) < 0.1)),
+    }
+
+
+def machine() -> str:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    device = jax.devices()[0].device_kind
+    return f"{device}, {cores} cores, {platform.machine()}, jax {jax.__version__}"

@@ -1,0 +1,106 @@
+"""Time and peak heap on large data, and the speed of inference. Use an idle Linux machine."""
+
+import concurrent.futures
+import multiprocessing
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import timeit
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+import jlpae
+from experiments.autoencoder.common import QUICK_STEPS, machine, timed_fit
+
+_SIZES = [
+    ("memory map", 100_000),
+    ("memory map", 1_000_000),
+    ("sparse", 50_000),
+    ("metrics", 100_000),
+    ("inference", 200_000),
+]
+TRIALS = [{"task": task, "n": n} for task, n in _SIZES]
+QUICK = [{"task": task, "n": 300, "n_steps": QUICK_STEPS} for task in dict(_SIZES)]
+
+
+def trial(task: str, n: int, n_steps: int | str = "auto") -> dict[str, Any]:
+    # A process of its own, so that the peak memory is this task's.
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_watched, task, n, n_steps).result()
+
+
+def _watched(task: str, n: int, n_steps: int | str) -> dict[str, Any]:
+    """Heap is resident anonymous memory, which leaves out the pages of a mapped file."""
+    peak = [0]
+
+    def watch() -> None:
+        while found := re.search(r"RssAnon:\s+(\d+)", Path("/proc/self/status").read_text()):
+            peak[0] = max(peak[0], int(found[1]))
+            time.sleep(0.02)
+
+    if sys.platform == "linux":
+        threading.Thread(target=watch, daemon=True).start()
+    results = _TASKS[task](n, n_steps)
+    return results | {"heap_gb": peak[0] * 1024 / 1e9 or None, "machine": machine()}
+
+
+def _clusters(n: int, d: int, seed: int) -> np.ndarray:
+    shared, rng = np.random.default_rng(0), np.random.default_rng(seed + 1)
+    centres, axes = 3 * shared.normal(size=(20, 12)), shared.normal(size=(12, d))
+    points = centres[rng.integers(20, size=n)] + rng.normal(size=(n, 12))
+    return (points @ axes).astype(np.float32) + rng.random((n, d), np.float32)
+
+
+def _memory_map(n: int, n_steps: int | str) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "rows.npy")
+        rows = np.lib.format.open_memmap(path, "w+", np.float32, (n, 512))
+        for start in range(0, n, 10_000):
+            rows[start : start + 10_000] = _clusters(min(10_000, n - start), 512, start)
+        rows.flush()
+        model, seconds = timed_fit(np.load(path, mmap_mode="r"), random_state=0, n_steps=n_steps)
+        return {"seconds": seconds, "trustworthiness": model.evaluate(rows)["trustworthiness"]}
+
+
+def _sparse(n: int, n_steps: int | str) -> dict[str, Any]:
+    rows = sparse.random_array((n, 20_000), density=0.002, format="csr", dtype=np.float32, rng=0)
+    return {"seconds": timed_fit(rows, random_state=0, n_steps=n_steps)[1]}
+
+
+def _metrics(n: int, _: int | str) -> dict[str, Any]:
+    roll = jlpae.datasets.swiss_roll(n, random_state=0)
+    start = time.perf_counter()
+    value = jlpae.metrics.evaluate(roll.data, roll.coordinates)["trustworthiness"]
+    return {"seconds": time.perf_counter() - start, "trustworthiness": value}
+
+
+def _inference(n: int, _: int | str) -> dict[str, Any]:
+    rows = _clusters(n, 50, 0)
+    model, _seconds = timed_fit(rows[:2000], random_state=0, n_steps=QUICK_STEPS)
+
+    def median_seconds(task: Any, repeat: int) -> float:
+        return float(np.median(timeit.repeat(task, number=1, repeat=repeat)))
+
+    def python(*arguments: str) -> Any:
+        return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+
+    return {
+        "rows_per_second": n / median_seconds(lambda: model.transform(rows), 3),
+        "one_row_ms": 1000 * median_seconds(lambda: model.transform(rows[:1]), 200),
+        "import_seconds": median_seconds(python("-c", "import jlpae"), 3),
+        "help_seconds": median_seconds(python("-m", "jlpae", "--help"), 3),
+    }
+
+
+_TASKS = {"memory map": _memory_map, "sparse": _sparse, "metrics": _metrics, "inference": _inference}
+
+
+def table(results: pd.DataFrame) -> pd.DataFrame:
+    return results.drop(columns="machine").set_index(["task", "n"])
