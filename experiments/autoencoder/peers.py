@@ -72,7 +72,9 @@ def table(results: pd.DataFrame) -> pd.DataFrame:
 def figure(results: pd.DataFrame) -> Figure:
     names, methods = results["data"].unique(), ["jlpae", *PEERS]
     drawing = Figure((1.9 * len(methods), 2 * len(names)), layout="constrained")
-    for axes, data in zip(drawing.subplots(len(names), len(methods), squeeze=False), names, strict=True):
+    for axes, data in zip(
+        drawing.subplots(len(names), len(methods), squeeze=False), names, strict=True
+    ):
         colours = np.unique(_test_labels(data), return_inverse=True)[1]
         for ax, method in zip(axes, methods, strict=True):
             ax.set(xticks=[], yticks=[])

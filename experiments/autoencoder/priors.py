@@ -7,7 +7,13 @@ import pandas as pd
 from scipy.spatial import KDTree
 from scipy.stats import norm
 
-from experiments.autoencoder.common import QUICK_STEPS, geodesic_figures, pca_error, split, timed_fit
+from experiments.autoencoder.common import (
+    QUICK_STEPS,
+    geodesic_figures,
+    pca_error,
+    split,
+    timed_fit,
+)
 from jlpae import datasets
 
 TRIALS = [{"data": "roll", "prior": prior} for prior in ("normal", "realnvp", "vamp", "vhp")]

@@ -99,7 +99,12 @@ def _inference(n: int, _: int | str) -> dict[str, Any]:
     }
 
 
-_TASKS = {"memory map": _memory_map, "sparse": _sparse, "metrics": _metrics, "inference": _inference}
+_TASKS = {
+    "memory map": _memory_map,
+    "sparse": _sparse,
+    "metrics": _metrics,
+    "inference": _inference,
+}
 
 
 def table(results: pd.DataFrame) -> pd.DataFrame:

@@ -70,7 +70,9 @@ def _steps(architecture: str, batch: int) -> dict[str, Any]:
 
 
 def _our_step(model: Any, graph_fn: Any, x: jax.Array, full_batch: bool) -> Callable[[], Any]:
-    trainer = jlpae.make_trainer(model, optax.adam(1e-3), {"reconstruction": 0.1}, graph_fn=graph_fn)
+    trainer = jlpae.make_trainer(
+        model, optax.adam(1e-3), {"reconstruction": 0.1}, graph_fn=graph_fn
+    )
     key, batch = jax.random.key(0), trainer.prepare(x) if full_batch else x
     step, states = jax.jit(trainer.step, donate_argnums=1), [jax.jit(trainer.init)(key, x)]
 

@@ -11,10 +11,11 @@ from jlpae import metrics
 from jlpae._estimators import quality, storage, validation
 from jlpae._fitting import checkpoints, hosts, interpolation, novelty
 from jlpae._fitting import fitted as inference
-from jlpae._fitting.fit import Report, fit
+from jlpae._fitting.fit import fit
 from jlpae._fitting.loop import Callback
 from jlpae._fitting.model_file import write_model_file
 from jlpae._fitting.preprocessing import from_features
+from jlpae._fitting.report import Report
 from jlpae._fitting.settings import Settings
 from jlpae._math.distances import Metric
 from jlpae._support.atomic import PathLike
@@ -275,7 +276,9 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """The mean and standard deviation of `evaluate` over seeded draws from the posterior."""
         self._require_prior("evaluate_draws")
         check_integer("n_draws", n_draws, minimum=2)
-        return quality.evaluate_draws(self._fitted, self._source(X), self._fitted_with["metric"], n_draws)
+        return quality.evaluate_draws(
+            self._fitted, self._source(X), self._fitted_with["metric"], n_draws
+        )
 
     def distortion(self, X: Any) -> metrics.Distortion:
         """`metrics.distortion` of each row, among the rows of `X`."""
@@ -299,7 +302,7 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return export_model(self, path)
 
     def save(self, path: PathLike) -> None:
-        """Write the model to one file, which `jlpae.load` opens. Of several hosts, the first does."""
+        """Write one file, which `jlpae.load` opens. On several hosts, only the first writes."""
         check_is_fitted(self)
         header, arrays = storage.pack(self._fitted_with, self._fitted, self._report)
         header["feature_names"] = getattr(self, "feature_names_in_", None)
@@ -326,7 +329,7 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.mean_ = from_features(fitted.preprocessing, origin).reshape(fitted.row_shape)
         for name, value in report._asdict().items():
             setattr(self, f"{name}_", value)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if names is not None:
             if len(names) != self.n_features_in_:
                 raise ValueError(f"it has {len(names)} names for {self.n_features_in_} columns")

@@ -9,11 +9,11 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from jlpae._fitting.fit import ConstraintResult, Report
 from jlpae._fitting.fitted import Fitted, Mixture
 from jlpae._fitting.model_file import take_array
 from jlpae._fitting.preprocessing import Preprocessing
 from jlpae._fitting.recipes import is_code
+from jlpae._fitting.report import ConstraintResult, Report
 from jlpae._fitting.settings import Settings
 from jlpae._models.architectures import Architecture, build_model
 
@@ -40,7 +40,7 @@ def pack(
         "novelty": fitted.novelty,
         "report": {**report._asdict(), "history": list(report.history)},
     }
-    groups = {
+    groups: dict[str, Any] = {
         "weights": flatten_dict(fitted.params, sep="/"),
         "preprocessing": {n: getattr(steps, n) for n in ("shift", "column_scale", "center")},
         "mixture": fitted.mixture._asdict() if fitted.mixture else {},
@@ -57,8 +57,9 @@ def unpack(
 ) -> tuple[dict[str, Any], Fitted, Report]:
     parameters = {**header["parameters"], **code}
     parameters["settings"] = parameters["settings"] and Settings(**parameters["settings"])
-    described = header["architecture"].items()
-    sizes = Architecture(**{k: tuple(v) if isinstance(v, list) else v for k, v in described})
+    described: dict[str, Any] = header["architecture"]
+    described = {k: tuple(v) if isinstance(v, list) else v for k, v in described.items()}
+    sizes = Architecture(**described)
     model = build_model(sizes, **{k: code[k] for k in ("encoder", "decoder", "prior") if k in code})
     row_shape = tuple(header["row_shape"])
     mixture = None

@@ -1,6 +1,6 @@
 """The layout that a fit starts from, and what it says about the data."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 
 from jlpae._fitting.pools import Pool
 from jlpae._math.distances import Metric, pairwise_distances
+from jlpae._models.architectures import Architecture
 
 _LANDMARKS = 128
 _JUDGED_ROWS = 1000
@@ -22,9 +23,10 @@ class Layout(NamedTuple):
     error: float  # of predicting each row from its neighbours in it, as a share of the variance
 
 
-def choose_layout(pool: Pool, n_components: int, metric: Metric, name: str | None) -> Layout:
+def choose_layout(pool: Pool, sizes: Architecture, metric: Metric, name: str | None) -> Layout:
     """PCA, unless Isomap is asked for or clearly keeps more neighbours, as on a rolled-up sheet."""
     x = np.asarray(pool.x, float).reshape(len(pool.x), -1)
+    n_components = sizes.n_components
     points = x if pool.points is None else np.asarray(pool.points)
     order = np.random.default_rng(0).permutation(len(x))
     judged, landmarks = order[:_JUDGED_ROWS], order[: max(_LANDMARKS, 3 * n_components)]
@@ -34,7 +36,8 @@ def choose_layout(pool: Pool, n_components: int, metric: Metric, name: str | Non
         coordinates = _landmark_scaling(distances, landmarks, n_components)
         neighbors = _neighbors(cdist(coordinates[judged], coordinates[judged]))
         recall = (neighbors[:, :, None] == true_neighbors[:, None]).any(axis=2).mean()
-        predicted = sum(x[judged[column]] for column in neighbors.T) / neighbors.shape[1]
+        predicted: Any = sum(x[judged[column]] for column in neighbors.T) / neighbors.shape[1]
+        predicted[:, sizes.n_axes :] = 0  # no decoder restores what the projection left out
         error = ((predicted - x[judged]) ** 2).sum() / ((x[judged] ** 2).sum() or 1)
         return Layout(name, coordinates, float(recall), float(error))
 

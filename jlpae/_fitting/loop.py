@@ -41,7 +41,7 @@ def train(
     checkpoint_every: int = 1,
     progress: str | None = None,
 ) -> Outcome:
-    """Train up to step `until`. The state that comes back is always that of a whole, sound round."""
+    """Train up to step `until`. The state that comes back is that of a whole, sound round."""
     if history is None:
         history = {name: np.zeros(0) for name in _record(plan, 0, None)}
     now = Outcome(state, history, "finished")

@@ -36,7 +36,7 @@ def typicality(fitted: Fitted, source: rows.Source) -> np.ndarray:
     usual_error, usual_density, spread = fitted.novelty
     z = inference.encode(fitted, source)[0]
     # The added part keeps an exact reconstruction from making up for an empty place on the map.
-    error = np.log((squared_errors(fitted, source, z) / usual_error + 0.25) / 1.25)
+    error = np.log((squared_errors(fitted, source, z) / usual_error + 0.5) / 1.5)
     density = np.nan_to_num(inference.log_density(fitted, z), nan=-1e38, neginf=-1e38)
-    # A density falls off with the square of the distance, and arcsinh brings it to the error's scale.
+    # A density falls off with the square of the distance, and arcsinh tames that.
     return _DENSITY_WEIGHT * np.arcsinh((density - usual_density) / spread) - error

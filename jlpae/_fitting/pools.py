@@ -137,7 +137,7 @@ def _nearest(
     neighbors, distances = (
         a.reshape(-1, n_neighbors)[: len(x)] for a in jax.lax.map(search, blocks)
     )
-    # With too few distinct rows, the nearest stands in for the missing ones, or else the row itself.
+    # With too few distinct rows, the nearest stands in for the rest, or else the row itself.
     missing = jnp.arange(n_neighbors) >= (originals == index).sum() - 1
     return (
         jnp.where(missing, jnp.where(missing[0], index, neighbors[:, 0])[:, None], neighbors),

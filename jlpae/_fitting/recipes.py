@@ -1,4 +1,4 @@
-"""The two recipes: everything that a fit chooses for itself, from measured properties of the data."""
+"""The two recipes: all that a fit chooses for itself, from measured properties of the data."""
 
 import dataclasses
 import functools
@@ -9,38 +9,22 @@ import numpy as np
 import optax
 from jax import Array
 
+from jlpae._fitting.emphasis import dial_at, neighbor_term
 from jlpae._fitting.layouts import Layout
 from jlpae._fitting.settings import Settings
 from jlpae._math.constraints import Constraint
 from jlpae._math.distances import Metric
 from jlpae._math.graphs import cknn_graph, knn_graph, spanning_tree_graph
 from jlpae._math.losses import GraphFn
-from jlpae._math.neighbors import neighbor_loss
 from jlpae._models.architectures import PRESETS, Architecture
 from jlpae._models.autoencoder import AutoEncoder
 from jlpae._models.priors.base import Prior
 from jlpae._training.batch import Batch
 from jlpae._training.trainer import Trainer, constraint_names, make_trainer
 
-import os, json
-
-X = dict(kmax=10, 
-    intr=10.0,
-    extr=15.0,
-    exa=1.3,
-    early=1.6,
-    kw=0.5,
-    rel=1.0,
-    topo=2.0,
-    topo1=0.3,
-    klw=30.0,
-    lmin=0.05,
-    noise=0.4,
-    steps=4000,
-    prior_width=64,
-    axes=48,
-)
-X.update(json.loads(os.environ.get("X", "{}")))
+_LEAST_RECONSTRUCTION_WEIGHT = 0.05
+# Beside the neighbour loss, the plain model's whole loss weighs this many times the KL.
+_WEIGHT_OVER_KL = 50.0
 
 # Each maps the number of neighbours and δ to a graph function. A new graph is one more line.
 GRAPHS: dict[str, Any] = {
@@ -97,11 +81,6 @@ def is_code(parameter: Any) -> bool:
     return callable(parameter) or isinstance(parameter, Prior)
 
 
-def choose_n_neighbors(request: Request, n_rows: int) -> int:
-    """How many of each row's neighbours batches are drawn from. Dense data needs more."""
-    return max(request.n_neighbors + 1, min(n_rows // 256, int(X["kmax"])))
-
-
 def choose_architecture(request: Request, row_shape: tuple[int, ...]) -> Architecture:
     preset, size, settings = request.architecture, request.n_components, request.settings
     paper = request.recipe == "paper"
@@ -123,9 +102,9 @@ def choose_architecture(request: Request, row_shape: tuple[int, ...]) -> Archite
         encoder_hidden=_given(settings.encoder_hidden, encoder),
         decoder_hidden=_given(settings.decoder_hidden, decoder),
         n_axes=n_axes,
-        n_encoded_axes=max(int(X["axes"]), 2 * size),
+        n_encoded_axes=max(48, 2 * size),
         prior=request.prior if isinstance(request.prior, str | None) else "own",
-        prior_width=256 if paper or size > 16 else int(X["prior_width"]),
+        prior_width=256 if paper or size > 16 else 64,
         n_pseudo_inputs=settings.n_pseudo_inputs,
         widen_prior=not paper,
     )
@@ -144,7 +123,7 @@ def choose_plan(
         # Data that lies flat needs no help: equation 1 alone keeps it, and exactly.
         need = np.interp(layout.recall, [0.7, 0.85], [0.5, 0.0])
         emphasis = 0.0 if paper or request.graph != "cknn" else round(float(need), 1)
-    projected = sizes.networks == "projected"
+    projected, dial = sizes.networks == "projected", dial_at(emphasis)
     batch_size = min(choose_batch_size(request, sizes), n_rows)
     batches = "pairs" if emphasis else "uniform"
     start = _given(given.start, "random" if paper else layout.name)
@@ -158,13 +137,13 @@ def choose_plan(
         delay_objective=_given(given.delay_objective, paper),
         start=start,
         batches=_given(given.batches, batches),
-        input_noise=_given(given.input_noise, X["noise"] * min(2 * emphasis, 1)),
-        exaggeration=_given(given.exaggeration, X["exa"]),
+        # The noise's size comes from distances, which under another metric are not the inputs'.
+        input_noise=0.0 if callable(request.metric) else _given(given.input_noise, dial.noise),
+        exaggeration=_given(given.exaggeration, dial.exaggeration),
+        early_exaggeration=_given(given.early_exaggeration, 5.0),
         checkpoint_every=1,  # has no bearing on the step
     )
-    n_steps = (
-        5000 if paper else np.interp(emphasis, [0, 0.5, 1], [3000, X["steps"], 3 * X["steps"]])
-    )
+    n_steps = 5000 if paper else dial.n_steps
     n_steps = 50 * round(n_steps * np.interp(n_rows, [100, 1000], [0.25, 1]) / 50)
     return Plan(
         model=model,
@@ -188,13 +167,15 @@ def constraint_rules(plan: Plan, bounds: dict[str, float]) -> dict[str, Constrai
         if plan.model.prior is not None:
             # Where the KL's pull on the posterior's width would balance an error of this size.
             balance = float(np.clip(plan.model.prior.n_components / (2 * bound), 1, 1e4))
-            least = 0.0 if plan.paper else max(1.0, _least_weight(plan, name))
+            least = 0.0 if plan.paper else _least_weight(plan, name)
             rule = Constraint(bound, rate, max(balance, least), least, 1e4)
         elif plan.paper:
             rule = Constraint(bound, rate, maximum=1e2)
         else:
             # An eager multiplier would fold the map before the decoder has had time to learn.
-            rule = Constraint(bound, rate * min(bound / 0.05, 1), 1.0, X["lmin"], 1e2)
+            rule = Constraint(
+                bound, rate * min(bound / 0.05, 1), 1.0, _LEAST_RECONSTRUCTION_WEIGHT, 1e2
+            )
         # A value hovers around what its multiplier aims at, so the default aims a little lower.
         rules[name] = rule._replace(wait=True) if plan.paper else rule._replace(bound=0.95 * bound)
     return rules
@@ -235,37 +216,18 @@ def _only_encoder(learned: tuple[Any, Array]) -> Any:
     return {name: name == "encoder" for name in learned[0]}, False
 
 
-def _topology_weight(emphasis: float) -> float:
-    """The weight of equation 1 beside a neighbour loss of weight 1."""
-    return X["topo"] * (1 - emphasis) / emphasis + X["topo1"] * emphasis**3
-
-
 def _least_weight(plan: Plan, name: str) -> float:
-    """Beside the neighbour loss, a multiplier must not fall below its weight in the plain model."""
-    if not plan.emphasis:
-        return 0.0
-    return min(X["klw"] * X["topo"] * (1 if name == "topology" else X["lmin"]), 1e4)
+    """With a prior, the neighbour loss must not outweigh the rest more than it does without."""
+    share = 1 if name == "topology" else _LEAST_RECONSTRUCTION_WEIGHT
+    return _WEIGHT_OVER_KL * share if plan.emphasis else 1.0
 
 
 def _neighbor_term(
     plan: Plan, d_x: Array, d_z: Array, batch: Batch, step: Array, axis_name: str | None
 ) -> Array:
-    assert batch.radius is not None and batch.width is not None
-    settings: Any = plan.settings
     early = step < plan.n_steps // 4
-    loss = neighbor_loss(
-        d_x,
-        d_z,
-        batch.radius,
-        batch.width,
-        exaggeration=settings.exaggeration * (1 + (X["early"] - 1) * early),
-        intrusion_weight=X["intr"] * settings.rank_weight,
-        extrusion_weight=X["extr"] * settings.rank_weight,
-        valid=batch.valid,
-        axis_name=axis_name,
-    )
-    beside_topology = _least_weight(plan, "topology") if plan.model.prior else 1.0
-    return loss * beside_topology / _topology_weight(plan.emphasis)
+    loss = neighbor_term(dial_at(plan.emphasis), plan.settings, d_x, d_z, batch, early, axis_name)
+    return loss * (_WEIGHT_OVER_KL if plan.model.prior else 1)
 
 
 def _given(value: Any, default: Any) -> Any:

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jlpae._fitting.emphasis import dial_at, kernel_widths
 from jlpae._fitting.pools import Pool
-from jlpae._fitting.recipes import Plan, build_trainer, X
+from jlpae._fitting.recipes import Plan, build_trainer
 from jlpae._training.batch import Batch
 from jlpae._training.parallel import AXIS_NAME, split_batch
 from jlpae._training.trainer import TrainInfo, TrainState
@@ -69,7 +70,7 @@ def _compiled(plan: Plan, devices: tuple[Any, ...], looped: bool) -> Callable[..
             noise_key, key = jax.random.split(jax.random.fold_in(jax.random.key(seed), state.step))
             batch = everything if is_whole else _select(plan, pool, everything, draws[i])
             if plan.settings.input_noise:
-                batch = _add_noise(noise_key, batch, plan)
+                batch = _add_noise(noise_key, batch, plan.settings.input_noise, plan)
             if axis_name is not None:
                 mine = jax.lax.axis_index(axis_name)
                 batch = jax.tree.map(lambda field: field[mine], split_batch(batch, len(devices)))
@@ -102,35 +103,25 @@ def _pool_as_batch(plan: Plan, pool: Pool) -> Batch:
     if not (plan.emphasis or plan.settings.input_noise):
         return Batch(pool.x, points=pool.points)
     radius = pool.distances.mean(axis=1)
-    log_radius = jnp.log(jnp.maximum(radius, 1e-3 * radius.mean()) + 1e-30)
-    # In many dimensions, radii differ little. Stressing how a row differs from its neighbours
-    # puts odd rows at the rim of their cluster, and leaves the clusters' sizes in proportion.
-    log_width = log_radius + X["rel"] * (log_radius - log_radius[pool.neighbors].mean(axis=1)).clip(
-        -0.5, 0.5
-    )
-    log_width = (log_width - log_width.mean()).clip(-4, 4) * plan.settings.local_kernels
-    log_width *= np.interp(plan.emphasis, [0.5, 1], [1, X.get("loc1", 0.5)])
-    return Batch(pool.x, points=pool.points, radius=radius, width=X["kw"] * jnp.exp(log_width))
+    width = kernel_widths(dial_at(plan.emphasis), plan.settings, radius)
+    return Batch(pool.x, points=pool.points, radius=radius, width=width)
 
 
 def _select(plan: Plan, pool: Pool, everything: Batch, draw: Array) -> Batch:
     n_anchors, n_turns = _batch_shape(plan)
     anchors, n_walkers = draw[:n_anchors], plan.batch_size - n_anchors
-    walkers = jnp.resize(anchors, n_walkers)
+    walkers = jnp.resize(anchors, (n_walkers,))
     for turns in draw[n_anchors:].reshape(n_turns, n_walkers):
         walkers = pool.neighbors[walkers, turns]
     return jax.tree.map(lambda field: field[jnp.concatenate([anchors, walkers])], everything)
 
 
-def _add_noise(key: Array, batch: Batch, plan: Plan) -> Batch:
+def _add_noise(key: Array, batch: Batch, size: float, plan: Plan) -> Batch:
     """Blur each row within its neighbourhood, so that new rows land where their neighbours do."""
     assert batch.radius is not None
     rows = batch.x.reshape(len(batch.x), -1)
     # Random numbers are dear on a CPU, so none are drawn for columns that count only by length.
     n = min(getattr(plan.model.encoder, "n_inputs", rows.shape[1]), rows.shape[1])
     noise = jax.random.uniform(key, (len(rows), n), minval=-1) * np.sqrt(3 / max(n, 16))
-    radius = batch.radius
-    if batch.points is not None:  # the radius is in the metric's unit, not the features'
-        radius = radius * 0
-    noisy = rows.at[:, :n].add(plan.settings.input_noise * radius[:, None] * noise)
+    noisy = rows.at[:, :n].add(size * batch.radius[:, None] * noise)
     return batch._replace(inputs=noisy.reshape(batch.x.shape))

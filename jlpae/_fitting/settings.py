@@ -31,8 +31,11 @@ class Settings:
         What a batch is made of: random rows, pairs of neighbours, or groups of 16 near rows.
     input_noise : float
         The length of the noise on the encoder's input, as a share of each row's kNN radius.
+        There is none under your own metric.
     exaggeration : float
         Multiplies the attraction of the neighbour loss.
+    early_exaggeration : float
+        Multiplies it further during the first quarter of the steps.
     rank_weight : float
         Multiplies the rank penalties of the neighbour loss.
     local_kernels : bool
@@ -57,6 +60,7 @@ class Settings:
     batches: str | None = None
     input_noise: float | None = None
     exaggeration: float | None = None
+    early_exaggeration: float | None = None
     rank_weight: float = 1.0
     local_kernels: bool = True
     checkpoint_every: int = 500
@@ -66,7 +70,7 @@ class Settings:
             name, value = field.name, getattr(self, field.name)
             if value is None and field.default is None:
                 continue
-            if name in ("delta", "learning_rate", "exaggeration"):
+            if name in ("delta", "learning_rate", "exaggeration", "early_exaggeration"):
                 check_number(name, value)
             elif name in ("multiplier_rate", "input_noise", "rank_weight"):
                 check_number(name, value, closed=True)

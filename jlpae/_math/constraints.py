@@ -98,7 +98,7 @@ def lagrange_multipliers(
 
     def init(params: optax.Params) -> MultiplierState:
         arrays = {
-            name: Constraint(*map(jnp.float32, rule[:-1]), wait=jnp.bool_(rule.wait))
+            name: Constraint(*map(jnp.float32, rule))._replace(wait=jnp.bool_(rule.wait))
             for name, rule in rules.items()
         }
         return MultiplierState(

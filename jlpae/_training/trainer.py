@@ -36,7 +36,7 @@ class TrainState(NamedTuple):
         return jnp.exp(_SCALE_PACE * self.raw_scale)
 
     def with_scale(self, scale: float) -> "TrainState":
-        return self._replace(raw_scale=np.float32(np.log(scale) / _SCALE_PACE))
+        return self._replace(raw_scale=jnp.float32(np.log(scale) / _SCALE_PACE))
 
 
 class TrainInfo(NamedTuple):

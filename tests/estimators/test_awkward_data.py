@@ -60,7 +60,7 @@ def test_scale_and_offset_change_nothing_else(factor, offset, standardize):
     ids=lambda convert: convert.__name__,
 )
 def test_every_type_gives_the_map_of_its_values(convert):
-    values = (ROWS > ROWS.mean(0)).astype(float)
+    values = (ROWS.mean(0) < ROWS).astype(float)
     rows = convert(values)
     before = copy.deepcopy(rows)
     np.testing.assert_allclose(small().fit_transform(rows), small().fit_transform(values), 1e-6)

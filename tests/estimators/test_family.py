@@ -1,5 +1,6 @@
 """Every graph with every prior, the presets, and the user's own parts."""
 
+import itertools
 import pickle
 
 import flax.linen as nn
@@ -61,7 +62,7 @@ def test_four_devices_give_the_fit_of_one(graph, prior):
 
 
 def dense_sizes(*widths):
-    return sum((a + 1) * b for a, b in zip(widths, widths[1:], strict=False))
+    return sum((a + 1) * b for a, b in itertools.pairwise(widths))
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def test_pipelines_pandas_and_feature_names(tmp_path):
 
 
 def test_grid_search_prefers_the_model_that_learns():
-    settings = [small(dict(learning_rate=rate)).settings for rate in (1e-9, None)]
+    settings = [small({"learning_rate": rate}).settings for rate in (1e-9, None)]
     search = GridSearchCV(small(), {"settings": settings}, cv=[(np.arange(200),) * 2], refit=False)
     assert search.fit(ROWS).best_index_ == 1
 

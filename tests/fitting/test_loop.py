@@ -13,6 +13,7 @@ import pytest
 from small import ROWS, fitted, small
 
 import jlpae
+from jlpae._fitting import warm_start
 
 pytestmark = pytest.mark.filterwarnings("ignore:The .* constraint")
 
@@ -55,6 +56,13 @@ def test_ctrl_c_leaves_a_usable_model_that_resumes(tmp_path):
     assert [record["step"] for record in seen] == [100]
     assert_same_model(model, fitted())
     assert_same_model(small().fit(ROWS, callbacks=[pytest.fail], checkpoint_dir=tmp_path), fitted())
+
+
+def test_ctrl_c_during_the_warm_start_also_leaves_a_model(monkeypatch, tmp_path):
+    monkeypatch.setattr(warm_start, "_step", lambda *_: signal.raise_signal(signal.SIGINT))
+    with pytest.warns(jlpae.FitWarning, match="interrupted.*step 0"):
+        small({"start": "isomap"}).fit(ROWS).save(tmp_path / "m.jlpae")
+    assert jlpae.load(tmp_path / "m.jlpae").evaluate(ROWS)["trustworthiness"] > 0.75
 
 
 def test_a_checkpoint_of_another_fit_is_refused(tmp_path):

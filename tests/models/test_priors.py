@@ -79,7 +79,9 @@ def linear_gaussian_bound(slope, std, n_samples, z):
 
     def layer(slope, shift, std):
         raw = np.log(np.expm1(std - 1e-5)) - np.log(np.expm1(0.1))
-        return {"output": {"kernel": jnp.array([[slope - 1, 0.0]]), "bias": jnp.array([shift, raw])}}
+        return {
+            "output": {"kernel": jnp.array([[slope - 1, 0.0]]), "bias": jnp.array([shift, raw])}
+        }
 
     params = {
         "generator": layer(2, 1, 0.5),

@@ -72,7 +72,14 @@ def test_the_loss_is_that_of_problem_3():
 # A graph and a prior meet only in z, so each graph and each prior is taken once.
 @pytest.mark.parametrize(
     ("graph", "prior"),
-    [("cknn", None), ("cknn", "normal"), ("knn", "vamp"), ("vr", None), ("sne", "vhp"), (None, "realnvp")],
+    [
+        ("cknn", None),
+        ("cknn", "normal"),
+        ("knn", "vamp"),
+        ("vr", None),
+        ("sne", "vhp"),
+        (None, "realnvp"),
+    ],
 )
 def test_four_devices_give_the_gradients_of_one_on_a_batch_that_does_not_divide(graph, prior):
     _, trainer, state, expected = started(graph, prior)
