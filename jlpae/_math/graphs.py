@@ -13,7 +13,7 @@ from jlpae._math.blocks import gather, row_indices, valid_pairs
 from jlpae._support.errors import check_integer
 
 # Mutual k-th neighbours lie exactly on the boundary; rounding must not push them out.
-_SLACK = 1 + 1e-6
+SLACK = 1 + 1e-6
 
 _jit = functools.partial(jax.jit, static_argnames=("n_neighbors", "axis_name"))
 
@@ -58,7 +58,7 @@ def cknn_graph(
     """
     distances, pairs = _prepare(distances, valid, axis_name)
     root = jnp.sqrt(neighbor_radius(distances, pairs, n_neighbors))
-    return pairs & (distances <= _SLACK * delta * (root[:, None] * gather(root, axis_name)))
+    return pairs & (distances <= SLACK * delta * (root[:, None] * gather(root, axis_name)))
 
 
 @_jit
@@ -75,7 +75,7 @@ def knn_graph(
     """
     distances, pairs = _prepare(distances, valid, axis_name)
     radius = neighbor_radius(distances, pairs, n_neighbors)
-    return pairs & (distances <= _SLACK * jnp.maximum(radius[:, None], gather(radius, axis_name)))
+    return pairs & (distances <= SLACK * jnp.maximum(radius[:, None], gather(radius, axis_name)))
 
 
 @_jit

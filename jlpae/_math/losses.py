@@ -141,7 +141,8 @@ def block_distances(
         # Padding may hold anything. A copy of a real row is harmless under every metric.
         is_real = jnp.expand_dims(jnp.asarray(valid, bool), tuple(range(1, rows.ndim)))
         everyone = gather(jnp.asarray(valid, bool), axis_name)
-        rows = jnp.where(is_real, rows, gather(rows, axis_name)[jnp.argmax(everyone)])
+        first_real = gather(jnp.asarray(rows), axis_name)[jnp.argmax(everyone)]
+        rows = jnp.where(is_real, rows, first_real)
     return pairwise_distances(rows, gather(rows, axis_name), metric=metric)
 
 

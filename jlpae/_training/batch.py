@@ -4,12 +4,15 @@ from typing import NamedTuple
 
 from jax import Array
 
+from jlpae._math.edge_lists import Edges
+
 
 class Geometry(NamedTuple):
     """The side of the topology loss that does not depend on the parameters."""
 
     distances: Array  # (n, n)
-    graph: Array  # (n, n)
+    graph: Array | None  # (n, n)
+    edges: Edges | None  # in place of the graph
 
 
 class Batch(NamedTuple):

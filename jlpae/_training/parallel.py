@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlpae._training.batch import Batch, as_batch
+from jlpae._training.batch import Batch, Geometry, as_batch
 
 AXIS_NAME = "devices"
 
@@ -46,10 +46,20 @@ def split_batch(batch: Batch, n_blocks: int) -> Batch:
     n = len(batch.x)
     if extra := -n % n_blocks:
         valid = jnp.ones(n, bool) if batch.valid is None else batch.valid
-        geometry = jax.tree.map(lambda square: jnp.pad(square, (0, extra)), batch.geometry)
+        geometry = batch.geometry and _pad_geometry(batch.geometry, extra)
         # Copies of a real row cannot upset the networks.
         batch = jax.tree.map(
             lambda field: jnp.concatenate([field, field[-1:].repeat(extra, axis=0)]),
             batch._replace(geometry=None),
         )._replace(valid=jnp.pad(valid, (0, extra)), geometry=geometry)
     return jax.tree.map(lambda field: field.reshape(n_blocks, -1, *field.shape[1:]), batch)
+
+
+def _pad_geometry(geometry: Geometry, extra: int) -> Geometry:
+    """The matrices get more rows and columns, and the edge lists more rows; none gets an edge."""
+    matrices = jax.tree.map(lambda square: jnp.pad(square, (0, extra)), geometry[:2])
+    edges = jax.tree.map(
+        lambda field: jnp.concatenate([field, jnp.zeros_like(field[:1]).repeat(extra, axis=0)]),
+        geometry.edges,
+    )
+    return Geometry(matrices[0], matrices[1], edges)

@@ -147,11 +147,11 @@ def make_trainer(
         extra: Array | float = 0.0
         if graph_fn is not None:
             geometry = data_geometry(batch, graph_fn, metric, axis)
-            d_z = block_distances(result.z, batch.valid, axis)
             terms["topology"] = topology_loss(
-                geometry, d_z, state.scale, graph_fn, batch.valid, axis
+                geometry, result.z, state.scale, graph_fn, batch.valid, axis
             )
             if extra_loss_fn is not None:
+                d_z = block_distances(result.z, batch.valid, axis)
                 extra = extra_loss_fn(geometry.distances, d_z, batch, state.step, axis)
         goal = "kl" if model.prior else "reconstruction" if graph_fn is None else "topology"
         constrained = {name: terms[name] for name in names}

@@ -10,6 +10,8 @@ from jax.sharding import Mesh, PartitionSpec
 from oracles import normal
 
 import jlpae
+from jlpae._training.batch import Batch
+from jlpae._training.topology import data_geometry, topology_loss
 
 KEY, X = jax.random.key(0), normal(30, 5)
 GRAPHS = {
@@ -59,6 +61,22 @@ def test_the_loss_is_that_of_problem_2():
     topology = oracles.equation_1(X, z, oracles.cknn, state.scale) / (d**2)[oracles.cknn(d)].mean()
     expected = topology + 3 * (error / X.var(0).sum() - 0.5)
     assert info.loss == pytest.approx(float(expected), rel=1e-5)
+
+
+@pytest.mark.parametrize(("k", "delta", "n_valid"), [(4, 0.9, 30), (9, 1.0, 23), (9, 1.0, 5)])
+def test_edge_lists_give_the_dense_loss_and_gradient(k, delta, n_valid):
+    listed = functools.partial(jlpae.cknn_graph, n_neighbors=k, delta=delta)
+    batch = Batch(X, valid=np.arange(30) < n_valid)
+
+    def loss(z, graph_fn):
+        geometry = data_geometry(batch, graph_fn, "euclidean", None)
+        assert (geometry.edges is None) == (graph_fn is not listed)
+        return topology_loss(geometry, z, 1.5, graph_fn, batch.valid, None)
+
+    both = jax.jit(jax.value_and_grad(loss), static_argnums=1)
+    z = X[:, :2] + 0.5 * X[:, 2:4]
+    for a, b in zip(both(z, listed), both(z, lambda d, **o: listed(d, **o)), strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-6)
 
 
 def test_the_loss_is_that_of_problem_3():
