@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from experiments.autoencoder.common import pca_error, split, timed_fit
 
-TRIALS = [{"prior": prior, "n_steps": 1000} for prior in (None, "realnvp")]
+TRIALS = [{"prior": "realnvp", "n_steps": 1000}]
 QUICK = [{"prior": "normal", "n_steps": 2}]
 _PICTURES = Path("build/experiments")
 
