@@ -13,6 +13,7 @@ DATA = os.environ.get("JLPAE_DATA")
 
 @pytest.mark.skipif(not DATA, reason="JLPAE_DATA is not set")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.slow
 def test_page(page, command, tmp_path, monkeypatch):
     data = str(Path(DATA).resolve())
     monkeypatch.setenv("JLPAE_DATA", data)

@@ -80,6 +80,7 @@ def test_presets_have_the_sizes_of_table_14(name, shape, expected):
     assert sum(leaf.size for leaf in jax.tree.leaves(params)) == expected
 
 
+@pytest.mark.slow
 def test_the_convolutional_model_keeps_the_shape_and_range_of_images(tmp_path):
     images = (255 * np.random.default_rng(0).random((12, 7, 10, 3))).astype(np.uint8)
     model = quietly(jlpae.LPAE(3, recipe="paper", n_steps=2, random_state=0), images)

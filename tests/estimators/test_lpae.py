@@ -37,10 +37,9 @@ def test_pipelines_pandas_and_feature_names(tmp_path):
         jlpae.load(tmp_path / "m.jlpae").transform(table.iloc[:, ::-1])
 
 
-def test_grid_search_prefers_the_model_that_learns():
-    settings = [small({"learning_rate": rate}).settings for rate in (1e-9, None)]
-    search = GridSearchCV(small(), {"settings": settings}, cv=[(np.arange(200),) * 2], refit=False)
-    assert search.fit(ROWS).best_index_ == 1
+def test_grid_search_prefers_the_map_with_more_room():
+    search = GridSearchCV(small(), {"n_components": [1, 2]}, cv=[(np.arange(200),) * 2])
+    assert search.fit(ROWS).best_params_ == {"n_components": 2}
 
 
 def test_a_rows_coordinates_do_not_depend_on_its_company():

@@ -92,6 +92,7 @@ small({"checkpoint_every": 50}).fit(ROWS, checkpoint_dir=sys.argv[1])
 """
 
 
+@pytest.mark.slow
 def test_a_fit_killed_during_a_checkpoint_resumes_to_the_same_model(tmp_path):
     assert start(KILLED_WHILE_SAVING, tmp_path).wait(300) == -signal.SIGKILL
     assert any(tmp_path.glob("step_100*")) and not (tmp_path / "step_100").exists()
@@ -129,6 +130,7 @@ model.fit(ROWS, checkpoint_dir=f"{folder}/checkpoints").save(f"{folder}/{rank}.j
 """
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_fit_of_one(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from experiments.lllvm.__main__ import run
 from scipy import optimize, stats
 from scipy.spatial.distance import cdist
 
+from experiments.__main__ import run
 from experiments.lllvm.gplvm import objective
 
 

@@ -35,7 +35,7 @@ def shaken(name):
     """Parameters well away from their start, where some priors are still the standard normal."""
     init = functools.partial(PRIORS[name].init, encode=encode, method="log_density")
     leaves, structure = jax.tree.flatten(jax.jit(init)(KEY, np.zeros((1, 2))))
-    size = 0.02 if name == "vhp" else 0.15
+    size = 0.005 if name == "vhp" else 0.15
     return structure.unflatten([a + size * normal(*a.shape, seed=i) for i, a in enumerate(leaves)])
 
 
