@@ -1,7 +1,7 @@
 """Pools: random parts of the data, held on the device with their nearest neighbours.
 
 Batches are drawn from one pool at a time. That bounds both memory and the neighbour search,
-whatever the number of rows. Data of up to `POOL_ROWS` rows is a single pool.
+whatever the number of rows. Small data is a single pool.
 """
 
 import functools
@@ -49,7 +49,9 @@ class Pools:
         self._metric, self._n_neighbors = metric, n_neighbors
         n = source.shape[0]
         width = int(np.prod(feature_shape)) + (rows.n_columns(source) if callable(metric) else 0)
-        self.count = -(-n // max(min(POOL_ROWS, _POOL_ENTRIES // width), 2 * min_rows))
+        usual = max(min(POOL_ROWS, _POOL_ENTRIES // width), 2 * min_rows)
+        # One pool that is a little too large keeps more true neighbours than two small ones.
+        self.count = 1 if n <= 1.5 * usual else -(-n // usual)
         self.size = -(-n // self.count)
         self._order = np.random.default_rng(seed).permutation(n)
         self._fit_on_device = n * width <= _RESIDENT_ENTRIES
