@@ -17,7 +17,7 @@ from jlpae._fitting.recipes import choose_architecture
 from jlpae._models.architectures import build_model
 
 # The rest of the grid adds no new pairing of code, only compilation time.
-QUICK = {("cknn", None), ("knn", "vamp"), ("vr", "normal"), ("sne", "vhp"), (None, "realnvp")}
+QUICK = [("cknn", None), ("knn", "vamp"), ("vr", "normal"), ("sne", "vhp"), (None, "realnvp")]
 GRID = [
     pytest.param(graph, prior, marks=() if (graph, prior) in QUICK else pytest.mark.slow)
     for graph in ("cknn", "knn", "vr", "sne", None)
