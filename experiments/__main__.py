@@ -6,57 +6,66 @@ interrupted run resumes. Pass --fresh to measure everything anew.
 
 import argparse
 import importlib
-import json
 import tempfile
 from pathlib import Path
-from types import ModuleType
 
-import pandas as pd
+from experiments import pages, records
 
 _FAMILIES = {
-    "autoencoder": "peers ablation rolls priors cifar novelty speed scale",
+    "cknn": "roll mocap coil20 cifar10 graphs",
+    "autoencoder": "peers ablation parameters rolls priors cifar novelty speed scale",
     "lllvm": "roll choice_of_k learning calibration usps stations speed",
 }
 NAMES = [f"{family}.{name}" for family, names in _FAMILIES.items() for name in names.split()]
-RESULTS = Path(__file__).parent / "results"
-
-
-def run(experiment: ModuleType, path: Path, *, quick: bool, fresh: bool) -> pd.DataFrame:
-    """An experiment has lists of settings, TRIALS and QUICK, and a function `trial` of each."""
-    stored = json.loads(path.read_text()) if path.exists() else []
-    trials = experiment.QUICK if quick else experiment.TRIALS
-    # A new run replaces what it measures, and keeps results for, say, another version of JAX.
-    records = [record for record in stored if not (fresh and record["settings"] in trials)]
-    for settings in trials:
-        if all(record["settings"] != settings for record in records):
-            records.append({"settings": settings, "results": experiment.trial(**settings)})
-            unfinished = path.with_suffix(".tmp")
-            unfinished.write_text("[\n" + ",\n".join(map(json.dumps, records)) + "\n]\n")
-            unfinished.replace(path)
-    return pd.DataFrame([record["settings"] | record["results"] for record in records])
 
 
 def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser("python -m experiments", description=__doc__)
-    parser.add_argument("names", nargs="+", choices=NAMES)
-    parser.add_argument("--quick", action="store_true", help="a small run, to check the code")
-    parser.add_argument("--fresh", action="store_true", help="ignore stored results")
-    parser.add_argument("--output", type=Path, help="default: experiments/results")
-    parser.add_argument("--figures", type=Path, help="a folder to draw the figures into")
-    options = parser.parse_args(arguments)
+    options = _parser().parse_args(arguments)
     with tempfile.TemporaryDirectory() as scratch:
-        folder = options.output or (Path(scratch) if options.quick else RESULTS)
+        folder = options.output or (Path(scratch) if options.size == "QUICK" else records.FOLDER)
         for name in options.names:
             experiment = importlib.import_module(f"experiments.{name}")
-            path = folder / f"{name.replace('.', '/')}{'_quick' if options.quick else ''}.json"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            results = run(experiment, path, quick=options.quick, fresh=options.fresh)
-            print(f"{experiment.__doc__}\n{experiment.table(results).round(4).to_string()}\n")
-            if options.figures and hasattr(experiment, "figure"):
-                options.figures.mkdir(parents=True, exist_ok=True)
-                experiment.figure(results).savefig(
-                    options.figures / f"{name.replace('.', '-')}.png", dpi=90
-                )
+            # Most experiments are not shortened, so their usual size is the full one.
+            size = options.size if hasattr(experiment, options.size) else "TRIALS"
+            path = records.path_of(name, folder, "" if size == "TRIALS" else f"_{size.lower()}")
+            trials = [] if options.stored else getattr(experiment, size)
+            if options.only:
+                trials = [t for t in trials if set(options.only) & set(map(str, t.values()))]
+                if not trials:
+                    raise SystemExit(f"No trial of {name} has a setting in {options.only}.")
+            records.measure(experiment.trial, trials, path, fresh=options.fresh)
+            results = records.as_frame(path)
+            if results.empty:
+                raise SystemExit(f"{path} holds no results.")
+            print(f"{experiment.__doc__}\n\n{pages.markdown(experiment.table(results))}\n")
+            if options.figures:
+                pages.draw(name, experiment, results, options.figures)
+            if options.manual:
+                pages.update_manual(name, experiment, results)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m experiments", description=__doc__)
+    parser.add_argument("names", nargs="+", choices=NAMES)
+    sizes = parser.add_mutually_exclusive_group()
+    for size, purpose in [
+        ("QUICK", "a small run, to check the code"),
+        ("FULL", "the paper's whole protocol, for an accelerator"),
+    ]:
+        sizes.add_argument(
+            f"--{size.lower()}", dest="size", action="store_const", const=size, help=purpose
+        )
+    sizes.add_argument("--manual", action="store_true", help="rewrite tables and figures in docs/")
+    parser.set_defaults(size="TRIALS")
+    parser.add_argument(
+        "--only", nargs="+", metavar="VALUE", help="run the trials with such a setting: AE-CkNN"
+    )
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("--fresh", action="store_true", help="ignore stored results")
+    which.add_argument("--stored", action="store_true", help="measure nothing")
+    parser.add_argument("--output", type=Path, help="default: experiments/results")
+    parser.add_argument("--figures", type=Path, help="a folder to draw the figures into")
+    return parser
 
 
 if __name__ == "__main__":

@@ -3,14 +3,17 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
+from small import ROWS, fitted
+
+import jlpae
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
-def run_examples(page):
-    variables = {}
+def run_examples(page, **variables):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     assert examples
     for code in examples:
@@ -26,13 +29,41 @@ def test_the_hand_written_loop_meets_its_constraint_and_keeps_neighbours():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["README.md", "docs/models.md", "docs/lllvm.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/index.md", "docs/models.md", "docs/lllvm.md", "docs/datasets.md"]
+)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_examples(page)
+
+
+@pytest.mark.slow
+def test_an_own_graph_keeps_neighbours_and_an_own_prior_learns(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    found = run_examples("docs/extending.md")
+    assert found["mutual"].evaluate(found["x"])["trustworthiness"] > 0.99
+    length, height = found["samples"].std(axis=0)
+    assert length > 1.5 * height
+
+
+@pytest.mark.slow
+def test_the_export_examples_give_the_models_map(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("model.onnx", "model.jax"):
+        fitted().export(name)
+    found = run_examples("docs/export.md", rows=ROWS)
+    np.testing.assert_allclose(found["z"], fitted().transform(ROWS), atol=1e-3)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_and_the_parameters_page_leave_nothing_out():
+    reference, parameters = (
+        (ROOT / "docs" / n).read_text("utf-8") for n in ("api.md", "parameters.md")
+    )
+    assert set(re.findall(r"auto\w+:: (?:jlpae\.)?(\w+)", reference)) == set(jlpae.__all__)
+    assert [name for name in jlpae.LPAE().get_params() if f"`{name}`" not in parameters] == []

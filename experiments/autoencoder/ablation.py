@@ -5,16 +5,17 @@ from typing import Any
 import pandas as pd
 
 import jlpae
-from experiments.autoencoder.common import QUICK_STEPS, SCORES, split, timed_fit
+from experiments.common import QUICK_STEPS, SCORES, split, timed_fit
+from experiments.pages import formatted
 
 CHANGES: dict[str, dict[str, Any]] = {
     "default": {},
     "neighbor_emphasis=0": {"neighbor_emphasis": 0},
     "uniform batches": {"settings": jlpae.Settings(batches="uniform")},
     "no input noise": {"settings": jlpae.Settings(input_noise=0)},
-    "no rank penalties": {"settings": jlpae.Settings(rank_weight=0)},
-    "one kernel width": {"settings": jlpae.Settings(local_kernels=False)},
-    "no exaggeration": {"settings": jlpae.Settings(exaggeration=1, early_exaggeration=1)},
+    "no rank penalties": {"settings": jlpae.Settings(omit=("rank_penalties",))},
+    "one kernel width": {"settings": jlpae.Settings(omit=("local_kernels",))},
+    "no exaggeration": {"settings": jlpae.Settings(omit=("exaggeration",))},
 }
 TRIALS = [{"data": data, "change": change} for data in ("usps", "coil20") for change in CHANGES]
 QUICK = [{"data": "digits", "change": "one kernel width", "n_steps": QUICK_STEPS}]
@@ -26,4 +27,5 @@ def trial(data: str, change: str, n_steps: int | str = "auto") -> dict[str, Any]
 
 
 def table(results: pd.DataFrame) -> pd.DataFrame:
-    return results.set_index(["data", "change"])[SCORES]
+    results = results.assign(place=results["change"].map(list(CHANGES).index))
+    return formatted(results.sort_values(["data", "place"]).set_index(["data", "change"]), SCORES)

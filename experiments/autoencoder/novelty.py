@@ -8,7 +8,8 @@ from scipy.spatial.distance import cdist
 from sklearn.decomposition import PCA
 from sklearn.metrics import roc_auc_score
 
-from experiments.autoencoder.common import QUICK_STEPS, timed_fit
+from experiments.common import QUICK_STEPS, timed_fit
+from experiments.pages import formatted
 from jlpae import datasets
 
 TRIALS = [{"left_out": digit} for digit in range(10)]
@@ -35,4 +36,10 @@ def trial(left_out: int, n_steps: int | str = "auto") -> dict[str, Any]:
 
 
 def table(results: pd.DataFrame) -> pd.DataFrame:
-    return results.select_dtypes(float).agg(["mean", "min", "max"])
+    columns = {
+        "jlpae": ("AUROC of jlpae", ".3f"),
+        "pca_residual": ("of PCA's residual", ".3f"),
+        "nearest_row": ("of the distance to the nearest row", ".3f"),
+        "false_alarms_at_5_percent": ("false alarms", ".1%"),
+    }
+    return formatted(results[list(columns)].agg(["mean", "min", "max"]), columns)

@@ -3,19 +3,15 @@
 JLPAE_PEERS_PYTHON may name the Python of another environment that has the peers.
 """
 
-import os
-import subprocess
-import sys
-import tempfile
-import time
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from experiments.autoencoder.common import QUICK_STEPS, SCORES, machine, split
+from experiments.common import QUICK_STEPS, SCORES, embed_in_a_process, machine, split
+from experiments.pages import formatted
+from experiments.records import pack, unpack
 from jlpae import datasets, metrics
 
 DATA = ["coil20", "mocap", "usps", "mnist"]
@@ -31,46 +27,40 @@ QUICK = [
     {"data": "digits", "method": method, "seed": 0, "n_steps": QUICK_STEPS}
     for method in ("jlpae", "PCA", "PaCMAP")
 ]
-_MAPS = Path("build/experiments")
 
 
 def trial(data: str, method: str, seed: int, n_steps: int | None = None) -> dict[str, Any]:
     train, test = split(data)
-    python = sys.executable
-    if method != "PCA" and method in PEERS:
-        python = os.environ.get("JLPAE_PEERS_PYTHON", python)
-    _MAPS.mkdir(parents=True, exist_ok=True)
-    output = _MAPS / f"{data}-{method}-{seed}.npz"
-    with tempfile.TemporaryDirectory() as folder:
-        inputs = [Path(folder, "train.npy"), Path(folder, "test.npy")]
-        np.save(inputs[0], train)
-        np.save(inputs[1], test)
-        script = Path(__file__).with_name("embed.py")
-        command = [python, "-P", script, method, seed, *inputs, output, *[n_steps] * bool(n_steps)]
-        start = time.perf_counter()
-        done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
-        seconds = time.perf_counter() - start
-    if done.returncode == 3:
+    arrays, seconds = embed_in_a_process(method, seed, train, test, n_steps)
+    if arrays is None:
         return {"skipped": "not installed"}
-    if done.returncode:
-        raise RuntimeError(f"{method} failed on {data}:\n{done.stderr[-2000:]}")
-    with np.load(output) as arrays:
-        results: dict[str, Any] = metrics.evaluate(test, arrays["z"])
-        if "restored" in arrays:
-            error = ((arrays["restored"] - test) ** 2).mean() / test.var(axis=0).mean()
-            results["reconstruction"] = float(error)
+    results: dict[str, Any] = metrics.evaluate(test, arrays["z"])
+    if "restored" in arrays:
+        error = ((arrays["restored"] - test) ** 2).mean() / test.var(axis=0).mean()
+        results["reconstruction"] = float(error)
+    if seed == 0:
+        results["map"] = pack(arrays["z"])
     return results | {"seconds": seconds, "machine": machine()}
 
 
 def table(results: pd.DataFrame) -> pd.DataFrame:
-    # Times on different numbers of cores do not compare, so they are those of each first seed.
-    groups = results.groupby(["data", "method"], sort=False)
-    summary = groups[[*SCORES, "global", "reconstruction"]].median()
-    return summary.join(groups[[c for c in ("seconds", "skipped") if c in results]].first())
+    order = pd.MultiIndex.from_product([[*DATA, "digits"], ["jlpae", EMPHASISED, *PEERS]])
+    scores = SCORES | {"global": ("global", ".2f"), "reconstruction": ("error", ".2f")}
+    groups = results.groupby(["data", "method"])
+    summary = groups[list(scores)].median()
+    # Times on different numbers of cores do not compare, so only those on the most are shown.
+    cores = results["machine"].str.extract(r"(\d+) cores")[0].astype(float)
+    timed = results[cores == cores.max()]
+    summary["seconds"] = timed.groupby(["data", "method"])["seconds"].median()
+    if "skipped" in results:
+        summary["skipped"] = groups["skipped"].first()
+    summary = summary.loc[[pair for pair in order if pair in summary.index]]
+    return formatted(summary, scores | {"seconds": ("seconds", ".0f"), "skipped": ("skipped", "")})
 
 
 def figure(results: pd.DataFrame) -> Figure:
     names, methods = results["data"].unique(), ["jlpae", *PEERS]
+    maps = results.set_index(["data", "method"])["map"].dropna().to_dict()
     drawing = Figure((1.9 * len(methods), 2 * len(names)), layout="constrained")
     for axes, data in zip(
         drawing.subplots(len(names), len(methods), squeeze=False), names, strict=True
@@ -78,9 +68,11 @@ def figure(results: pd.DataFrame) -> Figure:
         colours = np.unique(_test_labels(data), return_inverse=True)[1]
         for ax, method in zip(axes, methods, strict=True):
             ax.set(xticks=[], yticks=[])
-            if (path := _MAPS / f"{data}-{method}-0.npz").exists():
+            if (data, method) in maps:
                 palette = "tab20" if colours.max() > 9 else "tab10"
-                ax.scatter(*np.load(path)["z"].T, c=colours, s=2, linewidths=0, cmap=palette)
+                ax.scatter(
+                    *unpack(maps[data, method]).T, c=colours, s=2, linewidths=0, cmap=palette
+                )
                 ax.set_aspect("equal", "datalim")
             else:
                 ax.text(0.5, 0.5, "not run", ha="center", transform=ax.transAxes)

@@ -7,13 +7,15 @@ import pandas as pd
 from scipy.spatial import KDTree
 from scipy.stats import norm
 
-from experiments.autoencoder.common import (
+from experiments.common import (
     QUICK_STEPS,
+    SCORES,
     geodesic_figures,
     pca_error,
     split,
     timed_fit,
 )
+from experiments.pages import formatted
 from jlpae import datasets
 
 TRIALS = [{"data": "roll", "prior": prior} for prior in ("normal", "realnvp", "vamp", "vhp")]
@@ -45,4 +47,13 @@ def trial(data: str, prior: str, n_steps: int | str = "auto") -> dict[str, Any]:
 
 
 def table(results: pd.DataFrame) -> pd.DataFrame:
-    return results.set_index(["data", "prior"]).drop(columns="within_10_percent")
+    columns = {
+        "trustworthiness": SCORES["trustworthiness"],
+        "geodesic_correlation": ("geodesic correlation", ".4f"),
+        "error_over_pca": ("error over PCA's", ".3f"),
+        "kl": ("held-out KL", ".2f"),
+        "constraints_met": ("constraints met", ""),
+        "samples_on_roll": ("samples on the roll", ".0%"),
+        "roll_covered": ("roll covered", ".0%"),
+    }
+    return formatted(results.set_index(["data", "prior"]), columns)

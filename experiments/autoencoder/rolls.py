@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.stats import ortho_group
 
-from experiments.autoencoder.common import QUICK_STEPS, geodesic_figures, timed_fit
+from experiments.common import QUICK_STEPS, geodesic_figures, timed_fit
+from experiments.pages import formatted
 from jlpae import datasets
 
 TRIALS = [{"data": data, "seed": seed} for data in ("roll", "long roll") for seed in range(5)]
@@ -38,5 +39,9 @@ def _blobs(size: int, seed: int, n_steps: int | str) -> dict[str, Any]:
 
 def table(results: pd.DataFrame) -> pd.DataFrame:
     """The worst seed."""
-    columns = ["geodesic_correlation", "within_10_percent", "spread_ratio"]
-    return results.groupby("data", sort=False)[columns].min()
+    columns = {
+        "geodesic_correlation": ("geodesic correlation", ".4f"),
+        "within_10_percent": ("distances within 10%", ".1%"),
+        "spread_ratio": ("ratio of spreads", ".1f"),
+    }
+    return formatted(results.groupby("data", sort=False)[list(columns)].min(), columns)

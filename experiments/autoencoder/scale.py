@@ -17,7 +17,8 @@ import pandas as pd
 from scipy import sparse
 
 import jlpae
-from experiments.autoencoder.common import QUICK_STEPS, machine, timed_fit
+from experiments.common import QUICK_STEPS, machine, timed_fit
+from experiments.pages import formatted
 
 _SIZES = [
     ("memory map", 100_000),
@@ -108,4 +109,12 @@ _TASKS = {
 
 
 def table(results: pd.DataFrame) -> pd.DataFrame:
-    return results.drop(columns="machine").set_index(["task", "n"])
+    columns = {
+        "seconds": ("seconds", ".0f"),
+        "heap_gb": ("peak heap, GB", ".2f"),
+        "rows_per_second": ("rows a second", ",.0f"),
+        "one_row_ms": ("one row, ms", ".1f"),
+        "import_seconds": ("import, s", ".2f"),
+        "help_seconds": ("--help, s", ".2f"),
+    }
+    return formatted(results.set_index(["task", "n"]), columns)

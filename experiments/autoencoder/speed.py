@@ -16,7 +16,8 @@ import optax
 import pandas as pd
 
 import jlpae
-from experiments.autoencoder.common import machine
+from experiments.common import machine
+from experiments.pages import formatted
 
 # Columns, and the hidden layers of encoder and decoder (Table 14).
 SHAPES = {"mocap": (50, (512,) * 3, (512,) * 2), "coil20": (1024, (256,) * 6, (256,) * 6)}
@@ -112,10 +113,17 @@ def _milliseconds(tasks: dict[str, Callable[[], Any]], turns: int = 4) -> dict[s
     return {name: float(np.median(values)) for name, values in times.items()}
 
 
-def table(results: pd.DataFrame) -> pd.DataFrame:
-    ratios = {
-        f"{a}/{b}": results[a] / results[b]
-        for a, b in [("cknn", "floor"), ("vr", "cknn"), ("torch", "cknn")]
-        if a in results and b in results
+def table(results: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    results = results.assign(ratio=results["cknn"] / results["floor"])
+    times = {"floor": "floor", "plain": "no graph", "cknn": "CkNN", "vr": "VR", "torch": "PyTorch"}
+    columns = {name: (heading, ".1f") for name, heading in times.items()}
+    ratios = {"ratio": ("CkNN / floor", ".2f"), "loop/bare": ("loop / bare steps", ".2f")}
+    is_loss = results["task"] == "loss"
+    return {
+        "A step": formatted(
+            results[~is_loss].set_index(["jax", "task", "batch"]), columns | ratios
+        ),
+        "The loss alone": formatted(
+            results[is_loss].set_index(["jax", "batch"]).dropna(axis=1), columns
+        ),
     }
-    return results.assign(**ratios).drop(columns="machine").set_index(["jax", "task", "batch"])

@@ -9,6 +9,7 @@ from scipy import linalg, stats
 
 import jlpae
 from experiments.lllvm.sheet import knn
+from experiments.pages import formatted
 
 ALPHA, EPSILON, GAMMA = 1e-3, 1e-3, 50.0
 LEVELS = (50, 95)
@@ -56,5 +57,12 @@ def trial(n_features: int, solver: str, start: str, seed: int, n: int) -> dict[s
 
 
 def table(results: pd.DataFrame) -> pd.DataFrame:
-    groups = results.drop(columns=["seed", "n"]).groupby(["n_features", "solver", "start"])
-    return groups.mean().assign(worst_95=groups["inside_95"].min())
+    groups = results.rename(columns={"n_features": "columns"}).groupby(
+        ["columns", "solver", "start"]
+    )
+    columns = {
+        "inside_95": ("truth inside the 95% ellipse", ".0%"),
+        "widening_for_95": ("widening that would give 95%", ".1f"),
+        "gamma": ("γ", ".0f"),
+    }
+    return formatted(groups.mean(), columns)

@@ -9,6 +9,7 @@ from sklearn.manifold import Isomap
 
 import jlpae
 from experiments.lllvm.sheet import draw_roll, knn, r2
+from experiments.pages import formatted
 
 TRIALS = [{"seed": seed, "n": 400, "n_steps": "auto"} for seed in range(10)]
 QUICK = [{"seed": 0, "n": 150, "n_steps": 3}]
@@ -32,7 +33,14 @@ def trial(seed: int, n: int, n_steps: int | str) -> dict[str, Any]:
 
 
 def table(results: pd.DataFrame) -> pd.DataFrame:
-    return results.drop(columns=["n", "n_steps"]).set_index("seed")
+    rows = {
+        "shortcuts": ("Shortcuts", "d"),
+        "shortcuts_removed": ("Of those, removed", "d"),
+        "others_removed_percent": ("Other edges removed, %", ".1f"),
+        "r2_arc": ("R² of arc length", ".3f"),
+        "isomap_r2_arc": ("The same of Isomap on the raw graph", ".3f"),
+    }
+    return formatted(results.set_index("seed"), rows).T.rename_axis("Seed")
 
 
 def figure(results: pd.DataFrame) -> Figure:

@@ -3,12 +3,22 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.sparse.csgraph import connected_components
 from sklearn.decomposition import PCA
 from sklearn.manifold import Isomap, LocallyLinearEmbedding
 
 import jlpae
 from experiments.lllvm.gplvm import gplvm
+
+
+def by_method_and_k(results: pd.DataFrame, score: str) -> pd.DataFrame:
+    """The mean score, and under it the LL-LVM's ELBO."""
+    scores = results.pivot_table(score, "method", "k", sort=False).sort_index(axis=1)
+    scores = scores.map("{:.2f}".format, na_action="ignore")
+    elbo = results.groupby("k")["elbo"].mean()
+    scores.loc["ELBO of the LL-LVM"] = elbo.map("{:,.0f}".format, na_action="ignore")
+    return scores.rename(columns=lambda k: f"k = {k}" if k else "no graph")
 
 
 def all_methods(neighbors: tuple[int, ...]) -> list[dict[str, Any]]:

@@ -9,6 +9,7 @@ from sklearn.linear_model import LinearRegression
 
 import jlpae
 from experiments.lllvm.sheet import draw_roll, isomap, knn, r2
+from experiments.pages import formatted
 
 TRIALS = [{"seed": seed, "n": 400, "n_steps": "auto"} for seed in range(5)]
 QUICK = [{"seed": 0, "n": 150, "n_steps": 3}]
@@ -45,4 +46,14 @@ def trial(seed: int, n: int, n_steps: int | str) -> dict[str, Any]:
 
 
 def table(results: pd.DataFrame) -> pd.DataFrame:
-    return results.drop(columns=["n", "n_steps"]).set_index("seed").T
+    rows = {
+        "r2_arc": ("R² of arc length", ".3f"),
+        "isomap_r2_arc": ("R² of arc length, Isomap", ".3f"),
+        "r2_height": ("R² of height", ".3f"),
+        "isomap_r2_height": ("R² of height, Isomap", ".3f"),
+        "gamma": ("γ", ".0f"),
+        "shortcut": ("ELBO change from the shortest possible shortcut (published: −32)", ".1f"),
+        "harmless": ("ELBO change from the shortest missing edge within a layer", ".2f"),
+        "error_ratio": ("Error of 100 new rows over that of the training rows", ".2f"),
+    }
+    return formatted(results[list(rows)].agg(["min", "max"]), rows).T

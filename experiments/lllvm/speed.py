@@ -15,6 +15,7 @@ import pandas as pd
 
 import jlpae
 from experiments.lllvm.sheet import draw_roll, knn, r2
+from experiments.pages import formatted
 
 TRIALS = [{"task": "exact step", "n": 400}, {"task": "sparse fit", "n": 10_000}]
 QUICK = [{"task": "exact step", "n": 60}, {"task": "sparse fit", "n": 200}]
@@ -60,4 +61,11 @@ def _sparse_fit(n: int) -> dict[str, Any]:
 
 
 def table(results: pd.DataFrame) -> pd.DataFrame:
-    return results.set_index("task")
+    columns = {
+        "seconds": ("seconds", ".3g"),
+        "steps": ("steps", ".0f"),
+        "peak_gb": ("peak memory, GB", ".2f"),
+        "r2_arc": ("R² of arc length", ".3f"),
+        "r2_height": ("R² of height", ".2f"),
+    }
+    return formatted(results.set_index(["task", "n"]), columns)

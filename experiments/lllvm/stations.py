@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.manifold import trustworthiness
 
 import jlpae
-from experiments.lllvm.methods import all_methods, embed
+from experiments.lllvm.methods import all_methods, by_method_and_k, embed
 from experiments.lllvm.sheet import r2
 
 TRIALS = [{"n": 400, **method} for method in all_methods((6, 12, 24))]
@@ -26,4 +26,4 @@ def trial(n: int, method: str, k: int) -> dict[str, Any]:
 
 
 def table(results: pd.DataFrame) -> pd.DataFrame:
-    return results.drop(columns="n").set_index(["method", "k"])
+    return by_method_and_k(results, "trustworthiness")

@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.neighbors import NearestNeighbors
 
 import jlpae
-from experiments.lllvm.methods import all_methods, embed
+from experiments.lllvm.methods import all_methods, by_method_and_k, embed
 
 TRIALS = [
     {"sample": sample, "per_digit": 80, **method}
@@ -30,6 +30,4 @@ def trial(sample: int, per_digit: int, method: str, k: int) -> dict[str, Any]:
 
 
 def table(results: pd.DataFrame) -> pd.DataFrame:
-    errors = results.pivot_table("error", "method", "k", sort=False)
-    errors.loc["ELBO of the LL-LVM"] = results.groupby("k")["elbo"].mean().round()
-    return errors.rename(columns={0: "no graph"})
+    return by_method_and_k(results, "error")

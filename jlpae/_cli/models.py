@@ -34,8 +34,7 @@ class Model(NamedTuple):
     @property
     def shape(self) -> tuple[int, ...]:
         """Of one row."""
-        estimator = self.estimator
-        return tuple(estimator.input_shape_ if self.is_autoencoder else estimator._fitted.row_shape)
+        return tuple(self.estimator.input_shape_)
 
     @property
     def metric(self) -> str:

@@ -8,9 +8,8 @@ import numpy as np
 
 from jlpae._files.table import Table
 from jlpae._fitting import rows
-from jlpae._fitting.model_file import damaged, read_model_file, write_model_file
+from jlpae._fitting.model_file import NOTES, damaged, read_model_file, write_model_file
 
-_KEY = "command_line"
 RATES = (0.001, 0.002, 0.005, *(percent / 100 for percent in range(1, 51)))
 
 
@@ -40,16 +39,16 @@ def fingerprint(table: Table) -> str:
 
 def add_record(path: Path, record: Record) -> None:
     header, arrays = read_model_file(path)
-    write_model_file(path, {**header, _KEY: record._asdict()}, arrays)
+    write_model_file(path, {**header, NOTES: record._asdict()}, arrays)
 
 
 def read_record(path: Path) -> Record:
-    stored: Any = read_model_file(path)[0].get(_KEY, {})
+    stored: Any = read_model_file(path)[0].get(NOTES, {})
     try:
         defaults = Record._field_defaults.items()
         record = Record(*(type(default)(stored.get(name, default)) for name, default in defaults))
         if len([float(value) for value in record.thresholds]) not in (0, len(RATES)):
             raise ValueError("it has the wrong number of thresholds")
     except (TypeError, ValueError, AttributeError) as error:
-        raise damaged(path, f"its {_KEY} entry cannot be read ({error})") from error
+        raise damaged(path, f"its {NOTES} entry cannot be read ({error})") from error
     return record

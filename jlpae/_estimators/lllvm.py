@@ -15,6 +15,7 @@ from jlpae._fitting.lllvm import model as predictions
 from jlpae._fitting.lllvm.compare import score_graphs
 from jlpae._fitting.lllvm.loop import Fit, Plan, check_memory, fit_graph, has_collapsed, make_start
 from jlpae._fitting.lllvm.shortcuts import NOTHING_REMOVED, Removed, learn_graph
+from jlpae._fitting.model_file import write_model_file
 from jlpae._support.atomic import PathLike
 from jlpae._support.errors import check_integer
 from jlpae.lllvm import Settings
@@ -282,11 +283,12 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         lllvm_inputs.check_parameters(self)
         names = getattr(self, "feature_names_in_", None)
-        lllvm_file.write(path, self.get_params(), self._fitted, names)
+        header, arrays = lllvm_file.pack(self.get_params(), self._fitted, names)
+        write_model_file(path, header | self._notes, arrays)
 
     @classmethod
     def _restore(cls, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
-        parameters, fitted, names = lllvm_file.read(header, arrays)
+        parameters, fitted, names = lllvm_file.unpack(header, arrays)
         model = cls(**parameters)._adopt(fitted)
         lllvm_inputs.check_parameters(model)
         if names is not None:
@@ -319,6 +321,7 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.n_features_in_ = model.rows.shape[1]
         self._n_features_out = model.embedding.shape[1]
         self._fitted = fitted
+        self._notes: dict[str, Any] = {}
         return self
 
     def _rows(self, X: Any) -> np.ndarray:

@@ -10,8 +10,7 @@ import numpy as np
 from jlpae._fitting.lllvm.data import Scaling
 from jlpae._fitting.lllvm.model import Model
 from jlpae._fitting.lllvm.shortcuts import Removed
-from jlpae._fitting.model_file import take_array, write_model_file
-from jlpae._support.atomic import PathLike
+from jlpae._fitting.model_file import take_array
 from jlpae._support.errors import check_choice, check_integer, check_number
 from jlpae.lllvm import Settings
 
@@ -31,9 +30,9 @@ class Fitted(NamedTuple):
     data_scale: float
 
 
-def write(
-    path: PathLike, parameters: dict[str, Any], fitted: Fitted, names: np.ndarray | None
-) -> None:
+def pack(
+    parameters: dict[str, Any], fitted: Fitted, names: np.ndarray | None
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     model, scaling = fitted.model, fitted.scaling
     arrays = {name: getattr(model, name) for name in _ARRAYS} | {
         "shift": scaling.shift,
@@ -61,10 +60,10 @@ def write(
         "data_scale": fitted.data_scale,
         **{name: getattr(model, name) for name in (*_NUMBERS, "n_neighbors")},
     }
-    write_model_file(path, header, arrays)
+    return header, arrays
 
 
-def read(
+def unpack(
     header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
 ) -> tuple[dict[str, Any], Fitted, np.ndarray | None]:
     """The constructor's arguments, the fit and the column names, all checked."""

@@ -3,7 +3,7 @@
 from typing import Any
 
 import jlpae
-from jlpae._fitting.model_file import damaged, read_model_file
+from jlpae._fitting.model_file import NOTES, damaged, read_model_file
 from jlpae._support.atomic import PathLike
 
 _KINDS = ("LPAE", "LLLVM")
@@ -17,7 +17,7 @@ def load(path: PathLike, **code: Any) -> Any:
     path : str or path
     **code
         Code is never stored. If the model was fitted with your own ``encoder``, ``decoder``,
-        ``prior`` or ``metric``, pass the same again under that name.
+        ``prior``, ``graph`` or ``metric``, pass the same again under that name.
 
     Returns
     -------
@@ -39,7 +39,7 @@ def load(path: PathLike, **code: Any) -> Any:
         if name not in needed:
             raise ValueError(f"{path} was not fitted with your own {name}; leave {name}= out.")
     try:
-        return getattr(jlpae, header["kind"])._restore(header, arrays, **code)
+        model = getattr(jlpae, header["kind"])._restore(header, arrays, **code)
     except KeyError as error:
         raise damaged(path, f"it lacks {error}") from error
     except (ValueError, TypeError, AttributeError, IndexError) as error:
@@ -47,3 +47,5 @@ def load(path: PathLike, **code: Any) -> Any:
         if code:
             raise ValueError(f"{path} does not fit the {' and '.join(code)}: {cause}.") from error
         raise damaged(path, cause) from error
+    model._notes = {NOTES: header[NOTES]} if NOTES in header else {}
+    return model

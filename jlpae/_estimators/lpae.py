@@ -1,6 +1,7 @@
 """The auto-encoder as a scikit-learn estimator."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -199,12 +200,15 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         source = self._source(X)
         return inference.encode(self._fitted, source)[1].astype(self._result_type(source.dtype))
 
-    def sample(self, n: int, random_state: Any = None) -> np.ndarray:
-        """Draw `n` points from the prior and decode them, with no noise added. Needs a prior."""
+    def sample(self, n: int, random_state: Any = None, *, latent: bool = False) -> np.ndarray:
+        """Draw `n` points from the prior and decode them, with no noise added. Needs a prior.
+
+        With `latent`, return the points of the map themselves.
+        """
         self._require_prior("sample")
         check_integer("n", n)
-        seed = validation.as_seed(random_state)
-        return self._decoded(inference.sample_latents(self._fitted, seed, n))
+        z = inference.sample_latents(self._fitted, validation.as_seed(random_state), n)
+        return z.astype(self._dtype) if latent else self._decoded(z)
 
     def latent_log_density(self, Z: Any) -> np.ndarray:
         """The log density at points of the map.
@@ -294,8 +298,12 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         return inference.pure_functions(self._fitted)
 
-    def export(self, path: PathLike) -> Any:
-        """Write encoder and decoder, preprocessing included, as ONNX or for `jax.export`."""
+    def export(self, path: PathLike) -> dict[Path, float]:
+        """Write encoder and decoder, preprocessing included, as ONNX or for `jax.export`.
+
+        `path` ends in ``.onnx`` or ``.jax`` and gets the encoder; the decoder goes beside it.
+        Returns each file with its largest error, as a share of the largest output.
+        """
         from jlpae._export import export_model
 
         check_is_fitted(self)
@@ -308,7 +316,7 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         header["feature_names"] = getattr(self, "feature_names_in_", None)
         header["dtype"] = self._dtype.name
         if hosts.is_first():
-            write_model_file(path, header, arrays)
+            write_model_file(path, header | self._notes, arrays)
 
     @classmethod
     def _restore(cls, header: Mapping[str, Any], arrays: storage.Arrays, **code: Any) -> Self:
@@ -320,6 +328,7 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def _adopt(self, fitted: inference.Fitted, report: Report, names: Any, dtype: Any) -> None:
         self._fitted, self._report = fitted, report
+        self._notes: dict[str, Any] = {}
         self._fitted_with = self.get_params(deep=False)  # `set_params` may change them later
         self._dtype = self._result_type(dtype)
         self._n_features_out = fitted.sizes.n_components

@@ -1,6 +1,6 @@
 """What `neighbor_emphasis` turns. All of it is beyond the paper, and absent at 0."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -21,6 +21,7 @@ class Dial(NamedTuple):
     width_power: float  # a row's kernel width is its radius in the data to this power
     noise: float
     n_steps: float
+    early_exaggeration: float = 5.0  # a further factor, for the first quarter of the steps
 
 
 _STOPS = {
@@ -29,27 +30,26 @@ _STOPS = {
     0.75: Dial(2.0, 9, 20, 1.3, 0.7, 0.6, 8000),
     1.0: Dial(10.0, 6, 5, 1.25, 0.3, 0.5, 12000),
 }
+_WITHOUT = {
+    "exaggeration": {"exaggeration": 1.0, "early_exaggeration": 1.0},
+    "rank_penalties": {"intrusion": 0.0, "extrusion": 0.0},
+    "local_kernels": {"width_power": 0.0},
+}
 
 
-def dial_at(emphasis: float) -> Dial:
+def dial_at(emphasis: float, omit: tuple[str, ...] = ()) -> Dial:
     columns = zip(*_STOPS.values(), strict=True)
-    return Dial(*(float(np.interp(emphasis, list(_STOPS), column)) for column in columns))
+    dial = Dial(*(float(np.interp(emphasis, list(_STOPS), column)) for column in columns))
+    return dial._replace(**{name: off for part in omit for name, off in _WITHOUT[part].items()})
 
 
-def kernel_widths(dial: Dial, settings: Any, radius: Array) -> Array:
+def kernel_widths(dial: Dial, radius: Array) -> Array:
     log_radius = jnp.log(jnp.maximum(radius, 1e-3 * radius.mean()) + 1e-30)
-    power = dial.width_power if settings.local_kernels else 0
-    return _KERNEL_WIDTH * jnp.exp(power * (log_radius - log_radius.mean()).clip(-4, 4))
+    return _KERNEL_WIDTH * jnp.exp(dial.width_power * (log_radius - log_radius.mean()).clip(-4, 4))
 
 
 def neighbor_term(
-    dial: Dial,
-    settings: Any,
-    d_x: Array,
-    d_z: Array,
-    batch: Batch,
-    early: Array,
-    axis_name: str | None,
+    dial: Dial, d_x: Array, d_z: Array, batch: Batch, early: Array, axis_name: str | None
 ) -> Array:
     assert batch.radius is not None and batch.width is not None
     return dial.weight * neighbor_loss(
@@ -57,9 +57,9 @@ def neighbor_term(
         d_z,
         batch.radius,
         batch.width,
-        exaggeration=settings.exaggeration * jnp.where(early, settings.early_exaggeration, 1),
-        intrusion_weight=dial.intrusion * settings.rank_weight,
-        extrusion_weight=dial.extrusion * settings.rank_weight,
+        exaggeration=dial.exaggeration * jnp.where(early, dial.early_exaggeration, 1),
+        intrusion_weight=dial.intrusion,
+        extrusion_weight=dial.extrusion,
         valid=batch.valid,
         axis_name=axis_name,
     )

@@ -16,6 +16,8 @@ from jlpae._support.atomic import PathLike, atomic_path
 FORMAT_VERSION = 1
 MAX_UNPACKED_BYTES = 4 * 2**30
 MAX_HEADER_BYTES = 64 * 2**20
+# The header's entry in which `jlpae fit` notes thresholds and more. Saving again must keep it.
+NOTES = "command_line"
 _HEADER = "header.json"
 
 

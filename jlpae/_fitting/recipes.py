@@ -139,8 +139,6 @@ def choose_plan(
         batches=_given(given.batches, batches),
         # The noise's size comes from distances, which under another metric are not the inputs'.
         input_noise=0.0 if callable(request.metric) else _given(given.input_noise, dial.noise),
-        exaggeration=_given(given.exaggeration, dial.exaggeration),
-        early_exaggeration=_given(given.early_exaggeration, 5.0),
         checkpoint_every=1,  # has no bearing on the step
     )
     n_steps = 5000 if paper else dial.n_steps
@@ -226,7 +224,8 @@ def _neighbor_term(
     plan: Plan, d_x: Array, d_z: Array, batch: Batch, step: Array, axis_name: str | None
 ) -> Array:
     early = step < plan.n_steps // 4
-    loss = neighbor_term(dial_at(plan.emphasis), plan.settings, d_x, d_z, batch, early, axis_name)
+    dial = dial_at(plan.emphasis, plan.settings.omit)
+    loss = neighbor_term(dial, d_x, d_z, batch, early, axis_name)
     return loss * (_WEIGHT_OVER_KL if plan.model.prior else 1)
 
 

@@ -13,7 +13,7 @@ from jlpae._fitting.emphasis import dial_at, kernel_widths
 from jlpae._fitting.pools import Pool
 from jlpae._fitting.recipes import Plan, build_trainer
 from jlpae._training.batch import Batch
-from jlpae._training.parallel import AXIS_NAME, split_batch
+from jlpae._training.parallel import AXIS_NAME, split_batch, wait_on_cpu
 from jlpae._training.trainer import TrainInfo, TrainState
 
 ROUND_STEPS = 50
@@ -96,14 +96,14 @@ def _compiled(plan: Plan, devices: tuple[Any, ...], looped: bool) -> Callable[..
         devices=devices,
     )
     n_local = sum(device.process_index == jax.process_index() for device in devices)
-    return lambda *arguments: mapped(np.zeros(n_local), arguments)
+    return lambda *arguments: wait_on_cpu(mapped(np.zeros(n_local), arguments), devices)
 
 
 def _pool_as_batch(plan: Plan, pool: Pool) -> Batch:
     if not (plan.emphasis or plan.settings.input_noise):
         return Batch(pool.x, points=pool.points)
     radius = pool.distances.mean(axis=1)
-    width = kernel_widths(dial_at(plan.emphasis), plan.settings, radius)
+    width = kernel_widths(dial_at(plan.emphasis, plan.settings.omit), radius)
     return Batch(pool.x, points=pool.points, radius=radius, width=width)
 
 

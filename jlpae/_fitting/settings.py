@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from jlpae._support.errors import check_choice, check_integer, check_number
 
+_OMISSIBLE = ("exaggeration", "rank_penalties", "local_kernels")
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -32,14 +34,8 @@ class Settings:
     input_noise : float
         The length of the noise on the encoder's input, as a share of each row's kNN radius.
         There is none under your own metric.
-    exaggeration : float
-        Multiplies the attraction of the neighbour loss.
-    early_exaggeration : float
-        Multiplies it further during the first quarter of the steps.
-    rank_weight : float
-        Multiplies the rank penalties of the neighbour loss.
-    local_kernels : bool
-        Make each row's kernel in the neighbour loss as wide as its neighbourhood.
+    omit : tuple of "exaggeration", "rank_penalties" and "local_kernels"
+        Parts of the neighbour loss to leave out, to see what they buy.
     checkpoint_every : int
         The number of steps between checkpoints, rounded up to a multiple of 50.
 
@@ -59,10 +55,7 @@ class Settings:
     start: str | None = None
     batches: str | None = None
     input_noise: float | None = None
-    exaggeration: float | None = None
-    early_exaggeration: float | None = None
-    rank_weight: float = 1.0
-    local_kernels: bool = True
+    omit: tuple[str, ...] = ()
     checkpoint_every: int = 500
 
     def __post_init__(self) -> None:
@@ -70,9 +63,9 @@ class Settings:
             name, value = field.name, getattr(self, field.name)
             if value is None and field.default is None:
                 continue
-            if name in ("delta", "learning_rate", "exaggeration", "early_exaggeration"):
+            if name in ("delta", "learning_rate"):
                 check_number(name, value)
-            elif name in ("multiplier_rate", "input_noise", "rank_weight"):
+            elif name in ("multiplier_rate", "input_noise"):
                 check_number(name, value, closed=True)
             elif name in ("n_pseudo_inputs", "checkpoint_every"):
                 check_integer(name, value)
@@ -86,5 +79,11 @@ class Settings:
                 for width in value:
                     check_integer(f"Each width in {name}", width)
                 object.__setattr__(self, name, tuple(map(int, value)))
+            elif name == "omit":
+                if isinstance(value, str) or not isinstance(value, Sequence):
+                    raise ValueError(f"omit must be a tuple of names, not {value!r}.")
+                for part in value:
+                    check_choice("Each name in omit", part, _OMISSIBLE)
+                object.__setattr__(self, name, tuple(value))
             else:
                 check_choice(name, value, (True, False))

@@ -74,6 +74,11 @@ def lagrange_multipliers(
     delay_objective : bool
         Leave the objective out until every constraint has been met once (`InitialPhaseKL`).
 
+    Returns
+    -------
+    optax transformation
+        ``optax.tree.get(opt_state, "MultiplierState").multipliers`` gives each λ by name.
+
     Examples
     --------
     Minimise w² subject to 1 - w ≤ 0:

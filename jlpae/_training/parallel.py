@@ -37,7 +37,14 @@ def data_parallel(
         out_axes=None,
         devices=devices,
     )
-    return lambda key, state, batch: mapped(key, state, split_batch(as_batch(batch), len(devices)))
+    return lambda key, state, batch: wait_on_cpu(
+        mapped(key, state, split_batch(as_batch(batch), len(devices))), devices
+    )
+
+
+def wait_on_cpu(result: Any, devices: Sequence[Any]) -> Any:
+    """Virtual CPU devices share threads, and deadlock if many steps that gather are queued."""
+    return jax.block_until_ready(result) if devices[0].platform == "cpu" else result
 
 
 @functools.partial(jax.jit, static_argnums=1)

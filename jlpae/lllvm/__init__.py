@@ -22,7 +22,7 @@ True
 """
 
 from jlpae.lllvm._exact import State, StepInfo, elbo, init, step
-from jlpae.lllvm._problem import Problem, prepare
+from jlpae.lllvm._problem import prepare
 from jlpae.lllvm._settings import Settings
 
-__all__ = ["Problem", "Settings", "State", "StepInfo", "elbo", "init", "prepare", "step"]
+__all__ = ["Settings", "State", "StepInfo", "elbo", "init", "prepare", "step"]

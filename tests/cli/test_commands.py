@@ -112,6 +112,14 @@ def test_a_model_from_python_has_no_threshold_of_its_own(here, command, model):
     assert "--calibrate" in outcome.err
 
 
+def test_saving_again_from_python_keeps_the_thresholds_until_a_new_fit(here, new):
+    model, before = jlpae.load("m.jlpae"), read_record(here / "m.jlpae")
+    model.save("again.jlpae")
+    assert before.thresholds and read_record(here / "again.jlpae") == before
+    model.set_params(reconstruction_bound=1.0).fit(new[FEATURES][:240]).save("again.jlpae")
+    assert not read_record(here / "again.jlpae").thresholds
+
+
 def test_interpolate_finds_its_ends_by_number_or_by_value(here, command, model, new):
     path = table(
         command("interpolate m.jlpae new.csv --start 1 --end id=0007 -n 5 --straight -o -")

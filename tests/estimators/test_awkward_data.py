@@ -123,3 +123,10 @@ def test_a_wrongly_typed_parameter_is_named(name, value):
 def test_a_wrongly_typed_setting_is_named(name):
     with pytest.raises(ValueError, match=name):
         jlpae.Settings(**{name: "2"})
+
+
+def test_settings_take_switches_and_only_known_parts_to_omit():
+    settings = jlpae.Settings(delay_objective=False, omit=["exaggeration"])
+    assert (settings.delay_objective, settings.omit) == (False, ("exaggeration",))
+    with pytest.raises(ValueError, match=r"omit.*rank_penalties"):
+        jlpae.Settings(omit=("ranks",))

@@ -132,6 +132,8 @@ def test_draws_from_the_posterior_spread_around_a_deterministic_map():
     assert spread == pytest.approx(np.std(recalls), rel=0.7)
     assert len(np.unique(model.sample(300, 0), axis=0)) == 300
     assert not np.allclose(model.sample(3, 0), model.sample(3, 1))
+    latents = model.sample(3, 0, latent=True)
+    np.testing.assert_allclose(model.inverse_transform(latents), model.sample(3, 0), atol=1e-5)
 
 
 def test_interpolation_takes_the_shortest_path_or_says_that_there_is_none():

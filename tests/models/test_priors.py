@@ -66,7 +66,7 @@ def test_kl_is_the_mean_log_ratio(name):
 def test_the_flows_log_determinant_is_that_of_its_jacobian():
     def forward(noise):
         return PRIORS["realnvp"].apply(
-            shaken("realnvp"), method=lambda prior: prior.flow().forward_and_log_det(noise)
+            shaken("realnvp"), method=lambda prior: prior._flow().forward_and_log_det(noise)
         )
 
     jacobians, log_dets = jax.jit(jax.vmap(jax.jacfwd(forward, has_aux=True)))(normal(9, 2))
@@ -88,7 +88,7 @@ def linear_gaussian_bound(slope, std, n_samples, z):
         "proposal": layer(slope, -slope, std),
         "density_noise": np.zeros((128, 1), np.float32),
     }
-    apply = functools.partial(jlpae.HierarchicalPrior(1, ()).apply, method="bound")
+    apply = functools.partial(jlpae.HierarchicalPrior(1, ()).apply, method="_bound")
     return jax.jit(apply)({"params": params}, z, normal(len(z), n_samples, 1))
 
 

@@ -123,6 +123,15 @@ def test_a_prepared_batch_gives_the_same_step():
     assert_same_step(step(KEY, state, jax.jit(trainer.prepare)(X)), expected)
 
 
+def test_steps_on_virtual_cpu_devices_do_not_queue_up():
+    # A long queue of steps that gather deadlocks XLA's thread pool.
+    def slow_step(key, state, batch, axis_name):
+        return jax.lax.pmean(jax.lax.fori_loop(0, 200, lambda _, a: a @ a, state), axis_name)
+
+    step = jlpae.data_parallel(slow_step, devices=jax.devices("cpu"))
+    assert all(step(KEY, np.eye(128), X).is_ready() for _ in range(3))
+
+
 def test_mistakes_are_named():
     model = jlpae.AutoEncoder(jlpae.MLP((), 2), jlpae.MLP((), 4))
     with pytest.raises(ValueError, match="needs the constraints"):

@@ -39,7 +39,7 @@ class HierarchicalPrior(Prior):
         self.density_noise = self.param("density_noise", _balanced_noise, shape)
 
     def log_density(self, z: Array, encode: EncodeFn) -> Array:
-        return self.bound(z, jax.lax.stop_gradient(self.density_noise)[None])
+        return self._bound(z, jax.lax.stop_gradient(self.density_noise)[None])
 
     def sample(self, key: Array, n: int, encode: EncodeFn) -> Array:
         top_key, key = jax.random.split(key)
@@ -48,9 +48,9 @@ class HierarchicalPrior(Prior):
 
     def kl(self, keys: Array, z: Array, posterior: Gaussian, encode: EncodeFn) -> Array:
         noise = row_noise(keys, (self.n_samples, self.n_components))
-        return -normal(*posterior).entropy() - self.bound(z, noise)
+        return -normal(*posterior).entropy() - self._bound(z, noise)
 
-    def bound(self, z: Array, noise: Array) -> Array:
+    def _bound(self, z: Array, noise: Array) -> Array:
         """The importance-weighted lower bound on log p(z), from noise (n, samples, dimensions)."""
         mean, std = self.proposal(z[:, None])
         top = mean + std * noise

@@ -41,14 +41,14 @@ class RealNVPPrior(Prior):
         ]
 
     def log_density(self, z: Array, encode: EncodeFn) -> Array:
-        noise, log_det = self.flow().inverse_and_log_det(z)
+        noise, log_det = self._flow().inverse_and_log_det(z)
         return standard_normal(self.n_components).log_prob(noise) + log_det
 
     def sample(self, key: Array, n: int, encode: EncodeFn) -> Array:
         noise = standard_normal(self.n_components).sample(seed=key, sample_shape=n)
-        return self.flow().forward(noise)
+        return self._flow().forward(noise)
 
-    def flow(self) -> Any:
+    def _flow(self) -> Any:
         """The distrax bijector from noise to z."""
         distrax = load_distrax()
 

@@ -3,8 +3,12 @@
 import functools
 import os
 import platform
+import subprocess
+import sys
+import tempfile
 import time
 import warnings
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -15,7 +19,14 @@ from sklearn.decomposition import PCA
 import jlpae
 from jlpae import datasets
 
-SCORES = ["trustworthiness", "continuity", "recall", "local", "density"]
+# Each score's heading and format.
+SCORES = {
+    "trustworthiness": ("trustworthiness", ".4f"),
+    "continuity": ("continuity", ".4f"),
+    "recall": ("recall", ".3f"),
+    "local": ("local", ".2f"),
+    "density": ("density", ".2f"),
+}
 # Long enough to run all of the code, and no longer.
 QUICK_STEPS = 20
 
@@ -35,12 +46,36 @@ def split(name: str) -> tuple[np.ndarray, np.ndarray]:
     return train, test
 
 
-def timed_fit(rows: Any, **parameters: Any) -> tuple[Any, float]:
+def timed_fit(rows: Any, callbacks: Any = (), **parameters: Any) -> tuple[Any, float]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", jlpae.FitWarning)  # the results record the constraints
         start = time.perf_counter()
-        model = jlpae.LPAE(verbose=False, **parameters).fit(rows)
+        model = jlpae.LPAE(verbose=False, **parameters).fit(rows, callbacks=callbacks)
     return model, time.perf_counter() - start
+
+
+def embed_in_a_process(
+    method: str, seed: int, train: np.ndarray, test: np.ndarray, n_steps: int | None = None
+) -> tuple[dict[str, np.ndarray] | None, float]:
+    """The arrays of `embed.py`, or None if the method is not installed, and its time."""
+    python = sys.executable
+    if not method.startswith(("jlpae", "PCA")):
+        python = os.environ.get("JLPAE_PEERS_PYTHON", python)
+    with tempfile.TemporaryDirectory() as folder:
+        files = [Path(folder, name) for name in ("train.npy", "test.npy", "map.npz")]
+        np.save(files[0], train)
+        np.save(files[1], test)
+        script = Path(__file__).with_name("embed.py")
+        command = [python, "-P", script, method, seed, *files, *[n_steps] * bool(n_steps)]
+        start = time.perf_counter()
+        done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+        seconds = time.perf_counter() - start
+        if done.returncode == 3:
+            return None, seconds
+        if done.returncode:
+            raise RuntimeError(f"{method} failed:\n{done.stderr[-2000:]}")
+        with np.load(files[2]) as arrays:
+            return dict(arrays), seconds
 
 
 def pca_error(train: np.ndarray, test: np.ndarray, n_components: int = 2) -> float:

@@ -1,13 +1,8 @@
-"""The experiments' own machinery. Their quick modes run apart from the tests."""
-
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from scipy import optimize, stats
 from scipy.spatial.distance import cdist
 
-from experiments.__main__ import run
 from experiments.lllvm.gplvm import objective
 
 
@@ -22,19 +17,3 @@ def test_the_gplvm_objective_is_a_gaussian_process_with_its_gradient():
     assert value == pytest.approx(-log_density - 35 / 2 * np.log(2 * np.pi))
     numeric = optimize.approx_fprime(parameters, lambda p: objective(p, y)[0])
     np.testing.assert_allclose(gradient, numeric, atol=1e-4)
-
-
-def test_an_interrupted_experiment_resumes(tmp_path):
-    calls = []
-
-    def trial(seed):
-        calls.append(seed)
-        if len(calls) == 2:
-            raise KeyboardInterrupt
-        return {"square": seed**2}
-
-    experiment = SimpleNamespace(TRIALS=[{"seed": 2}, {"seed": 3}], trial=trial)
-    with pytest.raises(KeyboardInterrupt):
-        run(experiment, tmp_path / "a.json", quick=False, fresh=False)
-    assert list(run(experiment, tmp_path / "a.json", quick=False, fresh=False)["square"]) == [4, 9]
-    assert calls == [2, 3, 3]
