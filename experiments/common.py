@@ -40,7 +40,9 @@ def split(name: str) -> tuple[np.ndarray, np.ndarray]:
         load = getattr(datasets, name)
         parts = [load().data, load(split="test").data[:2500]]
     else:
-        rows = getattr(datasets, name)().data
+        rows = (
+            datasets.cifar10(split="test") if name == "cifar10" else getattr(datasets, name)()
+        ).data
         parts = np.split(np.random.default_rng(0).permutation(rows), [int(0.8 * len(rows))])
     train, test = (part.reshape(len(part), -1) for part in parts)
     return train, test

@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import jlpae
-from jlpae._cli import judging, outputs, scoring
+from jlpae._cli import judging, outputs
 from jlpae._cli.flags import Method, Reading
 from jlpae._cli.inputs import choose_label, read_data
 from jlpae._cli.messages import say
 from jlpae._cli.models import Model, is_h5ad
-from jlpae._cli.record import Record, add_record, fingerprint
+from jlpae._cli.record import RATES, Record, add_record, fingerprint
 from jlpae._files.table import Table
 from jlpae._files.writing import check_output, map_result
 from jlpae._fitting import rows
 from jlpae._support.atomic import check_writable
+from jlpae._support.thresholds import thresholds
 
 _PARAMETERS = {
     "dim": "n_components",
@@ -57,6 +58,8 @@ def fit(
         fingerprint=fingerprint(table),
         seed=method.seed,
         n_held_out=_count_held_out(len(table), holdout, for_report=bool(paths.report)),
+        columns=() if table.names else tuple(reading.columns or ()),
+        exclude=() if table.names else tuple(reading.exclude or ()),
     )
     held_out, training = table.split(record.held_out(len(table)))
     options = {"checkpoint_dir": checkpoint_dir} if checkpoint_dir else {}
@@ -70,7 +73,7 @@ def fit(
     estimator.save(paths.model)  # at once, so that no later failure can cost the training
     judged = held_out if record.n_held_out else training
     scores = estimator.score_samples(judging.sample(judged, 10_000).values)
-    record = record._replace(n_scored=len(scores), thresholds=scoring.thresholds(scores))
+    record = record._replace(n_scored=len(scores), thresholds=thresholds(scores, RATES))
     add_record(paths.model, record)
     say(f"Wrote {paths.model}.")
     model = Model(estimator, record)

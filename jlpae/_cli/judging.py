@@ -26,6 +26,7 @@ _STOPS = {
 _CONSTRAINTS = {
     "reconstruction": "{value} of the variance is lost on the way back from the map",
     "topology": "the squared error of neighbours' distances is {value} of their squared length",
+    "sne": "the neighbour distributions differ by {value}",
 }
 
 
@@ -92,11 +93,13 @@ def verdicts(model: Model) -> list[tuple[bool, str]]:
         if not math.isfinite(value):
             found.append((False, f"The {name} constraint was not measured: no step was done."))
             continue
-        fact = _CONSTRAINTS[name].format(value=_percent(value))
+        in_nats = name == "topology" and estimator.graph == "sne"
+        show = "{:.3g} nats".format if in_nats else _percent
+        fact = _CONSTRAINTS["sne" if in_nats else name].format(value=show(value))
         state = "not met" if not met else "met" if value <= bound else "met to within its tolerance"
         text = f"The {name} constraint was {state}: in training, {fact}"
         advice = "" if met else f" Try more --steps, a larger --dim or a larger --{name}-bound."
-        found.append((bool(met), f"{text}, and the bound is {_percent(bound)}.{advice}"))
+        found.append((bool(met), f"{text}, and the bound is {show(bound)}.{advice}"))
     return found
 
 

@@ -60,6 +60,13 @@ class Model(NamedTuple):
         if self.record.key and reading.key is None and is_h5ad(data):
             say(f"Reading {self.record.key}, as in the fit.")
             reading = reading._replace(key=self.record.key)
+        chosen = {name: list(getattr(self.record, name)) for name in ("columns", "exclude")}
+        if any(chosen.values()) and not (reading.columns or reading.exclude):
+            flags = [f"--{name} {','.join(specs)}" for name, specs in chosen.items() if specs]
+            say(f"Using {' '.join(flags)}, as in the fit.")
+            reading = reading._replace(
+                columns=chosen["columns"] or None, exclude=chosen["exclude"] or None
+            )
         return read_data(data, reading, means=self.mean, names=self.names, shape=self.shape)
 
     def require_autoencoder(self, command: str) -> None:

@@ -45,7 +45,10 @@ def check_rows(path: Path, model: Model) -> None:
     """Check an output for `write_rows`."""
     if path.suffix.lower() not in _PICTURES:
         check_output(path, model.names)
-    elif len(model.shape) == 2 or model.shape[2:] in [(1,), (3,)]:
+        return
+    from jlpae.plot._images import is_image_shape
+
+    if is_image_shape(model.shape):
         check_picture(path)
     else:
         raise ValueError(

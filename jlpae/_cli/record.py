@@ -10,11 +10,12 @@ from jlpae._files.table import Table
 from jlpae._fitting import rows
 from jlpae._fitting.model_file import NOTES, damaged, read_model_file, write_model_file
 
+# Part of the file's format, since the thresholds are stored without them.
 RATES = (0.001, 0.002, 0.005, *(percent / 100 for percent in range(1, 51)))
 
 
 class Record(NamedTuple):
-    """A model that was saved from Python has the defaults."""
+    """A model that was fitted in Python has the defaults."""
 
     key: str = ""  # the matrix of an .h5ad file
     label: str = ""
@@ -23,10 +24,13 @@ class Record(NamedTuple):
     n_held_out: int = 0
     n_scored: int = 0  # held-out rows if there were any, or else training rows
     thresholds: tuple[float, ...] = ()  # their scores at each of RATES
+    columns: tuple[str, ...] = ()  # these two flags, if the columns had no names to go by
+    exclude: tuple[str, ...] = ()
 
     def held_out(self, n_rows: int) -> np.ndarray:
         """Which rows of the fit's data were kept out of training."""
-        return rows.sample_indices(n_rows, self.n_held_out, self.seed)
+        # NumPy promises to keep this generator's stream, and the model file relies on it.
+        return np.sort(np.random.RandomState(self.seed).permutation(n_rows)[: self.n_held_out])
 
 
 def fingerprint(table: Table) -> str:

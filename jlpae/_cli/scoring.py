@@ -1,6 +1,5 @@
 """Novelty: scores, the threshold that gives a false-alarm rate, and flags."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,7 +12,9 @@ from jlpae._cli.messages import say
 from jlpae._cli.models import Model
 from jlpae._cli.record import RATES
 from jlpae._files.writing import Result, check_output
+from jlpae._support.thresholds import check_enough, thresholds
 
+_HOW_TO_GET_ENOUGH = "Pass more with --calibrate, or a larger --false-alarm-rate."
 _HOW_TO_CALIBRATE = "Pass --calibrate with ordinary rows that are new to it, or fit with --holdout."
 
 
@@ -53,31 +54,18 @@ def score(
     return 0
 
 
-def thresholds(scores: np.ndarray, rates: Sequence[float] = RATES) -> tuple[float, ...]:
-    """A new ordinary row falls under the k-th lowest of n scores with probability k / (n + 1)."""
-    return tuple(np.quantile(np.asarray(scores, float), rates, method="weibull").tolist())
-
-
 def _threshold(model: Model, rate: float, calibrate: str | None, reading: Reading) -> float | None:
     record = model.record
     if calibrate is not None:
         ordinary = model.read([calibrate], reading._replace(label=None))
-        _check_enough(len(ordinary), rate)
+        check_enough(len(ordinary), rate, _HOW_TO_GET_ENOUGH)
         return thresholds(model.estimator.score_samples(ordinary.values), [rate])[0]
     if not record.thresholds:
         return None
-    _check_enough(record.n_scored, rate)
+    check_enough(record.n_scored, rate, _HOW_TO_GET_ENOUGH)
     if not record.n_held_out:
         say(
             "warning: The threshold comes from the model's training rows, which it knows best, so "
             f"more than {rate:.1%} of ordinary new rows may be flagged. {_HOW_TO_CALIBRATE}"
         )
     return float(np.interp(rate, RATES, record.thresholds))
-
-
-def _check_enough(n_rows: int, rate: float) -> None:
-    if n_rows < (needed := math.ceil(1 / rate - 1 - 1e-9)):
-        raise ValueError(
-            f"A false-alarm rate of {rate:g} needs {needed} ordinary rows to set the threshold, "
-            f"and there are {n_rows}. Pass more with --calibrate, or a larger --false-alarm-rate."
-        )

@@ -72,7 +72,9 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     elbo_ : float
         In nats. Comparable between fits of the same rows, settings, solver, pieces and
         `data_scale_`.
-    elbo_history_ : array (n_iter_,)
+    elbo_history_ : array
+        The ELBO after each step.
+    n_iter_ : int
     converged_ : bool
         Whether the last step gained less than 0.0001 nats for each number in the data.
     graph_ : sparse array (n, n)
@@ -272,7 +274,7 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             index=pd.Index(candidates, name="graph"),
         )
         lllvm_warnings.warn_about_scores(table)
-        if plot is not False:
+        if plot:
             from jlpae.plot._lllvm import graph_scores
 
             graph_scores(table, ax=None if plot is True else plot)
@@ -281,9 +283,8 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def save(self, path: PathLike) -> None:
         """Write a model file for `jlpae.load`. It holds the training rows, and no pickle."""
         check_is_fitted(self)
-        lllvm_inputs.check_parameters(self)
         names = getattr(self, "feature_names_in_", None)
-        header, arrays = lllvm_file.pack(self.get_params(), self._fitted, names)
+        header, arrays = lllvm_file.pack(self._fitted_with, self._fitted, names)
         write_model_file(path, header | self._notes, arrays)
 
     @classmethod
@@ -321,6 +322,7 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.n_features_in_ = model.rows.shape[1]
         self._n_features_out = model.embedding.shape[1]
         self._fitted = fitted
+        self._fitted_with = self.get_params()  # `set_params` may change them later
         self._notes: dict[str, Any] = {}
         return self
 

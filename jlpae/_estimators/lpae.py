@@ -21,6 +21,7 @@ from jlpae._fitting.settings import Settings
 from jlpae._math.distances import Metric
 from jlpae._support.atomic import PathLike
 from jlpae._support.errors import check_integer, check_number
+from jlpae._support.thresholds import check_enough, thresholds
 
 
 class Interpolation(NamedTuple):
@@ -57,9 +58,11 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     standardize : bool
         Scale each column to unit variance. Otherwise the data keeps its geometry.
     architecture : "auto", "swiss_roll", "mocap", "coil20" or "cifar10"
-        The names are those of the paper's Table 14; "cifar10" is convolutional.
+        The names are those of the paper's Table 14; "cifar10" is convolutional. Under
+        ``recipe="paper"``, "auto" is "cifar10" for RGB images and "mocap" for all else.
     encoder, decoder : Flax Linen module, optional
-        Your own networks, as in `AutoEncoder`. They see centred rows with cells of unit variance.
+        Your own networks, as in `AutoEncoder`. They see centred rows with cells of unit variance,
+        or within [-1, 1] if the decoder is a `ConvDecoder` or the architecture is "cifar10".
     settings : Settings, optional
     n_steps, batch_size : "auto" or int
     n_devices : int, optional
@@ -236,7 +239,9 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         `X` must be ordinary rows that the model was not trained on: training rows score too well.
         """
         check_number("false_alarm_rate", false_alarm_rate, high=1)
-        return quality.threshold(self.score_samples(X), false_alarm_rate)
+        scores = self.score_samples(X)
+        check_enough(len(scores), false_alarm_rate)
+        return thresholds(scores, [false_alarm_rate])[0]
 
     def interpolate(
         self, X: Any, start: int, end: int, *, n_points: int = 16, straight: bool = False

@@ -37,16 +37,6 @@ def distortion(fitted: Fitted, source: rows.Source, metric: Metric) -> metrics.D
     return metrics.distortion(x, z, n_neighbors=min(_NEIGHBORS, max(len(z) - 1, 1)), metric=metric)
 
 
-def threshold(scores: np.ndarray, rate: float) -> float:
-    """A new row falls below the j-th lowest of n scores with probability j / (n + 1)."""
-    if rate * (len(scores) + 1) < 1:
-        raise ValueError(
-            f"A false-alarm rate of {rate:g} needs at least {math.ceil(1 / rate) - 1} rows to "
-            f"calibrate on, but there are {len(scores)}."
-        )
-    return float(np.quantile(scores, rate, method="weibull"))
-
-
 def _sample(source: rows.Source) -> rows.Block:
     if source.shape[0] < 3:
         raise ValueError(f"Judging a map needs at least 3 rows, not {source.shape[0]}.")

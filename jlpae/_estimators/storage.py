@@ -57,9 +57,7 @@ def unpack(
 ) -> tuple[dict[str, Any], Fitted, Report]:
     parameters = {**header["parameters"], **code}
     parameters["settings"] = parameters["settings"] and Settings(**parameters["settings"])
-    described: dict[str, Any] = header["architecture"]
-    described = {k: tuple(v) if isinstance(v, list) else v for k, v in described.items()}
-    sizes = Architecture(**described)
+    sizes = Architecture.from_json(header["architecture"])
     model = build_model(sizes, **{k: code[k] for k in ("encoder", "decoder", "prior") if k in code})
     row_shape = tuple(header["row_shape"])
     mixture = None

@@ -71,7 +71,7 @@ def _halves(model: Any) -> tuple[_Half, _Half]:
         x = rng.normal(decoded, 0.2 * decoded.std(axis=0)).astype(np.float32)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "X does not have valid feature names")
-        encoded = model.transform(x)
+        encoded = np.asarray(model.transform(x))  # `set_output` may make it a table
     return (
         _Half(functions.encode, ("x", "z"), x, encoded),
         _Half(functions.decode, ("z", "x"), z, decoded),

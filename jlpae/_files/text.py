@@ -24,7 +24,7 @@ _SEPARATORS = "\t;|, "  # the rarer a character is inside cells, the sooner it i
 _HEAD_BYTES = 2**20
 _DECOMPRESSORS = {
     b"\x1f\x8b": gzip.decompress,
-    b"BZh9": bz2.decompress,
+    **{b"BZh%d" % level: bz2.decompress for level in range(1, 10)},
     b"\xfd7zX": lzma.decompress,
 }
 _BYTE_ORDER_MARKS = {

@@ -30,6 +30,8 @@ def stored_description(folder: PathLike) -> dict[str, Any] | None:
     try:
         description = json.loads(path.read_text())
         version = int(description.pop("format_version"))
+        if version <= FORMAT_VERSION and set(description["choices"]) != {"architecture", "plan"}:
+            raise KeyError("choices")
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"The checkpoint is damaged: {path} cannot be read.") from error
     if version > FORMAT_VERSION:
@@ -40,20 +42,30 @@ def stored_description(folder: PathLike) -> dict[str, Any] | None:
     return description
 
 
-def claim(folder: PathLike, description: Mapping[str, Any]) -> None:
-    """Start using a folder, unless it holds checkpoints of another fit."""
-    description = json.loads(json.dumps(description, default=lambda number: number.item()))
-    stored = stored_description(folder)
-    if stored is not None:
-        if changed := [key for key, value in stored.items() if description.get(key) != value]:
-            raise ValueError(
-                f"{folder} holds a checkpoint of a fit with other {', '.join(changed)}. "
-                "Resume with the same ones, or choose an empty folder."
-            )
-    elif hosts.is_first():
+def check(folder: PathLike, description: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Refuse a folder that holds another fit. If it holds this one, return its `choices`."""
+    if (stored := stored_description(folder)) is None:
+        return None
+    choices, given = stored.pop("choices"), json.loads(_as_json(description))
+    if changed := [key for key, value in stored.items() if given.get(key) != value]:
+        raise ValueError(
+            f"{folder} holds a checkpoint of a fit with other {', '.join(changed)}. "
+            "Resume with the same ones, or choose an empty folder."
+        )
+    return choices
+
+
+def claim(folder: PathLike, description: Mapping[str, Any], choices: Mapping[str, Any]) -> None:
+    """Start using a folder: note what was asked for, and what the recipe chose."""
+    if hosts.is_first():
         Path(folder).mkdir(parents=True, exist_ok=True)
         with atomic_path(Path(folder) / _DESCRIPTION) as temporary:
-            temporary.write_text(json.dumps({"format_version": FORMAT_VERSION, **description}))
+            content = {"format_version": FORMAT_VERSION, **description, "choices": choices}
+            temporary.write_text(_as_json(content))
+
+
+def _as_json(content: Mapping[str, Any]) -> str:
+    return json.dumps(content, default=lambda number: number.item())
 
 
 def save(folder: PathLike, step: int, state: Any, history: Mapping[str, np.ndarray]) -> None:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from jlpae._fitting.loop import Callback, train
 from jlpae._fitting.pools import POOL_ROWS, Pools
 from jlpae._fitting.preprocessing import Preprocessing, fit_preprocessing
 from jlpae._fitting.recipes import (
+    Plan,
     Request,
     choose_architecture,
     choose_batch_size,
@@ -24,8 +24,11 @@ from jlpae._fitting.recipes import (
     is_code,
 )
 from jlpae._fitting.report import Report, make_report
+from jlpae._fitting.settings import Settings
 from jlpae._models.architectures import Architecture, build_model
+from jlpae._models.networks import ConvDecoder
 from jlpae._models.priors.base import Prior
+from jlpae._models.priors.vamp import VampPrior
 from jlpae._support.atomic import PathLike
 
 
@@ -40,13 +43,21 @@ def fit(
     checkpoint_dir: PathLike | None,
     verbose: bool,
 ) -> tuple[Fitted, Report]:
-    sizes = choose_architecture(request, row_shape)
-    own_prior = request.prior if isinstance(request.prior, Prior) else None
-    model = build_model(sizes, encoder=request.encoder, decoder=request.decoder, prior=own_prior)
-    steps, fingerprint = _fit_preprocessing(request, sizes, source, seed)
+    description, earlier = {}, None
     if checkpoint_dir is not None:
-        description = {**_describe(request), "data": fingerprint, "random_state": seed}
-        checkpoints.claim(checkpoint_dir, description)
+        description = {**_describe(request), "data": rows.fingerprint(source), "random_state": seed}
+        earlier = checkpoints.check(checkpoint_dir, description)
+    sizes = choose_architecture(request, row_shape)
+    if earlier:  # a resumed fit keeps what was chosen for it, even if the defaults have changed
+        sizes = Architecture.from_json(earlier["architecture"])
+    own_prior = request.prior if isinstance(request.prior, Prior) else None
+    if isinstance(own_prior, VampPrior) and own_prior.input_shape != sizes.feature_shape:
+        raise ValueError(
+            f"The encoder's inputs have shape {sizes.feature_shape} after preprocessing, so the "
+            f"VampPrior needs that input_shape, not {own_prior.input_shape}. Or use prior='vamp'."
+        )
+    model = build_model(sizes, encoder=request.encoder, decoder=request.decoder, prior=own_prior)
+    steps = _fit_preprocessing(request, sizes, source, seed)
     metric = request.metric if callable(request.metric) else "euclidean"
     pools = Pools(
         source,
@@ -61,6 +72,11 @@ def fit(
     wanted = "pca" if request.settings.start == "random" else request.settings.start
     layout = choose_layout(pool, sizes, metric, wanted)
     plan = choose_plan(request, sizes, model, layout, pools.size)
+    if earlier:
+        choices = {**earlier["plan"], "settings": Settings(**earlier["plan"]["settings"])}
+        plan = dataclasses.replace(plan, **choices)
+    elif checkpoint_dir is not None:
+        checkpoints.claim(checkpoint_dir, description, _choices(sizes, plan))
     run = functools.partial(train, plan, devices, pools=pools, seed=seed)
 
     state, history, interrupted = start.initial_state(plan, pool, seed), None, False
@@ -93,8 +109,7 @@ def fit(
 
 def _fit_preprocessing(
     request: Request, sizes: Architecture, source: rows.Source, seed: int
-) -> tuple[Preprocessing, str]:
-    """Also returns a fingerprint of the data."""
+) -> Preprocessing:
     summary = rows.summarise(source, moments=request.standardize)
     if (summary.low == summary.high).all():
         raise ValueError("All rows of X are equal, so there is nothing to map.")
@@ -104,16 +119,24 @@ def _fit_preprocessing(
     size = rows.affordable_rows(source, POOL_ROWS)
     sample = rows.take(source, rows.sample_indices(source.shape[0], size, seed))
     spread: Any = {"projected": "row", "dense": "column", "convolutional": "range"}[sizes.networks]
-    steps = fit_preprocessing(
+    if isinstance(request.decoder, ConvDecoder):  # it ends in tanh
+        spread = "range"
+    return fit_preprocessing(
         sample,
         summary,
         cosine=request.metric == "cosine",
         spread=spread,
         n_axes=sizes.n_axes if sizes.networks == "projected" else None,
     )
-    cells = rows.dense(sample[:: -(-sample.shape[0] // 64)])
-    digest = hashlib.sha256(np.vstack([summary.low, summary.high, cells]).tobytes())
-    return steps, f"{source.shape[0]} rows, {digest.hexdigest()[:16]}"
+
+
+def _choices(sizes: Architecture, plan: Plan) -> dict[str, Any]:
+    """What the recipe chose, as a checkpoint stores it."""
+    numbers = {name: getattr(plan, name) for name in ("emphasis", "n_steps", "batch_size")}
+    return {
+        "architecture": dataclasses.asdict(sizes),
+        "plan": {**numbers, "settings": dataclasses.asdict(plan.settings)},
+    }
 
 
 def _describe(request: Request) -> dict[str, Any]:

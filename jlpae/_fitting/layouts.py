@@ -3,12 +3,13 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 from scipy.sparse import csgraph
 from scipy.spatial.distance import cdist
 
 from jlpae._fitting.pools import Pool
 from jlpae._math.distances import Metric, pairwise_distances
+from jlpae._math.landmarks import landmark_scaling
 from jlpae._models.architectures import Architecture
 
 _LANDMARKS = 128
@@ -33,7 +34,7 @@ def choose_layout(pool: Pool, sizes: Architecture, metric: Metric, name: str | N
     true_neighbors = _neighbors(_distances(points[judged], points[judged], metric))
 
     def judge(name: str, distances: np.ndarray) -> Layout:
-        coordinates = _landmark_scaling(distances, landmarks, n_components)
+        coordinates = _unit_layout(distances, landmarks, n_components)
         neighbors = _neighbors(cdist(coordinates[judged], coordinates[judged]))
         recall = (neighbors[:, :, None] == true_neighbors[:, None]).any(axis=2).mean()
         predicted: Any = sum(x[judged[column]] for column in neighbors.T) / neighbors.shape[1]
@@ -95,16 +96,9 @@ def _bridges(parts: np.ndarray, points: np.ndarray, metric: Metric) -> sparse.cs
     return sparse.csr_array((tree.data[crossing], ends), (len(parts), len(parts)))
 
 
-def _landmark_scaling(distances: np.ndarray, landmarks: np.ndarray, size: int) -> np.ndarray:
-    """Landmark MDS (de Silva and Tenenbaum 2004), from the distances (landmarks, rows)."""
-    squares = (distances / (distances.mean() or 1)) ** 2
-    squares -= squares[:, landmarks].mean(axis=1, keepdims=True)
-    squares -= squares.mean(axis=0)
-    values, vectors = linalg.eigh(-squares[:, landmarks] / 2)
-    values, vectors = values[::-1][:size], vectors[:, ::-1][:, :size]
-    real = values > 1e-9 * max(values[0], 1e-9)
-    coordinates = np.zeros((distances.shape[1], size))
-    coordinates[:, : real.sum()] = -squares.T @ vectors[:, real] / (2 * np.sqrt(values[real]))
+def _unit_layout(distances: np.ndarray, landmarks: np.ndarray, size: int) -> np.ndarray:
+    """Centred, and of unit spread."""
+    coordinates = landmark_scaling(distances, landmarks, size)
     coordinates -= coordinates.mean(axis=0)
     # An eigenvector's sign is arbitrary; fixing it lets equal data give equal maps.
     coordinates *= np.where((coordinates**3).sum(axis=0) < 0, -1, 1)

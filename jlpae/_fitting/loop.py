@@ -68,7 +68,7 @@ def train(
                 if checkpoint_dir is not None and step - saved >= checkpoint_every:
                     checkpoints.save(checkpoint_dir, saved := step, now.state, now.history)
                 answers = [callback(dict(record)) for callback in callbacks]
-                if callbacks and hosts.anyone(any(answers)) and step < until:
+                if callbacks and hosts.anyone(any(map(_is_true, answers))) and step < until:
                     now = now._replace(stop_reason="callback")
                     break
         except KeyboardInterrupt:
@@ -76,6 +76,12 @@ def train(
     if checkpoint_dir is not None and int(now.state.step):
         checkpoints.save(checkpoint_dir, int(now.state.step), now.state, now.history)
     return now
+
+
+def _is_true(answer: Any) -> bool:
+    """Not just truthy: a callback that ends in `file.write` returns a count."""
+    is_boolean = isinstance(answer, bool) or getattr(answer, "dtype", None) == np.bool_
+    return is_boolean and bool(answer)
 
 
 def _record(plan: Plan, step: int, info: TrainInfo | None) -> dict[str, Any]:

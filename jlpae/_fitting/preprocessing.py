@@ -74,7 +74,7 @@ def fit_preprocessing(
 def measured(steps: Preprocessing, rows: Any) -> Any:
     """The rows in the units in which their distances count."""
     if sparse.issparse(rows) and not steps.shift.any():
-        return rows * (1 / steps.column_scale)
+        return sparse.csr_array(rows * (1 / steps.column_scale))  # the product is COO
     return (dense(rows) - steps.shift) / steps.column_scale
 
 

@@ -190,7 +190,7 @@ def build_trainer(plan: Plan) -> Trainer:
         dict.fromkeys(plan.constraints, 1.0),
         graph_fn=graph_fn,
         metric=plan.metric,
-        extra_loss_fn=functools.partial(_neighbor_term, plan) if plan.emphasis else None,
+        _extra_loss_fn=functools.partial(_neighbor_term, plan) if plan.emphasis else None,
     )
 
 

@@ -1,5 +1,6 @@
 """Reading rows a block at a time, from arrays, memory maps, sparse matrices and HDF5."""
 
+import hashlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -72,6 +73,25 @@ def check_finite(block: Block, rows: np.ndarray | slice, name: str = "X") -> Non
         f"{name} contains {'NaN' if np.isnan(cells.data[first]) else 'infinity'} in row {row}, "
         f"column {cells.col[first]} (counting from 0). Drop that row or fill the cell in."
     )
+
+
+def fingerprint(source: Source) -> str:
+    """Tell this data from any other. Each host reads its own share."""
+    share, total = hosts.my_share(source.shape[0]), np.zeros(4, np.uint32)
+    for part in block_slices(source, share.start, share.stop):
+        block = take(source, part)
+        if sparse.issparse(block):
+            block = block.sorted_indices()
+            cells = np.rec.fromarrays([block.indices.astype("<i8"), block.data])
+            block = np.split(cells, block.indptr[1:-1])
+        # A sum over the rows does not depend on how they are shared out.
+        digests = b"".join(
+            hashlib.sha256(b"%d:" % number + row.tobytes()).digest()[:16]
+            for number, row in enumerate(block, part.start)
+        )
+        total += np.frombuffer(digests, "<u4").reshape(-1, 4).sum(axis=0, dtype=np.uint32)
+    total = hosts.stack(total).sum(axis=0, dtype=np.uint32)
+    return f"{source.shape[0]} rows, {total.astype('<u4').tobytes().hex()}"
 
 
 def summarise(source: Source, *, moments: bool) -> Summary:

@@ -155,13 +155,9 @@ def build_graph(
     return graph_fn(jax.lax.stop_gradient(distances), **given).astype(bool)
 
 
-def edge_weights(
-    data_graph: Array, latent_graph: Array, *, shared: float = 1.0, latent_only: ArrayLike = 1.0
-) -> Array:
+def edge_weights(data_graph: Array, latent_graph: Array, *, shared: float = 1.0) -> Array:
     """The union of two graphs, as weights."""
-    return jnp.where(
-        data_graph, jnp.where(latent_graph, shared, 1.0), jnp.where(latent_graph, latent_only, 0.0)
-    )
+    return jnp.where(data_graph & latent_graph, shared, 1.0) * (data_graph | latent_graph)
 
 
 def shared_weight(graph_fn: GraphFn) -> float:

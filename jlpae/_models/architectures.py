@@ -25,7 +25,7 @@ PRESETS: dict[str, tuple[tuple[int, ...], tuple[int, ...]]] = {
 
 @dataclasses.dataclass(frozen=True)
 class Architecture:
-    """All sizes are spelt out, so that a stored model does not depend on today's defaults."""
+    """What a model file says of the networks. The sizes that it lacks are fixed in this file."""
 
     networks: str  # "projected", "dense" or "convolutional"
     n_components: int
@@ -39,12 +39,17 @@ class Architecture:
     n_pseudo_inputs: int
     widen_prior: bool
 
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Architecture":
+        fields = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
+        return cls(**fields)
+
 
 PRIORS: dict[str, Any] = {
     "normal": lambda a: NormalPrior(a.n_components),
-    "realnvp": lambda a: RealNVPPrior(a.n_components, width=a.prior_width),
+    "realnvp": lambda a: RealNVPPrior(a.n_components, n_couplings=6, width=a.prior_width, depth=3),
     "vamp": lambda a: VampPrior(a.n_components, a.feature_shape, a.n_pseudo_inputs, a.widen_prior),
-    "vhp": lambda a: HierarchicalPrior(a.n_components, (a.prior_width,) * 3),
+    "vhp": lambda a: HierarchicalPrior(a.n_components, (a.prior_width,) * 3, n_density_samples=128),
 }
 
 
@@ -66,7 +71,10 @@ def build_model(
             ProjectedDecoder(sizes.decoder_hidden, sizes.n_axes, *sizes.feature_shape),
         )
     elif sizes.networks == "convolutional":
-        networks = ConvEncoder(n_outputs), ConvDecoder(sizes.feature_shape)
+        networks = (
+            ConvEncoder(n_outputs, channels=32),
+            ConvDecoder(sizes.feature_shape, channels=32),
+        )
     else:
         networks = (
             MLP(sizes.encoder_hidden, n_outputs),
@@ -74,4 +82,4 @@ def build_model(
         )
     if prior is None and sizes.prior is not None:
         prior = PRIORS[sizes.prior](sizes)
-    return AutoEncoder(encoder or networks[0], decoder or networks[1], prior)
+    return AutoEncoder(encoder or networks[0], decoder or networks[1], prior, initial_std=0.02)

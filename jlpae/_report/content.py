@@ -33,7 +33,7 @@ class Report(NamedTuple):
     label: str | None
     stretch: np.ndarray
     false_neighbors: np.ndarray
-    scores: np.ndarray | None
+    scores: np.ndarray
     map_note: str
     quality: Quality
     distances: Distances

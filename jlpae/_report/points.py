@@ -30,10 +30,9 @@ def describe_points(report: Report) -> dict[str, Any]:
     ]
     details = [*columns.items(), ("stretch", report.stretch.round(2))]
     details.append(("false neighbours", report.false_neighbors.round(2)))
-    if report.scores is not None:
-        limits = _style.color_range(report.scores)
-        colorings.append(_ramp("novelty", report.scores, "viridis_r", limits, ["novel", "typical"]))
-        details.append(("score", report.scores))
+    limits = _style.color_range(report.scores)
+    colorings.append(_ramp("novelty", report.scores, "viridis_r", limits, ["novel", "typical"]))
+    details.append(("score", report.scores))
     return {
         "x": _pack(points[:, 0], "<f8"),
         "y": _pack(points[:, 1], "<f8"),

@@ -61,7 +61,7 @@ def make_trainer(
     graph_fn: Regularizer | None = cknn_graph,
     metric: Metric = "euclidean",
     delay_objective: bool = False,
-    extra_loss_fn: Callable[..., Array] | None = None,
+    _extra_loss_fn: Callable[..., Array] | None = None,  # for the recipes alone
 ) -> Trainer:
     """Pure functions that train `model` under constraints. You own the loop and `jax.jit`.
 
@@ -80,9 +80,6 @@ def make_trainer(
     metric : "euclidean", "cosine" or callable
     delay_objective : bool
         As in `lagrange_multipliers`.
-    extra_loss_fn : callable, optional
-        ``extra_loss_fn(d_x, d_z, batch, step, axis_name)`` is added to the loss. It gets this
-        device's rows of both distance matrices, and `batch.x` and `batch.valid`.
 
     Returns
     -------
@@ -112,8 +109,6 @@ def make_trainer(
         raise ValueError(f"This model needs the constraints {names}, not {tuple(constraints)}.")
     if isinstance(graph_fn, str) and graph_fn != "sne":
         raise ValueError(f"graph_fn must be a function, 'sne' or None, not {graph_fn!r}.")
-    if extra_loss_fn is not None and graph_fn is None:
-        raise ValueError("extra_loss_fn needs a graph_fn.")
     optimizer = optax.chain(
         lagrange_multipliers(constraints, delay_objective=delay_objective), optimizer
     )
@@ -150,9 +145,9 @@ def make_trainer(
             terms["topology"] = topology_loss(
                 geometry, result.z, state.scale, graph_fn, batch.valid, axis
             )
-            if extra_loss_fn is not None:
+            if _extra_loss_fn is not None:
                 d_z = block_distances(result.z, batch.valid, axis)
-                extra = extra_loss_fn(geometry.distances, d_z, batch, state.step, axis)
+                extra = _extra_loss_fn(geometry.distances, d_z, batch, state.step, axis)
         goal = "kl" if model.prior else "reconstruction" if graph_fn is None else "topology"
         constrained = {name: terms[name] for name in names}
         return lagrangian(terms[goal], constrained, state.opt_state) + extra, terms

@@ -45,7 +45,7 @@ def coil20(folder: PathLike | None = None) -> Dataset:
     return Dataset(images[..., None].astype(np.float32), objects, 5.0 * views[:, None])
 
 
-def cifar10(folder: PathLike | None = None, *, split: str = "test") -> Dataset:
+def cifar10(folder: PathLike | None = None, *, split: str = "train") -> Dataset:
     """CIFAR-10: colour photographs of 32 x 32 pixels, 50,000 to train and 10,000 to test.
 
     Reads the binary batches in ``cifar10`` in `folder` (default: ``JLPAE_DATA``). `labels` holds

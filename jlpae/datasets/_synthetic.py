@@ -8,7 +8,7 @@ from jlpae.datasets._common import Dataset
 Seed = int | np.random.Generator | np.random.RandomState | None
 
 
-def swiss_roll(n: int, *, long: bool = False, random_state: Seed = None) -> Dataset:
+def swiss_roll(n: int = 5000, *, long: bool = False, random_state: Seed = None) -> Dataset:
     """Points on a rolled-up sheet in three dimensions.
 
     Parameters

@@ -72,7 +72,7 @@ def init(
 
     Parameters
     ----------
-    problem : Problem
+    problem : the result of `prepare`
     embedding : array (n, d_x), optional
         A layout at any scale, such as Isomap's. It is centred and scaled to suit the prior, and
         q(C) is fitted to it.
@@ -118,7 +118,7 @@ def step(state: State, problem: Problem, *, learn_alpha: bool = False) -> tuple[
     Parameters
     ----------
     state : State
-    problem : Problem
+    problem : the result of `prepare`
     learn_alpha : bool, static
 
     Returns

@@ -9,11 +9,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from sklearn.base import clone
 from sklearn.decomposition import PCA
 from sklearn.manifold import trustworthiness
 
 import jlpae
-from jlpae._cli.record import read_record
+from jlpae._cli.judging import verdicts
+from jlpae._cli.models import Model
+from jlpae._cli.record import Record, read_record
 from jlpae._files import arrays
 from jlpae._files.table import RowView
 
@@ -105,8 +108,8 @@ def test_score_flags_the_chosen_share_and_raises_an_alert(here, command, model, 
     assert table(command("score m.jlpae drifted.csv -o - --alert-above 0.2", 1))["novel"].all()
 
 
-def test_a_model_from_python_has_no_threshold_of_its_own(here, command, model):
-    model.save("plain.jlpae")
+def test_a_model_from_python_has_no_threshold_of_its_own(here, command, model, new):
+    clone(model).set_params(reconstruction_bound=1.0).fit(new[FEATURES][:240]).save("plain.jlpae")
     outcome = command("score plain.jlpae new.csv -o -")
     assert list(table(outcome)) == ["id", "side", "score"]
     assert "--calibrate" in outcome.err
@@ -118,6 +121,26 @@ def test_saving_again_from_python_keeps_the_thresholds_until_a_new_fit(here, new
     assert before.thresholds and read_record(here / "again.jlpae") == before
     model.set_params(reconstruction_bound=1.0).fit(new[FEATURES][:240]).save("again.jlpae")
     assert not read_record(here / "again.jlpae").thresholds
+
+
+@pytest.mark.parametrize("flag", ["--columns 5,4,3,2", "--exclude 1"])
+def test_a_choice_among_unnamed_columns_applies_again(here, command, new, flag):
+    np.save("rows.npy", np.c_[np.arange(240), new[FEATURES][:240]])
+    command(f"fit rows.npy -o n.jlpae {flag} --embedding e.npy --steps 150 --neighbors 7")
+    assert f"Using {flag}, as in the fit" in command("transform n.jlpae rows.npy -o z.npy").err
+    np.testing.assert_array_equal(np.load("z.npy"), np.load("e.npy"))
+
+
+def test_the_held_out_rows_of_a_stored_model_never_change():
+    assert Record(seed=0, n_held_out=3).held_out(10).tolist() == [2, 4, 8]
+
+
+def test_an_sne_constraint_is_reported_in_nats():
+    constraints = {"topology": (0.02, 0.03, True)}
+    lpae = jlpae.LPAE(graph="sne")
+    vars(lpae).update(stop_reason_="finished", constraints_=constraints)
+    [(_, sentence)] = verdicts(Model(lpae, Record()))
+    assert "differ by 0.02 nats, and the bound is 0.03 nats" in sentence
 
 
 def test_interpolate_finds_its_ends_by_number_or_by_value(here, command, model, new):

@@ -70,12 +70,12 @@ def test_cifar_planes_become_channels(tmp_path, monkeypatch):
     record[0], record[1 + 1024 + 2 * 32 + 5] = 3, 255  # a cat; green, row 2, column 5
     (tmp_path / "cifar10/test_batch.bin").write_bytes(record)
     monkeypatch.setenv("JLPAE_DATA", str(tmp_path))
-    cifar = datasets.cifar10()
+    cifar = datasets.cifar10(split="test")
     assert np.argwhere(cifar.data == 1).tolist() == [[0, 2, 5, 1]]
     assert cifar.labels.tolist() == ["cat"]
     (tmp_path / "cifar10/test_batch.bin").write_bytes(record[:-1])
     with pytest.raises(ValueError, match=r"test_batch\.bin is damaged"):
-        datasets.cifar10()
+        datasets.cifar10(split="test")
 
 
 def test_mnist_reads_the_idx_header(tmp_path):

@@ -13,6 +13,7 @@ from small import ROWS, fitted, quietly, small
 
 import jlpae
 from jlpae._estimators.validation import as_request
+from jlpae._fitting.preprocessing import to_features
 from jlpae._fitting.recipes import choose_architecture
 from jlpae._models.architectures import build_model
 
@@ -155,3 +156,16 @@ def test_sampling_needs_a_prior_and_says_so_even_before_the_fit():
     for model in (jlpae.LPAE(), fitted()):
         with pytest.raises(ValueError, match="prior='realnvp'"):
             model.sample(3)
+
+
+def test_an_own_conv_decoder_gets_images_that_its_tanh_can_reach():
+    images = jlpae.datasets.digits().data[:40]
+    networks = {"encoder": jlpae.MLP((), 2), "decoder": jlpae.ConvDecoder((8, 8, 1), 2)}
+    model = small({"start": "random"}, **networks, n_steps=1, reconstruction_bound=9.0).fit(images)
+    features = to_features(model._fitted.preprocessing, images.reshape(40, -1))
+    assert np.abs(features).max() == pytest.approx(1)
+
+
+def test_a_vamp_prior_of_the_wrong_shape_is_told_the_right_one():
+    with pytest.raises(ValueError, match=r"shape \(8,\).*input_shape"):
+        small(prior=jlpae.VampPrior(2, (2, 4))).fit(ROWS.reshape(-1, 2, 4))

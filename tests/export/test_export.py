@@ -1,3 +1,4 @@
+import copy
 import json
 
 import jax
@@ -53,3 +54,8 @@ def test_an_export_that_does_not_match_writes_nothing(model, tmp_path, monkeypat
     with pytest.raises(ValueError, match=r"Nothing was exported.* by 1e-03"):
         _export.export_model(model, tmp_path / "m.onnx")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_model_that_returns_tables_exports(model, tmp_path):
+    errors = copy.copy(model).set_output(transform="pandas").export(tmp_path / "m.jax")
+    assert max(errors.values()) < 1e-4

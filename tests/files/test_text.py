@@ -49,6 +49,7 @@ SAME_AS_CLEAN = {
     "old mac": CLEAN.replace("\n", "\r"),
     "gzip": gzip.compress(CLEAN.encode()),
     "bzip2": bz2.compress(CLEAN.encode()),
+    "quick bzip2": bz2.compress(CLEAN.encode(), 1),
     "title": "Survey of 2024\n\n" + CLEAN,
     "padded title": "Survey,,,,\n,,,,\n" + CLEAN,
     "title with an open quote": 'Pipes of 5" width\n' + CLEAN,

@@ -10,7 +10,7 @@ from sklearn.decomposition import PCA
 from small import ROWS, fitted, quietly, small
 
 from jlpae._fitting import pools, rows
-from jlpae._fitting.preprocessing import fit_preprocessing, from_features, to_features
+from jlpae._fitting.preprocessing import fit_preprocessing, from_features, measured, to_features
 
 
 def preprocessing(source, n_axes, *, standardize=False, cosine=False):
@@ -68,6 +68,22 @@ def test_pools_cover_the_rows_and_know_their_neighbours(monkeypatch, n_rounds):
         seen |= set(map(bytes, x))
     assert seen == set(map(bytes, to_features(steps, ROWS).astype(np.float32)))
     assert len(source._loaded) == (2 if n_rounds == 9 else 3)
+
+
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
+def test_the_fingerprint_sees_every_cell_and_the_order_but_not_the_blocks(kind, monkeypatch):
+    x = np.where(ROWS > 3, ROWS, 0)
+    changed, swapped = x.copy(), x[np.r_[0, 2, 1, 3:200]]
+    changed[101, 6] += 1e-9
+    found = [rows.fingerprint(kind(each)) for each in (x, changed, swapped)]
+    assert len(set(found)) == 3
+    monkeypatch.setattr(rows, "_BLOCK_ENTRIES", 80)
+    assert rows.fingerprint(kind(x)) == found[0]
+
+
+def test_measured_sparse_rows_can_be_indexed_cheaply():
+    x = sparse.csr_array(ROWS)
+    assert measured(preprocessing(x, 4), x).format == "csr"
 
 
 def test_nan_is_found_in_any_block(monkeypatch):

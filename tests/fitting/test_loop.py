@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import flax.linen as nn
@@ -13,7 +14,7 @@ import pytest
 from small import ROWS, fitted, small
 
 import jlpae
-from jlpae._fitting import warm_start
+from jlpae._fitting import recipes, warm_start
 
 pytestmark = pytest.mark.filterwarnings("ignore:The .* constraint")
 
@@ -77,6 +78,23 @@ def test_a_checkpoint_of_another_fit_is_refused(tmp_path):
     (tmp_path / "fit.json").write_text(json.dumps({"format_version": 2}))
     with pytest.raises(ValueError, match="format version 2"):
         small().fit(ROWS, checkpoint_dir=tmp_path)
+
+
+def test_a_resumed_fit_keeps_its_choices_when_the_defaults_have_changed(tmp_path, monkeypatch):
+    small().fit(ROWS, callbacks=[lambda _: True], checkpoint_dir=tmp_path)
+    sizes_fn, plan_fn = recipes.choose_architecture, recipes.choose_plan
+    monkeypatch.setattr(
+        "jlpae._fitting.fit.choose_architecture", lambda *a: replace(sizes_fn(*a), n_axes=3)
+    )
+    monkeypatch.setattr(
+        "jlpae._fitting.fit.choose_plan", lambda *a: replace(plan_fn(*a), emphasis=1.0)
+    )
+    assert_same_model(small().fit(ROWS, checkpoint_dir=tmp_path), fitted())
+
+
+@pytest.mark.parametrize(("answer", "reason"), [(17, "finished"), (np.True_, "callback")])
+def test_only_true_from_a_callback_stops_the_fit(answer, reason):
+    assert small().fit(ROWS, callbacks=[lambda _: answer]).stop_reason_ == reason
 
 
 KILLED_WHILE_SAVING = """

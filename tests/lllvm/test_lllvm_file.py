@@ -27,11 +27,13 @@ def test_a_loaded_model_is_the_saved_one(tmp_path):
     model.save(tmp_path / "model.jlpae")
     loaded = jlpae.load(tmp_path / "model.jlpae")
     assert vars(loaded).keys() == vars(model).keys()
-    for name in vars(model).keys() - {"_fitted", "graph_", "random_state"}:
+    for name in vars(model).keys() - {"_fitted", "_fitted_with", "graph_", "random_state"}:
         np.testing.assert_array_equal(getattr(loaded, name), getattr(model, name), name)
     assert (loaded.graph_ != model.graph_).nnz == 0
     np.testing.assert_array_equal(loaded.transform(frame + 1), model.transform(frame + 1))
     np.testing.assert_array_equal(loaded.sample(4, 0), model.sample(4, 0))
+    model.set_params(n_components=3).save(tmp_path / "model.jlpae")
+    assert jlpae.load(tmp_path / "model.jlpae").n_components == 2
 
 
 def test_a_file_of_format_version_1_still_loads():

@@ -6,6 +6,7 @@ from scipy.sparse import csgraph
 from scipy.sparse.linalg import eigsh
 
 from jlpae._fitting.lllvm.graphs import edge_lengths, length_matrix
+from jlpae._math.landmarks import landmark_scaling
 from jlpae.lllvm._graph import Graph, edges_of, pieces_of
 
 STARTS = ("isomap", "spectral", "random")
@@ -35,13 +36,8 @@ def _isomap(rows: np.ndarray, graph: Graph, d: int) -> np.ndarray:
     n, edges = len(rows), edges_of(graph)
     landmarks = np.sort(np.random.default_rng(0).permutation(n)[: max(_LANDMARKS, 2 * d)])
     lengths = length_matrix(edges, edge_lengths(rows, edges), n)
-    squared = csgraph.dijkstra(lengths, directed=False, indices=landmarks)
-    squared **= 2
-    squared -= squared[:, landmarks].mean(axis=1, keepdims=True)
-    squared -= squared.mean(axis=0)
-    values, vectors = (part[..., : -d - 1 : -1] for part in linalg.eigh(-squared[:, landmarks] / 2))
-    usable = values > 1e-12 * values[0]
-    return -squared.T @ (vectors * usable / np.sqrt(np.where(usable, values, 1))) / 2
+    distances = csgraph.dijkstra(lengths, directed=False, indices=landmarks)
+    return landmark_scaling(distances, landmarks, d)
 
 
 def _eigenmaps(graph: Graph, d: int) -> np.ndarray:
