@@ -67,11 +67,12 @@ def table(results: pd.DataFrame) -> pd.DataFrame:
 
 def figure_edges(results: pd.DataFrame) -> Figure:
     """Figures 1 (bottom) and 15: the first batch's graphs, with the bridges in red."""
-    figure = Figure((10, 6.4), layout="constrained")
-    axes = figure.subplots(3, 4, height_ratios=[1, 2, 2]).flat
+    figure = Figure((10, 5), layout="constrained")
+    axes = figure.subplots(3, 4, height_ratios=[1, 0.6, 2]).flat
     for ax, run in zip(axes, results.itertuples(), strict=True):
         batch, edges, bridges = _batch(run.data, run.n, run.graph, run.k, 0)
-        points = batch.data[:, [0, -1]]
+        # The long roll is seen along its axis, where its bridges show, and the paper's lies flat.
+        points = batch.data[:, [0, 2]] if run.data == "long roll" else batch.coordinates
         for chosen, colour in [(edges, "0.5"), (bridges, "tab:red")]:
             ax.add_collection(LineCollection(points[np.argwhere(chosen)], colors=colour, lw=0.7))
         ax.scatter(*points.T, s=3, linewidths=0, zorder=3)

@@ -27,8 +27,13 @@ def _settings(model: str) -> Record:
     return settings | {"reconstruction_bound": 0.02, "topology_bound": bound}
 
 
-# A random start often leaves the sheet twisted, so the tables take the best of four.
-TRIALS = protocol.trials([*ROLL, protocol.DEFAULT], lambda m: _settings(m) | {"n_starts": 4})
+def _with_starts(model: str) -> Record:
+    """Most random starts leave the sheet twisted. Every loss but SNE's shows that at once."""
+    search = {"n_starts": 3} if model.endswith("SNE") else {"n_starts": 12, "enough": 0.03}
+    return _settings(model) | search
+
+
+TRIALS = protocol.trials([*ROLL, protocol.DEFAULT], _with_starts)
 TRIALS += [
     {"model": model, "seed": 0, **_settings(model), "batch_size": size, "figure": 5}
     for model in ("AE-CkNN", "AE-VR")
