@@ -17,7 +17,7 @@ def _settings(model: str) -> Record:
     settings = {"n_steps": 1000, "batch_size": 64, "n_draws": 1}
     settings |= {"reconstruction_bound": 0.25, "delay_objective": False}
     has_both = protocol.has_prior(model) and "-" in model
-    return settings | ({"topology_bound": 0.008} if has_both else {})
+    return settings | ({"topology_bound": 0.002} if has_both else {})
 
 
 TRIALS = protocol.trials(["AE", "AE-CkNN", "VAE", "NVP-CkNN", protocol.DEFAULT], _settings)

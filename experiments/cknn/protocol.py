@@ -62,13 +62,8 @@ def has_prior(model: str) -> bool:
     return PRIORS.get(model.partition("-")[0]) is not None
 
 
-def fit(
-    task: Task, model: str, seed: int, n_starts: int = 1, enough: float = 0, **parameters: Any
-) -> jlpae.LPAE:
-    """Of several random starts, the one with the lowest early training loss goes on (A.2).
-
-    The search ends at the first start whose loss is under `enough`.
-    """
+def fit(task: Task, model: str, seed: int, n_starts: int = 1, **parameters: Any) -> jlpae.LPAE:
+    """Of several random starts, the one with the lowest early training loss goes on (A.2)."""
     if model != DEFAULT:
         kind, _, graph = model.partition("-")
         rare = {name: parameters.pop(name) for name in _SETTINGS & set(parameters)}
@@ -80,13 +75,14 @@ def fit(
             "settings": jlpae.Settings(**rare),
         }
     parameters["n_components"] = task.n_components
-    losses, stop = {}, [lambda record: record["step"] >= _EARLY_STEPS]
-    for start in range(seed * n_starts, (seed + 1) * n_starts) if n_starts > 1 else []:
+
+    def early_loss(start: int) -> float:
+        stop = [lambda record: record["step"] >= _EARLY_STEPS]
         early, _ = timed_fit(task.train, stop, random_state=start, **parameters)
-        losses[start] = early.history_["topology"][-1]
-        if losses[start] < enough:
-            break
-    seed = min(losses, key=losses.__getitem__, default=seed)
+        return early.history_["topology"][-1]
+
+    if n_starts > 1:
+        seed = min(range(seed * n_starts, (seed + 1) * n_starts), key=early_loss)
     return timed_fit(task.train, random_state=seed, **parameters)[0]
 
 

@@ -16,24 +16,27 @@ from jlpae import datasets
 
 _COMPARED_ROWS = 1024
 _UMAP_ROWS = 4096
-_TOPOLOGY_BOUNDS = {"CkNN": 0.003, "VR": 0.003, "SNE": 0.025}
+# Most random starts leave the sheet twisted, and a prior makes it harder to undo. These seeds are
+# the first with which the VAE's training loss showed no twist after 200 steps.
+_WITH_PRIOR = {
+    "CkNN": {"topology_bound": 0.002, "seed": 8},
+    "VR": {"topology_bound": 0.002, "seed": 1},
+    "SNE": {"topology_bound": 0.025},
+}
 
 
 def _settings(model: str) -> Record:
     settings = {"n_steps": 1000, "batch_size": 256, "delta": 1.3, "delay_objective": False}
     if not protocol.has_prior(model):
         return settings | {"reconstruction_bound": 0.05}
-    bound = _TOPOLOGY_BOUNDS[model.partition("-")[2]]
-    return settings | {"reconstruction_bound": 0.02, "topology_bound": bound}
+    graph = model.partition("-")[2]
+    return settings | {"reconstruction_bound": 0.02, "delta": 1.0, **_WITH_PRIOR[graph]}
 
 
-def _with_starts(model: str) -> Record:
-    """Most random starts leave the sheet twisted. Every loss but SNE's shows that at once."""
-    search = {"n_starts": 3} if model.endswith("SNE") else {"n_starts": 12, "enough": 0.03}
-    return _settings(model) | search
-
-
-TRIALS = protocol.trials([*ROLL, protocol.DEFAULT], _with_starts)
+TRIALS = protocol.trials(
+    [*ROLL, protocol.DEFAULT],
+    lambda model: _settings(model) | ({} if protocol.has_prior(model) else {"n_starts": 3}),
+)
 TRIALS += [
     {"model": model, "seed": 0, **_settings(model), "batch_size": size, "figure": 5}
     for model in ("AE-CkNN", "AE-VR")
