@@ -24,7 +24,7 @@ def trial(seed: int, n: int, graphs: list[Any], n_steps: int | str) -> dict[str,
 def table(results: pd.DataFrame) -> pd.DataFrame:
     def elbo(scores: dict[str, Any]) -> pd.Series:
         frame = pd.DataFrame(scores).set_index(["kind", "n_neighbors"])
-        return frame["elbo"].where(frame["comparable"])
+        return frame["elbo"].where(frame["comparable"]).round()
 
     return pd.DataFrame({f"seed {row.seed}": elbo(row.scores) for row in results.itertuples()})
 
