@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 # Before JAX starts. Most of the tests' time is compilation, so little of it is optimised.
@@ -20,6 +21,9 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=20
 )
 hypothesis.settings.load_profile("seeded")
+
+# A run in the background inherits an ignored Ctrl-C, and some tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_configure(config):
