@@ -16,6 +16,7 @@ autodoc_typehints = "none"
 autodoc_preserve_defaults = True
 napoleon_use_ivar = True
 napoleon_use_rtype = False
+strip_signature_backslash = True  # or fitted attributes would lose their last underscore
 
 
 def _skip(app: Any, what: str, name: str, member: Any, *_: Any) -> bool | None:

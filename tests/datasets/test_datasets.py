@@ -112,7 +112,7 @@ def test_mocap_wraps_angles_before_scaling(tmp_path):
     [
         ("coil20", {}, (1440, 32, 32, 1), 20),
         ("mocap", {}, (12579, 50), 5),
-        ("cifar10", {}, (10000, 32, 32, 3), 10),
+        ("cifar10", {"split": "test"}, (10000, 32, 32, 3), 10),
         ("usps", {}, (7291, 16, 16, 1), 10),
         ("usps", {"split": "test"}, (2007, 16, 16, 1), 10),
         ("mnist", {"split": "test"}, (10000, 28, 28, 1), 10),
