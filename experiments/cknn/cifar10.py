@@ -25,7 +25,7 @@ FULL = [
     trial | protocol.longer(trial, batch_size=512) | {"all_rows": True}
     for trial in protocol.trials([*CIFAR10, protocol.DEFAULT], _settings)
 ]
-QUICK = [trial | {"n_steps": 2} for trial in protocol.quick("VAE")]
+QUICK = [trial | {"n_steps": 2} for trial in protocol.quick("VAE-CkNN")]
 
 
 def _split(quick: bool, all_rows: bool) -> list[np.ndarray]:
