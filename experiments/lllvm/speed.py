@@ -41,7 +41,7 @@ def _exact_step(n: int) -> dict[str, Any]:
     roll = draw_roll(n, 0)
     y = roll.data - roll.data.mean(axis=0)
     step, seconds = jax.jit(jlpae.lllvm.step), []
-    with jax.enable_x64(True):
+    with jlpae.lllvm.float64():
         problem = jlpae.lllvm.prepare(y / np.abs(y).max(), knn(y) & ~roll.across_layers())
         state = jax.block_until_ready(jax.jit(jlpae.lllvm.init)(problem, roll.truth))
         for _ in range(51):

@@ -5,12 +5,15 @@ import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import typer
 
 from jlpae._cli.app import app
 from jlpae._cli.messages import say
+
+# The base of Typer's errors, which has a public name only in its newer versions.
+_USAGE_ERROR: Any = next(kind for kind in typer.BadParameter.__mro__ if kind.__base__ is Exception)
 
 
 def main() -> NoReturn:
@@ -26,7 +29,7 @@ def run(arguments: Sequence[str]) -> int:
         warnings.filterwarnings("ignore", "X does not have valid feature names")
         try:
             return app(list(arguments) or ["--help"], "jlpae", standalone_mode=False) or 0
-        except typer.TyperException as error:
+        except _USAGE_ERROR as error:
             say(f"error: {error.format_message()}")
         except (ValueError, OSError, ImportError) as error:
             say(f"error: {error}")

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from jlpae._support.atomic import PathLike, atomic_path, check_writable
+from jlpae._support.compat import enable_x64, export
 from jlpae._support.errors import import_extra
 
 TOLERANCE = 1e-4
@@ -43,9 +44,9 @@ def export_model(model: Any, path: PathLike) -> dict[Path, float]:
     metadata = {"feature_names": json.dumps(columns)} if columns else {}
     contents, errors = [], {}
     for target, half in zip(paths, _halves(model), strict=True):
-        batch = jax.export.symbolic_shape("batch")
+        batch = export.symbolic_shape("batch")
         rows = jax.ShapeDtypeStruct((*batch, *half.probe.shape[1:]), np.float32)
-        with jax.enable_x64(False):
+        with enable_x64(False):
             content, run = convert(half, rows, metadata)
             errors[target] = _check(half, run)
         contents.append(content)
@@ -92,8 +93,8 @@ def _as_onnx(half: _Half, rows: Any, metadata: dict[str, str]) -> tuple[bytes, R
 
 def _as_jax(half: _Half, rows: Any, metadata: dict[str, str]) -> tuple[bytes, Runner]:
     import_extra("flatbuffers", extra="export", purpose="Exporting for jax.export")
-    content = jax.export.export(jax.jit(half.fn), platforms=_PLATFORMS)(rows).serialize()
-    return bytes(content), jax.export.deserialize(content).call
+    content = export.export(jax.jit(half.fn), platforms=_PLATFORMS)(rows).serialize()
+    return bytes(content), export.deserialize(content).call
 
 
 def _check(half: _Half, run: Runner) -> float:

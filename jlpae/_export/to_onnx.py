@@ -9,6 +9,7 @@ import onnx
 
 from jlpae._export.graph import Graph, Value
 from jlpae._export.rules import RULES
+from jlpae._support.compat import export
 
 _CALLS = (
     "jit",
@@ -81,7 +82,5 @@ def _apply(graph: Graph, eqn: Any, inputs: list[Value]) -> Sequence[Value]:
 
 def _is_constant(eqn: Any, inputs: list[Value]) -> bool:
     sizes = [size for var in eqn.outvars for size in var.aval.shape]
-    is_symbolic = eqn.primitive.name == "dim_as_value" or any(
-        map(jax.export.is_symbolic_dim, sizes)
-    )
+    is_symbolic = eqn.primitive.name == "dim_as_value" or any(map(export.is_symbolic_dim, sizes))
     return not is_symbolic and all(isinstance(value, np.ndarray) for value in inputs)

@@ -1,7 +1,7 @@
 """The locally linear latent variable model (Park et al. 2015) as pure functions.
 
 `prepare` runs once on the host. `init`, `step` and `elbo` are pure and work under `jax.jit`.
-They need float64, so call them inside ``with jax.enable_x64(True):``. The noise precision V⁻¹ of
+They need float64, so call them inside ``with lllvm.float64():``. The noise precision V⁻¹ of
 the paper is γI. `jlpae.LLLVM` is the ready-made loop.
 
 Examples
@@ -12,7 +12,7 @@ Examples
 >>> t = np.linspace(-1, 1, 30)[:, None]
 >>> y = np.hstack([t, t**2 - np.mean(t**2)])
 >>> chain = np.eye(30, k=1) + np.eye(30, k=-1)
->>> with jax.enable_x64(True):
+>>> with lllvm.float64():
 ...     problem = lllvm.prepare(y, chain)
 ...     step = jax.jit(lllvm.step)
 ...     state, first = step(jax.jit(lllvm.init)(problem, t), problem)
@@ -21,8 +21,9 @@ Examples
 True
 """
 
+from jlpae.lllvm._device import float64
 from jlpae.lllvm._exact import State, StepInfo, elbo, init, step
 from jlpae.lllvm._problem import prepare
 from jlpae.lllvm._settings import Settings
 
-__all__ = ["Settings", "State", "StepInfo", "elbo", "init", "prepare", "step"]
+__all__ = ["Settings", "State", "StepInfo", "elbo", "float64", "init", "prepare", "step"]

@@ -81,7 +81,7 @@ def require_float64() -> None:
     if jax.dtypes.canonicalize_dtype(jnp.float64) != jnp.float64:
         raise RuntimeError(
             "The LL-LVM functions need float64. Call them inside "
-            "`with jax.enable_x64(True):`, which must be entered outside jit."
+            "`with jlpae.lllvm.float64():`, which must be entered outside jit."
         )
 
 

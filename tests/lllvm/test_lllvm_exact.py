@@ -10,6 +10,7 @@ from lllvm import lllvm_oracle as oracle
 from scipy import sparse, stats
 
 from jlpae import lllvm
+from jlpae._support.compat import enable_x64
 from jlpae.lllvm import _exact
 from jlpae.lllvm._linalg import inverse_and_log_det
 
@@ -20,7 +21,7 @@ REFERENCE = json.loads(Path(__file__).with_name("lllvm_small.json").read_text())
 
 @pytest.fixture(autouse=True)
 def float64():
-    with jax.enable_x64(True):
+    with lllvm.float64():
         yield
 
 
@@ -157,9 +158,9 @@ def test_a_step_keeps_the_types_of_its_state_so_it_is_traced_once():
 
 def test_float32_is_refused_with_the_remedy():
     state, problem = reference_start()
-    with jax.enable_x64(False):
+    with enable_x64(False):
         for function in (lllvm.step, lllvm.elbo, lllvm.prepare):
-            with pytest.raises(RuntimeError, match=r"jax.enable_x64\(True\)"):
+            with pytest.raises(RuntimeError, match=r"lllvm.float64\(\)"):
                 function(state, problem)
 
 

@@ -1,6 +1,5 @@
 """What the exact model achieves on a Swiss roll, and what it predicts."""
 
-import jax
 import numpy as np
 import pytest
 from lllvm import lllvm_oracle as oracle
@@ -100,7 +99,7 @@ def test_the_estimator_is_the_pure_functions_with_centred_error_bars(monkeypatch
     centring = np.eye(12) - oracle.same_piece(graph) / 6
     settings = jlpae.lllvm.Settings(data_scale=0.5, alpha=0.1, epsilon=0.01, learn_alpha=True)
     fitted = jlpae.LLLVM(init=y[:, :2], n_steps=2, settings=settings).fit(y, graph=graph)
-    with jax.enable_x64(True):
+    with jlpae.lllvm.float64():
         problem = jlpae.lllvm.prepare(
             0.5 * centring @ y / abs(centring @ y).max(), graph, epsilon=0.01
         )

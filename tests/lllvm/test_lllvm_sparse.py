@@ -1,6 +1,5 @@
 """The sparse solver, against dense matrices."""
 
-import jax
 import numpy as np
 import pytest
 from lllvm import lllvm_oracle as oracle
@@ -56,7 +55,7 @@ def test_the_sparse_elbo_is_the_exact_bound_of_its_posterior(n_pieces):
         np.float64(ALPHA),
         np.float64(state.gamma),
     )
-    with jax.enable_x64(True):
+    with lllvm.float64():
         dense = lllvm.prepare(problem.y, graph, epsilon=EPSILON)
         assert elbo == pytest.approx(float(elbo_fn(same, dense)), rel=1e-10)
 

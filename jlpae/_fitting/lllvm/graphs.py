@@ -9,8 +9,8 @@ from scipy.spatial import KDTree, distance
 from sklearn.neighbors import NearestNeighbors
 
 from jlpae._fitting.lllvm.data import Data
-from jlpae._fitting.lllvm.device import float64_device
 from jlpae._math.graphs import cknn_graph
+from jlpae.lllvm._device import float64
 from jlpae.lllvm._graph import Graph, as_graph, edges_of, from_edges
 
 GRAPHS = ("knn", "cknn")
@@ -27,7 +27,7 @@ def neighbor_graph(rows: np.ndarray, kind: str, n_neighbors: int) -> Graph:
     if kind == "knn":
         return from_edges(edges, n)
     if n <= _DENSE_ROWS:
-        with float64_device():
+        with float64():
             joined = cknn_graph(jax.device_put(distance.cdist(rows, rows)), n_neighbors=k)
             edges = np.argwhere(np.asarray(joined))
     else:  # every CkNN edge is a kNN edge, so the n × n distances are not needed

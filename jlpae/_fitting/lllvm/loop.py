@@ -9,10 +9,10 @@ import numpy as np
 
 from jlpae import lllvm
 from jlpae._fitting.lllvm.data import observations
-from jlpae._fitting.lllvm.device import float64_device
 from jlpae._fitting.lllvm.memory import check_sparse_memory
 from jlpae._fitting.lllvm.start import layout
 from jlpae.lllvm import _sparse
+from jlpae.lllvm._device import float64
 from jlpae.lllvm._graph import Graph, centred, piece_means, pieces_of
 
 MIN_STEPS, MAX_STEPS = 50, 200  # of n_steps="auto"
@@ -84,7 +84,7 @@ def fit_graph(plan: Plan, graph: Graph, start: Start, name: str = "LL-LVM") -> F
     history: list[float] = []
     try:
         with (
-            float64_device(),
+            float64(),
             np.errstate(all="ignore"),
             plan.progress_fn(name, plan.n_steps) as bar,
         ):
