@@ -1,7 +1,8 @@
 """Run experiments, and print their tables.
 
 Each finished trial is kept in NAME.json in the output folder and is not run again, so an
-interrupted run resumes. Pass --fresh to measure everything anew.
+interrupted run resumes. Pass --fresh to measure everything anew. `accelerator` always does, and
+fails if the device does.
 """
 
 import argparse
@@ -21,6 +22,7 @@ NAMES = [f"{family}.{name}" for family, names in _FAMILIES.items() for name in n
 
 def main(arguments: list[str] | None = None) -> None:
     options = _parser().parse_args(arguments)
+    failures = []
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.output or (Path(scratch) if options.size == "QUICK" else records.FOLDER)
         for name in options.names:
@@ -33,7 +35,10 @@ def main(arguments: list[str] | None = None) -> None:
                 trials = [t for t in trials if set(options.only) & set(map(str, t.values()))]
                 if not trials:
                     raise SystemExit(f"No trial of {name} has a setting in {options.only}.")
-            records.measure(experiment.trial, trials, path, fresh=options.fresh)
+            if name == "accelerator":
+                failures += experiment.check(trials, path)
+            else:
+                records.measure(experiment.trial, trials, path, fresh=options.fresh)
             results = records.as_frame(path)
             if results.empty:
                 raise SystemExit(f"{path} holds no results.")
@@ -42,11 +47,13 @@ def main(arguments: list[str] | None = None) -> None:
                 pages.draw(name, experiment, results, options.figures)
             if options.manual:
                 pages.update_manual(name, experiment, results)
+    if failures:
+        raise SystemExit("\n".join(["These checks failed:", *failures]))
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m experiments", description=__doc__)
-    parser.add_argument("names", nargs="+", choices=NAMES)
+    parser.add_argument("names", nargs="+", choices=[*NAMES, "accelerator"])
     sizes = parser.add_mutually_exclusive_group()
     for size, purpose in [
         ("QUICK", "a small run, to check the code"),

@@ -3,10 +3,8 @@ from . import datasets as datasets
 from . import lllvm as lllvm
 from . import metrics as metrics
 from . import plot as plot
-from ._estimators.lllvm import LLLVM as LLLVM
-from ._estimators.loading import load as load
-from ._estimators.lpae import LPAE as LPAE
-from ._fitting.settings import Settings as Settings
+from ._lpae.estimator import LPAE as LPAE
+from ._lpae.settings import Settings as Settings
 from ._math.constraints import Constraint as Constraint
 from ._math.constraints import lagrange_multipliers as lagrange_multipliers
 from ._math.constraints import lagrangian as lagrangian
@@ -26,8 +24,13 @@ from ._models.priors.hierarchical import HierarchicalPrior as HierarchicalPrior
 from ._models.priors.normal import NormalPrior as NormalPrior
 from ._models.priors.realnvp import RealNVPPrior as RealNVPPrior
 from ._models.priors.vamp import VampPrior as VampPrior
+from ._storage.loading import load as load
+from ._support.devices import describe_devices as describe_devices
 from ._support.errors import FitWarning as FitWarning
 from ._training.parallel import data_parallel as data_parallel
+from ._training.state import TrainInfo as TrainInfo
+from ._training.state import TrainState as TrainState
 from ._training.trainer import make_trainer as make_trainer
+from .lllvm._estimator import LLLVM as LLLVM
 
 __version__: str

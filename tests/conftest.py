@@ -1,6 +1,7 @@
 import os
 import signal
 from pathlib import Path
+from unittest import mock
 
 # Before JAX starts. Most of the tests' time is compilation, so little of it is optimised.
 os.environ["XLA_FLAGS"] = " ".join(
@@ -16,6 +17,12 @@ os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 os.environ.setdefault("MPLBACKEND", "agg")
 
 import hypothesis
+import sklearn.base
+
+# Beside array-api-compat, scikit-learn 1.6 imports its checks only if this variable is set.
+# SciPy has read it by now, and so goes on behaving as it does for users.
+with mock.patch.dict(os.environ, SCIPY_ARRAY_API="1"):
+    import sklearn.utils.estimator_checks  # noqa: F401
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=20

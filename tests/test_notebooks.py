@@ -1,7 +1,10 @@
 import importlib.metadata
+import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import nbformat
 import pandas as pd
@@ -11,6 +14,8 @@ from sklearn.datasets import load_wine
 
 FOLDER = Path(__file__).parents[1] / "colab"
 NAMES = ["quick_start", "training_loop", "priors", "lllvm"]
+PINNED = dict(re.findall(r"^(\S+)==(\S+)$", (FOLDER / "constraints.txt").read_text(), re.MULTILINE))
+UNINSTALL = "uninstall --yes tensorflow-probability tfp-nightly"
 
 
 def read(name):
@@ -42,13 +47,23 @@ def test_all_are_stored_without_outputs_and_share_their_first_cell():
         assert cells[0].source == code_cells(read(NAMES[0]))[0].source
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_it_names_its_device_and_leaves_a_tpu_to_one_process_in_float32(name):
+    notebook = read(name)
+    assert any("jlpae.describe_devices()" in cell.source for cell in code_cells(notebook))
+    rest = [cell.source for cell in notebook.cells if cell is not code_cells(notebook)[0]]
+    unsafe = r"^\s*(?:!|%%(?:bash|sh|script))|subprocess|multiprocessing|os\.system|enable_x64"
+    assert re.findall(unsafe, "\n".join(rest), re.MULTILINE) == []
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_it_runs_and_draws(name, execute):
     outputs = execute(read(name))
     assert sum("image/png" in output.get("data", {}) for output in outputs) >= 2
+    text = "".join(output.get("text", "") for output in outputs)
+    assert f"jax {importlib.metadata.version('jax')}" in text
     if name == "training_loop":
-        text = "".join(output.get("text", "") for output in outputs)
         one, *_, many, _, count = text.partition("First loss: ")[2].splitlines()[0].split()
         assert int(count) > 1
         assert float(many) == pytest.approx(float(one), rel=1e-3)
@@ -68,33 +83,71 @@ def test_the_quick_start_takes_a_file_with_text_and_a_missing_cell(execute, tmp_
     assert written.index[written["z1"].isna()].tolist() == [5]
 
 
+@pytest.fixture
+def first_cell(monkeypatch):
+    """Run the install cell among these packages, and return what it asked of pip."""
+
+    def run(packages, *, in_colab=False, source="a.whl", complaint=""):
+        packages, calls = dict(packages), []
+
+        def pip(words, **_):
+            calls.append(" ".join(words[3:]))
+            if words[3] == "install":
+                packages["tfp-nightly"] = "0.26"
+            else:
+                for name in words[4:]:
+                    packages.pop(name, None)
+            return subprocess.CompletedProcess(words, bool(complaint), "", complaint)
+
+        def distributions(name):
+            return [SimpleNamespace(version=packages[name])] if name in packages else []
+
+        monkeypatch.setattr(subprocess, "run", pip)
+        monkeypatch.setattr(importlib.metadata, "distributions", distributions)
+        if in_colab:
+            monkeypatch.setitem(sys.modules, "google.colab", None)
+        code = code_cells(read(NAMES[0]))[0].source
+        exec(code.replace('SOURCE = ""', f"SOURCE = {source!r}"), {})
+        return calls
+
+    return run
+
+
 @pytest.mark.parametrize(
     ("packages", "in_colab", "expected", "says"),
     [
         (["jlpae"], False, [], ""),
+        (["jlpae", "tfp-nightly"], True, [], ""),
         ([], False, ["install a.whl"], ""),
         (["jlpae", "tensorflow-probability"], False, [], "clashes"),
-        (
-            ["jlpae", "tensorflow-probability"],
-            True,
-            ["uninstall --yes tensorflow-probability tfp-nightly", "install tfp-nightly"],
-            "Replacing",
-        ),
+        (["jlpae"], True, ["install tfp-nightly"], ""),  # after a cell that was interrupted
+        (["jlpae", "tensorflow-probability"], True, [UNINSTALL, "install tfp-nightly"], "Replac"),
     ],
 )
 def test_the_first_cell_installs_only_what_is_missing(
-    packages, in_colab, expected, says, monkeypatch, capsys
+    packages, in_colab, expected, says, first_cell, capsys
 ):
-    calls = []
-    monkeypatch.setattr(subprocess, "run", lambda words, check: calls.append(" ".join(words[4:])))
-    monkeypatch.setattr(importlib.metadata, "distributions", lambda name: [name in packages])
-    if in_colab:
-        monkeypatch.setitem(sys.modules, "google.colab", None)
-    source = code_cells(read(NAMES[0]))[0].source
-    if not packages:
-        with pytest.raises(RuntimeError, match="Set SOURCE"):
-            exec(source, {})
-    exec(source.replace('SOURCE = ""', 'SOURCE = "a.whl"'), {})
-    assert calls == expected
+    assert first_cell(dict.fromkeys(packages, "1"), in_colab=in_colab) == expected
     printed = capsys.readouterr().out
     assert says in printed and bool(printed) == bool(says)
+
+
+def test_the_first_cell_pins_colabs_packages_but_not_its_distrax(first_cell):
+    packages = PINNED | {"tensorflow-probability": "0.25.0", "distrax": "0.1.5"}
+    pins = " ".join(f"{name}=={version}" for name, version in PINNED.items())
+    expected = [f"install a.whl {pins}", UNINSTALL, f"install tfp-nightly {pins}"]
+    assert first_cell(packages, in_colab=True) == expected
+
+
+def test_the_first_cell_says_why_it_cannot_install(first_cell):
+    with pytest.raises(RuntimeError, match="Set SOURCE"):
+        first_cell({}, source="")
+    with pytest.raises(RuntimeError, match="conflicting dependencies"):
+        first_cell({"jax": "0.4.0"}, complaint="ERROR: conflicting dependencies")
+
+
+def test_ci_notices_a_replaced_package(monkeypatch):
+    monkeypatch.setattr(importlib.metadata, "version", (PINNED | {"numpy": "9.0"}).get)
+    monkeypatch.setattr(sys, "argv", ["like_colab.py"])
+    with pytest.raises(SystemExit, match=rf"replaced: numpy is 9.0, not {PINNED['numpy']}\.$"):
+        runpy.run_path(str(FOLDER.parent / ".ci/like_colab.py"), run_name="__main__")

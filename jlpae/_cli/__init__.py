@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,9 +12,12 @@ import typer
 
 from jlpae._cli.app import app
 from jlpae._cli.messages import say
+from jlpae._support.errors import InputError
 
 # The base of Typer's errors, which has a public name only in its newer versions.
 _USAGE_ERROR: Any = next(kind for kind in typer.BadParameter.__mro__ if kind.__base__ is Exception)
+_TRACEBACK = "--traceback"  # taken out here, so that it may stand anywhere
+_MISTAKE, _BUG = 2, 70  # the latter is EX_SOFTWARE
 
 
 def main() -> NoReturn:
@@ -23,19 +27,29 @@ def main() -> NoReturn:
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command and return its exit status. A user's mistake is one line and status 2."""
+    wants_traceback = _TRACEBACK in arguments
+    arguments = [argument for argument in arguments if argument != _TRACEBACK]
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
         # Columns are matched by name on reading, and the estimators then get bare arrays.
         warnings.filterwarnings("ignore", "X does not have valid feature names")
         try:
-            return app(list(arguments) or ["--help"], "jlpae", standalone_mode=False) or 0
-        except _USAGE_ERROR as error:
-            say(f"error: {error.format_message()}")
-        except (ValueError, OSError, ImportError) as error:
-            say(f"error: {error}")
-        except MemoryError as error:
-            say(f"error: There is not enough memory. {error}")
-    return 2
+            return app(arguments or ["--help"], "jlpae", standalone_mode=False) or 0
+        except Exception as error:
+            mistake = _as_mistake(error)
+            if wants_traceback or mistake is None:
+                traceback.print_exc()
+            say(f"error: {mistake or 'This is a bug in jlpae. Please report the lines above.'}")
+            return _BUG if mistake is None else _MISTAKE
+
+
+def _as_mistake(error: Exception) -> str | None:
+    """What the user can mend, or None if the fault is ours."""
+    if isinstance(error, _USAGE_ERROR):
+        return error.format_message()
+    if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+        return f"There is not enough memory. {error}"
+    return str(error) if isinstance(error, InputError | OSError | ImportError) else None
 
 
 def _keep_compilations() -> None:

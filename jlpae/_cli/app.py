@@ -27,6 +27,7 @@ def root(
     version: Annotated[
         bool, flag("Show the version and exit.", "--version", callback=_show_version, is_eager=True)
     ] = False,
+    traceback: Annotated[bool, flag("Show where an error arose.", "--traceback")] = False,
 ) -> None:
     """Maps of data that keep its local distances.
 

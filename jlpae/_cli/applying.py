@@ -12,6 +12,7 @@ from jlpae._cli.messages import say
 from jlpae._cli.models import Model
 from jlpae._files.h5ad import MAP_KEY
 from jlpae._files.writing import check_output, latent_names, map_result
+from jlpae._support.errors import InputError
 
 
 def transform(
@@ -38,7 +39,7 @@ def decode(path: Path, latents: str, reading: Reading, output: Path) -> None:
         reading = reading._replace(key=reading.key or MAP_KEY)
     table = read_data([latents], reading, names=names, shape=(n,), names_optional=True)
     if one_more in table.carried and not reading.columns:
-        raise ValueError(f"{latents} has a column {one_more}, but the map has {n} dimensions.")
+        raise InputError(f"{latents} has a column {one_more}, but the map has {n} dimensions.")
     rows = model.estimator.inverse_transform(table.values)
     outputs.write_rows(output, model, rows, table.carried)
 
@@ -46,7 +47,7 @@ def decode(path: Path, latents: str, reading: Reading, output: Path) -> None:
 def sample(path: Path, n: int, seed: int, output: Path) -> None:
     model = _load_for_rows(path, [], output)
     if model.is_autoencoder and model.estimator.prior is None:
-        raise ValueError(f"{path} has no prior to draw from. Fit it with --prior realnvp.")
+        raise InputError(f"{path} has no prior to draw from. Fit it with --prior realnvp.")
     rows = model.estimator.sample(n, random_state=seed)
     outputs.write_rows(output, model, rows, pd.DataFrame(index=range(n)))
 
@@ -73,12 +74,12 @@ def interpolate(
 
 
 def export(path: Path, output: Path) -> None:
-    from jlpae._export import decoder_path, export_model
+    from jlpae._export import decoder_path
 
     outputs.check_apart([output, decoder_path(output)], [path])
     model = Model.load(path)
     model.require_autoencoder("export")
-    for written, error in export_model(model.estimator, output).items():
+    for written, error in model.estimator.export(output).items():
         say(f"Wrote {written}. It matches the model to {error:.0e} of the output's size.")
 
 

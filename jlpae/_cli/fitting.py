@@ -12,12 +12,14 @@ from jlpae._cli.flags import Method, Reading
 from jlpae._cli.inputs import choose_label, read_data
 from jlpae._cli.messages import say
 from jlpae._cli.models import Model, is_h5ad
-from jlpae._cli.record import RATES, Record, add_record, fingerprint
+from jlpae._cli.record import RATES, Record, as_notes, fingerprint
+from jlpae._data import rows
 from jlpae._files.table import Table
 from jlpae._files.writing import check_output, map_result
-from jlpae._fitting import rows
 from jlpae._support.atomic import check_writable
+from jlpae._support.errors import InputError
 from jlpae._support.thresholds import thresholds
+from jlpae.metrics._judging import MIN_ROWS
 
 _PARAMETERS = {
     "dim": "n_components",
@@ -28,6 +30,7 @@ _PARAMETERS = {
 }
 _EXIT_STATUS = {"interrupted": 130, "non-finite": 1}
 _DOMINANT_SHARE = 0.9
+_SCORED_ROWS = 10_000  # for the thresholds of `jlpae score`
 
 
 class Outputs(NamedTuple):
@@ -48,7 +51,7 @@ def fit(
     _check(paths, data)
     estimator = _estimator(method)
     if checkpoint_dir and method.method != "lpae":
-        raise ValueError(f"--checkpoint-dir does not apply to --method {method.method}.")
+        raise InputError(f"--checkpoint-dir does not apply to --method {method.method}.")
     table = read_data(data, reading)
     if not method.standardize:
         _suggest_standardize(table)
@@ -62,19 +65,18 @@ def fit(
         exclude=() if table.names else tuple(reading.exclude or ()),
     )
     held_out, training = table.split(record.held_out(len(table)))
+    say(f"Fitting on {jlpae.describe_devices()}.")
     options = {"checkpoint_dir": checkpoint_dir} if checkpoint_dir else {}
     try:
-        estimator.fit(training.values, **options)
+        estimator.fit(training.values, feature_names=table.names or None, **options)
     except KeyboardInterrupt:
         say("Interrupted before there was a model to save. Nothing was written.")
         return _EXIT_STATUS["interrupted"]
-    if table.names:
-        estimator.feature_names_in_ = np.array(table.names, object)
     estimator.save(paths.model)  # at once, so that no later failure can cost the training
     judged = held_out if record.n_held_out else training
-    scores = estimator.score_samples(judging.sample(judged, 10_000).values)
+    scores = estimator.score_samples(judging.sample(judged, _SCORED_ROWS).values)
     record = record._replace(n_scored=len(scores), thresholds=thresholds(scores, RATES))
-    add_record(paths.model, record)
+    estimator.save(paths.model, notes=as_notes(record))
     say(f"Wrote {paths.model}.")
     model = Model(estimator, record)
     _write_extras(paths, model, table, data)
@@ -85,7 +87,7 @@ def fit(
 def _check(paths: Outputs, data: Sequence[str]) -> None:
     outputs.check_apart(paths, data)
     if str(paths.model) == "-":
-        raise ValueError("A model cannot go to standard output. Name a file: -o model.jlpae.")
+        raise InputError("A model cannot go to standard output. Name a file: -o model.jlpae.")
     check_writable(paths.model)
     if paths.embedding:
         check_output(paths.embedding)
@@ -104,7 +106,7 @@ def _estimator(method: Method) -> Any:
             continue
         parameter = _PARAMETERS.get(name, name)
         if parameter not in estimator.get_params():
-            raise ValueError(
+            raise InputError(
                 f"--{name.replace('_', '-')} does not apply to --method {method.method}."
             )
         estimator.set_params(**{parameter: None if value == "none" else value})
@@ -130,8 +132,8 @@ def _count_held_out(n_rows: int, share: float | None, *, for_report: bool) -> in
         count = round(share * n_rows)
     else:
         count = min(max(n_rows // 10, 20), 2000) if for_report and n_rows >= 100 else 0
-    if share and count < judging.MIN_ROWS:
-        raise ValueError(f"--holdout {share:g} leaves {count} rows, too few to judge a map on.")
+    if share and count < MIN_ROWS:
+        raise InputError(f"--holdout {share:g} leaves {count} rows, too few to judge a map on.")
     if count:
         say(f"Holding {count:,} rows out of training. To train on all, pass --holdout 0.")
     return count
@@ -152,8 +154,10 @@ def _write_extras(paths: Outputs, model: Model, table: Table, data: Sequence[str
 
 def _summarise(model: Model, judged: Table) -> None:
     kind = "held-out rows" if model.record.n_held_out else "training rows"
-    if len(judged) >= judging.MIN_ROWS:
-        for line in judging.figure_lines(judging.figures(model, judged), len(judged), kind):
+    if len(judged) >= MIN_ROWS:
+        for line in judging.figure_lines(
+            model.estimator.evaluate(judged.values), len(judged), kind
+        ):
             say(line)
     for _, sentence in judging.verdicts(model):
         say(sentence)

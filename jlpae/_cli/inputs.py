@@ -15,6 +15,7 @@ from jlpae._files.missing import settle_missing
 from jlpae._files.names import find
 from jlpae._files.reading import conform, read
 from jlpae._files.table import Request, Table, listing
+from jlpae._support.errors import InputError
 
 _MAX_NOTES = 8
 
@@ -50,7 +51,7 @@ def choose_label(table: Table, asked: str | None, remembered: str | None = None)
         is_position = asked.isdecimal() and asked not in names
         if (found := find(f"column{asked}" if is_position else asked, names)) is None:
             choices = listing(names) or "there are none"
-            raise ValueError(f"--label {asked} must name a carried column: {choices}.")
+            raise InputError(f"--label {asked} must name a carried column: {choices}.")
         return found
     if remembered in names:
         return remembered
@@ -62,19 +63,19 @@ def find_row(table: Table, spec: str) -> int:
     """The position of the row that a number from 1, or COLUMN=VALUE pairs, stand for."""
     if spec.isdecimal():
         if not 1 <= int(spec) <= len(table):
-            raise ValueError(f"There is no row {spec}: the rows run from 1 to {len(table)}.")
+            raise InputError(f"There is no row {spec}: the rows run from 1 to {len(table)}.")
         return int(spec) - 1
     matches = np.ones(len(table), bool)
     for pair in spec.split(","):
         name, equals, value = pair.partition("=")
         if not equals or (column := find(name, list(table.carried))) is None:
-            raise ValueError(
+            raise InputError(
                 f"{spec!r} must be a row's number, or COLUMN=VALUE with a carried column "
                 f"({listing(table.carried) or 'there are none'})."
             )
         matches &= (table.carried[column].astype(str) == value).to_numpy(bool)
     if matches.sum() != 1:
-        raise ValueError(f"{spec} must match one row, but it matches {matches.sum()}.")
+        raise InputError(f"{spec} must match one row, but it matches {matches.sum()}.")
     return int(matches.argmax())
 
 

@@ -8,15 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from jlpae import metrics
 from jlpae._cli.flags import Reading
 from jlpae._cli.models import Model
 from jlpae._files.table import Table
-from jlpae._fitting import rows
+from jlpae.metrics._judging import SAMPLE_ROWS, judged_rows
 
-MIN_ROWS = 3
-N_NEIGHBORS = 9  # whatever the model's own graph, so that figures can be compared
-_SAMPLE_ROWS = 2500
 _STOPS = {
     "interrupted": "Training was interrupted, so the model is unfinished.",
     "callback": "A callback stopped the training early.",
@@ -33,45 +29,15 @@ _CONSTRAINTS = {
 def evaluate(path: Path, data: Sequence[str], reading: Reading, *, as_json: bool) -> None:
     model = Model.load(path)
     table = model.read(data, reading)
-    found = figures(model, table)
+    found = model.estimator.evaluate(table.values)
     if as_json:
         print(json.dumps({k: v if math.isfinite(v) else None for k, v in found.items()}))
     else:
         print("\n".join(figure_lines(found, len(table), "rows")))
 
 
-def figures(model: Model, table: Table) -> dict[str, float]:
-    """The keys of `metrics.evaluate`, "reconstruction", and "n_rows", the size of the sample."""
-    if len(table) < MIN_ROWS:
-        raise ValueError(f"Measuring a map needs at least {MIN_ROWS} rows, not {len(table)}.")
-    estimator = model.estimator
-    if model.is_autoencoder:
-        return dict(estimator.evaluate(table.values))
-    values = sample(table).values
-    z = estimator.transform(values)
-    x, rebuilt = model.measured(values), model.measured(estimator.inverse_transform(z))
-    return compare(model, x, z) | {"reconstruction": lost_share(x, rebuilt), "n_rows": len(x)}
-
-
-def compare(model: Model, x: np.ndarray, z: np.ndarray) -> dict[str, float]:
-    """Score any map of measured rows by the model's own standard."""
-    k = min(N_NEIGHBORS, (len(x) - 1) // 2)
-    return metrics.evaluate(x, z, n_neighbors=k, metric=model.metric)
-
-
-def lost_share(x: np.ndarray, rebuilt: np.ndarray) -> float:
-    total = np.sum((x - x.mean(axis=0)) ** 2)
-    return float(np.sum((x - rebuilt) ** 2) / total) if total else math.nan
-
-
-def sample(table: Table, size: int = _SAMPLE_ROWS) -> Table:
-    return table.take(sample_rows(table, size))
-
-
-def sample_rows(table: Table, size: int) -> np.ndarray:
-    """A seeded sample, which is smaller if the rows are too wide to hold so many."""
-    affordable = max(2**25 // rows.n_columns(table.values), 500)
-    return rows.sample_indices(len(table), min(size, affordable), 0)
+def sample(table: Table, size: int = SAMPLE_ROWS) -> Table:
+    return table.take(judged_rows(table.values, size))
 
 
 def figure_lines(found: Mapping[str, Any], n_rows: int, kind: str) -> list[str]:

@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 import jlpae
 from jlpae._cli.flags import Reading
 from jlpae._cli.inputs import read_data
 from jlpae._cli.messages import say
 from jlpae._cli.record import Record, read_record
 from jlpae._files.table import Table
-from jlpae._fitting import preprocessing, rows
+from jlpae._support.errors import InputError
 
 
 class Model(NamedTuple):
@@ -21,7 +19,8 @@ class Model(NamedTuple):
 
     @classmethod
     def load(cls, path: Path) -> "Model":
-        return cls(jlpae.load(path), read_record(path))
+        estimator = jlpae.load(path)
+        return cls(estimator, read_record(estimator.notes_, path))
 
     @property
     def is_autoencoder(self) -> bool:
@@ -40,21 +39,6 @@ class Model(NamedTuple):
     def metric(self) -> str:
         return getattr(self.estimator, "metric", "euclidean")
 
-    @property
-    def mean(self) -> np.ndarray:
-        if self.is_autoencoder:
-            return self.estimator.mean_
-        fitted = self.estimator._fitted
-        return fitted.scaling.undo(fitted.model.rows[fitted.inverse].mean(axis=0))
-
-    def measured(self, values: Any) -> np.ndarray:
-        """Flat, dense rows in the units in which the model takes their distances."""
-        flat = rows.dense(rows.take(values, slice(None)))
-        if self.is_autoencoder:
-            return preprocessing.measured(self.estimator._fitted.preprocessing, flat)
-        scaling = self.estimator._fitted.scaling
-        return scaling.apply(flat) * scaling.unit
-
     def read(self, data: Sequence[str], reading: Reading) -> Table:
         """Read the columns that the model was fitted on."""
         if self.record.key and reading.key is None and is_h5ad(data):
@@ -67,11 +51,13 @@ class Model(NamedTuple):
             reading = reading._replace(
                 columns=chosen["columns"] or None, exclude=chosen["exclude"] or None
             )
-        return read_data(data, reading, means=self.mean, names=self.names, shape=self.shape)
+        return read_data(
+            data, reading, means=self.estimator.mean_, names=self.names, shape=self.shape
+        )
 
     def require_autoencoder(self, command: str) -> None:
         if not self.is_autoencoder:
-            raise ValueError(f"{command} needs an auto-encoder. Fit one with --method lpae.")
+            raise InputError(f"{command} needs an auto-encoder. Fit one with --method lpae.")
 
 
 def is_h5ad(data: Sequence[str]) -> bool:

@@ -13,6 +13,7 @@ from jlpae._cli.models import Model
 from jlpae._files.reading import list_files
 from jlpae._files.writing import Result, check_output, data_result, write
 from jlpae._support.atomic import atomic_path, check_writable
+from jlpae._support.errors import InputError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -31,13 +32,13 @@ def check_apart(outputs: Iterable[Path | None], inputs: Sequence[str | Path | No
     for path in outputs:
         if path is not None and str(path) != "-":
             if role := taken.get(path.resolve()):
-                raise ValueError(f"Cannot write {path}: it is also {role}. Choose another name.")
+                raise InputError(f"Cannot write {path}: it is also {role}. Choose another name.")
             taken[path.resolve()] = "another output"
 
 
 def check_picture(path: Path) -> None:
     if path.suffix.lower() not in _PICTURES:
-        raise ValueError(f"Cannot draw {path}: its ending must be one of {', '.join(_PICTURES)}.")
+        raise InputError(f"Cannot draw {path}: its ending must be one of {', '.join(_PICTURES)}.")
     check_writable(path)
 
 
@@ -51,7 +52,7 @@ def check_rows(path: Path, model: Model) -> None:
     if is_image_shape(model.shape):
         check_picture(path)
     else:
-        raise ValueError(
+        raise InputError(
             f"Cannot draw {path}: the model's rows are not images. Write .csv or .npy."
         )
 

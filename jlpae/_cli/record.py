@@ -1,15 +1,18 @@
 """What `jlpae fit` notes in a model file's header, so that later commands need fewer flags."""
 
 import hashlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jlpae._data import rows
 from jlpae._files.table import Table
-from jlpae._fitting import rows
-from jlpae._fitting.model_file import NOTES, damaged, read_model_file, write_model_file
+from jlpae._storage.model_file import damaged
+from jlpae._support.errors import InputError
 
+_NOTE = "command_line"
 # Part of the file's format, since the thresholds are stored without them.
 RATES = (0.001, 0.002, 0.005, *(percent / 100 for percent in range(1, 51)))
 
@@ -41,18 +44,18 @@ def fingerprint(table: Table) -> str:
     return hashlib.sha256(f"{len(table)}".encode() + rounded.tobytes()).hexdigest()[:16]
 
 
-def add_record(path: Path, record: Record) -> None:
-    header, arrays = read_model_file(path)
-    write_model_file(path, {**header, NOTES: record._asdict()}, arrays)
+def as_notes(record: Record) -> dict[str, Any]:
+    return {_NOTE: record._asdict()}
 
 
-def read_record(path: Path) -> Record:
-    stored: Any = read_model_file(path)[0].get(NOTES, {})
+def read_record(notes: Mapping[str, Any], path: Path) -> Record:
+    """The record among the notes of the model file `path`."""
+    stored = notes.get(_NOTE, {})
     try:
         defaults = Record._field_defaults.items()
         record = Record(*(type(default)(stored.get(name, default)) for name, default in defaults))
         if len([float(value) for value in record.thresholds]) not in (0, len(RATES)):
-            raise ValueError("it has the wrong number of thresholds")
+            raise InputError("it has the wrong number of thresholds")
     except (TypeError, ValueError, AttributeError) as error:
-        raise damaged(path, f"its {NOTES} entry cannot be read ({error})") from error
+        raise damaged(path, f"its {_NOTE} entry cannot be read ({error})") from error
     return record

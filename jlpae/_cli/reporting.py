@@ -4,24 +4,22 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from sklearn.decomposition import PCA
+from scipy import sparse
 from sklearn.metrics import euclidean_distances
-from sklearn.preprocessing import normalize
 
-import jlpae
 from jlpae._cli import judging, outputs
 from jlpae._cli.flags import Reading
 from jlpae._cli.inputs import choose_label
 from jlpae._cli.messages import say
 from jlpae._cli.models import Model
 from jlpae._cli.record import fingerprint
+from jlpae._data.rows import Block, sample_indices
 from jlpae._files.table import Table, listing
-from jlpae._fitting.rows import sample_indices
 from jlpae._report import Distances, Quality, Report, check_report, write_report
+from jlpae.metrics._judging import MIN_ROWS, comparable, judge_each_row, judge_pca, judged_rows
 
 _MAP_ROWS = 200_000
 _DISTORTION_ROWS = 10_000  # its cost is quadratic
-_QUALITY_ROWS = 2000
 _PCA_ROWS = 10_000
 _DISTANCE_ROWS = 500
 
@@ -37,11 +35,10 @@ def write(path: Path, model: Model, table: Table, data: Sequence[str], label: st
     estimator, quality = model.estimator, _quality(model, table)
     shown = table.take(sample_indices(len(table), _MAP_ROWS, 0))
     z = estimator.transform(shown.values)
-    some = judging.sample_rows(shown, _DISTORTION_ROWS)
-    x = _comparable(model, shown.take(some))
-    k = min(judging.N_NEIGHBORS, len(some) - 1)
+    some = judged_rows(shown.values, _DISTORTION_ROWS)
+    x = estimator.standardized(shown.take(some).values)
     distortion = np.full((2, len(shown)), np.nan)
-    distortion[:, some] = jlpae.metrics.distortion(x, z[some], n_neighbors=k, metric=model.metric)
+    distortion[:, some] = judge_each_row(x, z[some], model.metric)
     note = ""
     if len(shown) < len(table):
         note += f"The map shows a seeded sample of {len(shown):,} rows. "
@@ -73,23 +70,21 @@ def write(path: Path, model: Model, table: Table, data: Sequence[str], label: st
 
 def _quality(model: Model, table: Table) -> Quality:
     judged, training, note = _split(model, table)
-    tested = judging.sample(judged, _QUALITY_ROWS)
+    tested, estimator = judging.sample(judged), model.estimator
     if len(tested) < len(judged):
         note += f" The figures use a seeded sample of {len(tested):,}."
-    found = judging.figures(model, tested)
-    x, z = _comparable(model, tested), model.estimator.transform(tested.values)
-    basis = _comparable(model, judging.sample(training, _PCA_ROWS))
-    pca = PCA(min(z.shape[1], *basis.shape), random_state=0).fit(basis)
-    projected = pca.transform(x)
-    pca_found = judging.compare(model, x, projected)
-    pca_found["reconstruction"] = judging.lost_share(x, pca.inverse_transform(projected))
-    return Quality(note, found, pca_found)
+    x = estimator.standardized(tested.values)
+    basis = estimator.standardized(judging.sample(training, _PCA_ROWS).values)
+    by_pca = judge_pca(x, basis, estimator.n_components, model.metric)
+    return Quality(note, estimator.evaluate(tested.values), by_pca)
 
 
-def _distances(x: np.ndarray, z: np.ndarray, metric: str) -> Distances:
+def _distances(x: Block, z: np.ndarray, metric: str) -> Distances:
     """From some rows to all, so that their nearest are the neighbours that the map should keep."""
-    order = np.random.default_rng(0).permutation(len(x))
-    centred = (rows[order] - rows.mean(axis=0) for rows in (x, z.astype(float)))
+    order = np.random.default_rng(0).permutation(len(z))
+    both = comparable(x, metric)[order], z[order].astype(float)
+    # Far from the origin, the matrix product would lose the digits that tell rows apart.
+    centred = (rows if sparse.issparse(rows) else rows - rows.mean(axis=0) for rows in both)
     in_data, on_map = (euclidean_distances(rows[:_DISTANCE_ROWS], rows) for rows in centred)
     return Distances(in_data**2 / 2 if metric == "cosine" else in_data, on_map)
 
@@ -103,7 +98,7 @@ def _split(model: Model, table: Table) -> tuple[Table, Table, str]:
             "trained on them. PCA is fitted on these very rows, which favours it."
         )
         return table, table, note
-    if record.n_held_out < judging.MIN_ROWS:
+    if record.n_held_out < MIN_ROWS:
         note = (
             f"Measured on the {n:,} training rows, since none were held out; new rows will do "
             "worse. Fit with --holdout, or report on other rows, to see by how much."
@@ -112,12 +107,6 @@ def _split(model: Model, table: Table) -> tuple[Table, Table, str]:
     held_out, training = table.split(record.held_out(n))
     note = f"Measured on {len(held_out):,} held-out rows. Neither the model nor PCA saw them."
     return held_out, training, note
-
-
-def _comparable(model: Model, table: Table) -> np.ndarray:
-    """Rows as the model measures them. Under the cosine metric, their lengths do not count."""
-    x = model.measured(table.values)
-    return normalize(x) if model.metric == "cosine" else x
 
 
 def _facts(model: Model, table: Table) -> dict[str, str]:

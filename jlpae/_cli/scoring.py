@@ -12,6 +12,7 @@ from jlpae._cli.messages import say
 from jlpae._cli.models import Model
 from jlpae._cli.record import RATES
 from jlpae._files.writing import Result, check_output
+from jlpae._support.errors import InputError
 from jlpae._support.thresholds import check_enough, thresholds
 
 _HOW_TO_GET_ENOUGH = "Pass more with --calibrate, or a larger --false-alarm-rate."
@@ -32,7 +33,7 @@ def score(
     model = Model.load(path)
     threshold = _threshold(model, rate, calibrate, reading)
     if threshold is None and alert_above is not None:
-        raise ValueError(f"The model has no threshold for --alert-above. {_HOW_TO_CALIBRATE}")
+        raise InputError(f"The model has no threshold for --alert-above. {_HOW_TO_CALIBRATE}")
     table = model.read(data, reading)
     scores = model.estimator.score_samples(table.values)
     columns = pd.DataFrame({"score": scores})

@@ -11,7 +11,7 @@ import numpy as np
 
 from jlpae._support.atomic import PathLike, atomic_path, check_writable
 from jlpae._support.compat import enable_x64, export
-from jlpae._support.errors import import_extra
+from jlpae._support.errors import InputError, import_extra
 
 TOLERANCE = 1e-4
 _PROBE_ROWS = 64
@@ -29,21 +29,22 @@ class _Half(NamedTuple):
     expected: np.ndarray
 
 
-def export_model(model: Any, path: PathLike) -> dict[Path, float]:
+def export_model(model: Any, path: PathLike, *, spread: float) -> dict[Path, float]:
     """Write the encoder to `path`, and the decoder beside it, if both match the model.
 
-    Returns each file with its largest error, as a share of the largest output.
+    They are checked on points of the map with this `spread`. Returns each file with its largest
+    error, as a share of the largest output.
     """
     paths = Path(path), decoder_path(Path(path))
     convert = {".onnx": _as_onnx, ".jax": _as_jax}.get(paths[0].suffix.lower())
     if convert is None:
-        raise ValueError(f"Cannot export to {path}: its ending must be .onnx or .jax.")
+        raise InputError(f"Cannot export to {path}: its ending must be .onnx or .jax.")
     for each in paths:
         check_writable(each)
     columns = list(getattr(model, "feature_names_in_", ()))
     metadata = {"feature_names": json.dumps(columns)} if columns else {}
     contents, errors = [], {}
-    for target, half in zip(paths, _halves(model), strict=True):
+    for target, half in zip(paths, _halves(model, spread), strict=True):
         batch = export.symbolic_shape("batch")
         rows = jax.ShapeDtypeStruct((*batch, *half.probe.shape[1:]), np.float32)
         with enable_x64(False):
@@ -61,11 +62,10 @@ def decoder_path(path: Path) -> Path:
     return path.parent / f"{path.stem}.decoder{path.suffix}"
 
 
-def _halves(model: Any) -> tuple[_Half, _Half]:
+def _halves(model: Any, spread: float) -> tuple[_Half, _Half]:
     """A model keeps no rows, so it is probed with decoded points and some noise around them."""
     rng, functions = np.random.default_rng(0), model.functions()
-    n_components = model._fitted.sizes.n_components
-    spread = model._fitted.unit / np.sqrt(n_components)
+    n_components = len(model.get_feature_names_out())
     with np.errstate(over="ignore"):
         z = rng.normal(0, spread, (_PROBE_ROWS, n_components)).astype(np.float32)
         decoded = model.inverse_transform(z).astype(float)
@@ -102,7 +102,7 @@ def _check(half: _Half, run: Runner) -> float:
     found = np.concatenate([run(half.probe[:1]), run(half.probe[1:])])
     error = np.abs(found - half.expected).max() / (np.abs(half.expected).max() or 1)
     if not error <= TOLERANCE:
-        raise ValueError(
+        raise InputError(
             f"Nothing was exported: in float32, the result differs from the model's by {error:.0e} "
             f"of its size, and the limit is {TOLERANCE:.0e}. If the data lies far from 0 for its "
             "spread, or has an extreme scale, centre and rescale it before fitting."

@@ -10,6 +10,7 @@ import onnx
 from jlpae._export.graph import Graph, Value
 from jlpae._export.rules import RULES
 from jlpae._support.compat import export
+from jlpae._support.errors import InputError
 
 _CALLS = (
     "jit",
@@ -34,7 +35,7 @@ def to_onnx(
     try:
         [result] = _translate(graph, traced, [names[0]])
     except NotImplementedError as error:
-        raise ValueError(
+        raise InputError(
             f"The model uses {error}, which the ONNX export lacks. Export it to a .jax file."
         ) from error
     model = graph.finish(result, names[1], [rows.shape[1:], traced.out_avals[0].shape[1:]])

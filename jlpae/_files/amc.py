@@ -10,6 +10,7 @@ import pandas as pd
 from jlpae._files.columns import table_from_frame
 from jlpae._files.table import Request, Table, located
 from jlpae._files.text import read_utf8
+from jlpae._support.errors import InputError
 
 Layout = list[tuple[str, int]]  # each joint of a frame, and how many channels it has
 
@@ -45,7 +46,7 @@ def joints_of(names: Sequence[str]) -> dict[str, list[int]]:
         joints.setdefault(name.rpartition("_")[0], []).append(column)
     whole = all(names[c] == f"{j}_{i}" for j in joints for i, c in enumerate(joints[j]))
     if not (joints and whole):
-        raise ValueError("Only poses from a model of whole .amc joints can be written as .amc.")
+        raise InputError("Only poses from a model of whole .amc joints can be written as .amc.")
     return joints
 
 
@@ -53,12 +54,12 @@ def parse_amc(text: str, path: Path) -> tuple[np.ndarray, list[str], np.ndarray]
     """Return the values (frames, channels), the channels' names and the frames' numbers."""
     frames = _split_frames(text, path)
     if not frames or not frames[0][1]:
-        raise ValueError(f"{path} holds no motion frames.")
+        raise InputError(f"{path} holds no motion frames.")
     layout = _layout(frames[0][1])
     rows = []
     for number, joints in frames:
         if differing := set(_layout(joints)) ^ set(layout):
-            raise ValueError(
+            raise InputError(
                 f"{path}: frame {number} differs from the first frame in {min(differing)[0]}. "
                 "Was the file cut short?"
             )
@@ -88,7 +89,7 @@ def _split_frames(text: str, path: Path) -> list[tuple[int, dict[str, list[float
             else:
                 frames[-1][1][words[0]] = [float(word) for word in words[1:]]
         except (ValueError, IndexError):
-            raise ValueError(
+            raise InputError(
                 f"{path}, line {line_number}: expected a frame number, or a joint and its values "
                 f"after one, not {line.strip()[:60]!r}."
             ) from None

@@ -13,7 +13,7 @@ from scipy import sparse
 from jlpae._files.columns import table_from_frame, table_from_matrix
 from jlpae._files.failures import opening
 from jlpae._files.table import Request, Table, listing, located
-from jlpae._support.errors import import_extra
+from jlpae._support.errors import InputError, import_extra
 
 IN_MEMORY_BYTES = 2**28
 _USUAL_KEYS = ("X", "x", "data")
@@ -59,7 +59,7 @@ def read_hdf5(path: Path, request: Request) -> Table:
 def as_rows(values: Any, source: object) -> Any:
     """Check that an array holds real numbers, and give it an axis of rows and one of columns."""
     if values.dtype.kind not in "biuf" or not values.shape:
-        raise ValueError(
+        raise InputError(
             f"{source} must hold rows of real numbers, not {values.dtype} of shape {values.shape}."
         )
     if sparse.issparse(values):
@@ -91,7 +91,7 @@ def _choose_array(arrays: Mapping[str, Any], path: Path, request: Request) -> st
     shapes = listing(f"{key} {array.shape}" for key, array in arrays.items()) or "nothing"
     if request.key is not None:
         if (key := request.key.lstrip("/")) not in arrays:
-            raise ValueError(f"{path} has no array {request.key}. It has {shapes}.")
+            raise InputError(f"{path} has no array {request.key}. It has {shapes}.")
         return key
     numeric = [key for key, array in arrays.items() if array.dtype.kind in "biuf"]
     matrices = [key for key in numeric if sum(size > 1 for size in arrays[key].shape) > 1]
@@ -101,7 +101,7 @@ def _choose_array(arrays: Mapping[str, Any], path: Path, request: Request) -> st
             if len(arrays) > 1:
                 request.say(f"{path}: read the array {candidates[0]}. For another, pass --key.")
             return candidates[0]
-    raise ValueError(f"{path} has {shapes}. Pick an array of numbers with --key.")
+    raise InputError(f"{path} has {shapes}. Pick an array of numbers with --key.")
 
 
 def _without_pickles(archive: Any, path: Path, request: Request) -> dict[str, np.ndarray]:

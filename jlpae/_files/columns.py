@@ -12,6 +12,7 @@ from scipy import sparse
 from jlpae._files.names import find, match, pick, same_names, unguard, unique
 from jlpae._files.numbers import mostly_numbers, parse_column
 from jlpae._files.table import Request, Table, listing, located
+from jlpae._support.errors import InputError
 
 _ID_WORDS = {"id", "uuid", "barcode", "date", "datetime", "timestamp"}
 _ID_NAMES = {
@@ -34,7 +35,7 @@ def table_from_frame(
 ) -> Table:
     """Split a located frame. The columns in `carry` are features only on request."""
     if frame.empty:
-        raise ValueError(f"{source} has no rows of data.")
+        raise InputError(f"{source} has no rows of data.")
     names = unique(frame.columns)
     if named and not str(frame.columns[0]).strip():  # the row names of R and pandas
         names = unique(["id" if "id" not in names else "row", *frame.columns[1:]])
@@ -62,13 +63,13 @@ def table_from_matrix(
 ) -> Table:
     """Wrap an array, all of whose columns are features unless the request says otherwise."""
     if 0 in values.shape:
-        raise ValueError(f"{source} has no data: its array has shape {values.shape}.")
+        raise InputError(f"{source} has no data: its array has shape {values.shape}.")
     carried = located(
         pd.DataFrame(index=range(values.shape[0])) if carried is None else carried, source
     )
     if len(values.shape) > 2:
         if request.columns or request.exclude:
-            raise ValueError(f"{source} holds images, so --columns and --exclude do not apply.")
+            raise InputError(f"{source} holds images, so --columns and --exclude do not apply.")
         return Table(values, None, tidy(carried))
     named = names is not None
     columns = unique([""] * values.shape[1] if names is None else names)
@@ -120,7 +121,7 @@ def _choose(
     else:
         chosen = [name for name in names if name not in aside and is_feature(name)]
     if not chosen:
-        raise ValueError(
+        raise InputError(
             f"{source} has no columns of numbers to use. It has {listing(names)}; "
             "choose among them with --columns."
         )

@@ -5,6 +5,8 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
+from jlpae._support.errors import InputError
+
 
 @contextlib.contextmanager
 def opening(path: Path, kind: str) -> Iterator[None]:
@@ -16,4 +18,4 @@ def opening(path: Path, kind: str) -> Iterator[None]:
         raise
     except Exception as error:  # each library has its own kinds
         cause = " ".join(str(error).split()).rstrip(".")
-        raise ValueError(f"{path} cannot be read as {kind}: {cause}.") from error
+        raise InputError(f"{path} cannot be read as {kind}: {cause}.") from error

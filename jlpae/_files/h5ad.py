@@ -13,7 +13,7 @@ from jlpae._files.arrays import as_rows
 from jlpae._files.columns import table_from_matrix
 from jlpae._files.failures import opening
 from jlpae._files.table import Request, Table, listing
-from jlpae._support.errors import import_extra
+from jlpae._support.errors import InputError, import_extra
 
 MAP_KEY = "X_jlpae"  # scanpy plots it as basis="jlpae"
 
@@ -27,7 +27,7 @@ def read_h5ad(path: Path, request: Request) -> Table:
     matrices = {key: (values, names) for key, values, names in _matrices(cells)}
     key = request.key or "X"
     if key not in matrices:
-        raise ValueError(f"{path} has no matrix {key}. Pick one with --key: {listing(matrices)}.")
+        raise InputError(f"{path} has no matrix {key}. Pick one with --key: {listing(matrices)}.")
     values, names = matrices[key]
     if isinstance(values, pd.DataFrame):
         values, names = values.to_numpy(), values.columns

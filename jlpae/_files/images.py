@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from jlpae._files.failures import opening
+from jlpae._support.errors import InputError
 
 ENDINGS = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".gif", ".webp", ".pgm", ".ppm")
 _LUMINANCE = np.array([[0.299], [0.587], [0.114]], np.float32)
@@ -17,7 +18,7 @@ def read_images(paths: Sequence[Path], *, channels: int | None = None) -> np.nda
     images = [_read_image(path) for path in paths]
     for path, image in zip(paths, images, strict=True):
         if image.shape[:2] != images[0].shape[:2]:
-            raise ValueError(
+            raise InputError(
                 f"{path} has {_size(image)} pixels and {paths[0]} has {_size(images[0])}. "
                 "Resize the images to one size."
             )
@@ -30,7 +31,7 @@ def read_images(paths: Sequence[Path], *, channels: int | None = None) -> np.nda
 def _read_image(path: Path) -> np.ndarray:
     with opening(path, "an image"), Image.open(path) as file:
         if getattr(file, "n_frames", 1) > 1 and file.format != "MPO":  # MPO: a photo's preview
-            raise ValueError("it holds several frames; save each as a file of its own")
+            raise InputError("it holds several frames; save each as a file of its own")
         image = ImageOps.exif_transpose(file)
         if image.mode[0] in "IF":  # 16-bit or floating-point grey, which `convert` would clip
             return np.asarray(image, np.float32)[..., None] / (65535 if image.mode != "F" else 1)

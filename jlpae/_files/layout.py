@@ -8,6 +8,7 @@ import pandas as pd
 
 from jlpae._files.numbers import Kind, decimal_mark, kind_of, mostly_numbers, to_number
 from jlpae._files.table import Request, listing
+from jlpae._support.errors import InputError
 
 Row = Sequence[Any]
 HEAD_ROWS = 200  # the layout is judged on this many rows
@@ -24,7 +25,7 @@ def find_layout(rows: Sequence[Row], source: object, request: Request) -> Layout
     """Judge the first rows of a sheet. Blank cells are empty strings."""
     filled = [i for i, row in enumerate(rows) if filled_width(row)]
     if not filled:
-        raise ValueError(f"{source} is empty.")
+        raise InputError(f"{source} is empty.")
     body = [rows[i] for i in filled[len(filled) // 2 :]]
     width = max(map(filled_width, body))
     numeric = [j for j in range(width) if mostly_numbers(_cells(body, [j]))]
@@ -75,7 +76,7 @@ def _find_header(
         below = [rows[i] for i in filled if i > first]
         has_header = _numbers_are_names(rows[first], below, numeric)
     if has_header is None:
-        raise ValueError(
+        raise InputError(
             f"{source}, row {first + 1} ({listing(rows[first], 6)}) could be the columns' names "
             "or data. Pass --header or --no-header to say."
         )

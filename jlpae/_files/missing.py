@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from jlpae._files.table import Table
+from jlpae._support.errors import InputError
 
 _BLOCK_CELLS = 2**22
 
@@ -26,9 +27,9 @@ def settle_missing(
         return table
     if len(infinite := np.flatnonzero(np.isinf(found))):
         first = infinite[0]
-        raise ValueError(f"{_cell(table, rows[first], columns[first])} is infinite. Correct it.")
+        raise InputError(f"{_cell(table, rows[first], columns[first])} is infinite. Correct it.")
     if policy == "error":
-        raise ValueError(
+        raise InputError(
             f"{_cell(table, rows[0], columns[0])} is missing ({len(rows):,} missing in all). "
             "Pass --missing drop to leave such rows out, or --missing mean to fill the cells in."
         )
@@ -38,7 +39,7 @@ def settle_missing(
     kept = table.split(np.unique(rows))[1]
     if not len(kept):
         worst = _column(table, int(np.bincount(columns).argmax()))
-        raise ValueError(f"Every row has a missing cell, most often in {worst}. See --exclude.")
+        raise InputError(f"Every row has a missing cell, most often in {worst}. See --exclude.")
     say(f"Rows left out for missing cells: {len(table) - len(kept):,} of {len(table):,}.")
     return kept
 
@@ -69,7 +70,7 @@ def _fill(table: Table, rows: np.ndarray, columns: np.ndarray, means: np.ndarray
         flat[rows, columns] = 0
         counts = len(table) - np.bincount(columns, minlength=flat.shape[1])
         if not counts.all():
-            raise ValueError(f"There is no value in {_column(table, int(counts.argmin()))}.")
+            raise InputError(f"There is no value in {_column(table, int(counts.argmin()))}.")
         means = flat.sum(axis=0, dtype=float) / counts
     flat[rows, columns] = np.ravel(means)[columns]
     return filled

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 
 from jlpae._files.table import Request, listing
+from jlpae._support.errors import InputError
 
 FORMULA_START = r"\s*[=+\-@]|[\t\r]"  # what makes a spreadsheet run a cell
 _GUARD = re.compile(f"^'(?={FORMULA_START})")
@@ -46,7 +47,7 @@ def pick(specs: Sequence[str], names: Sequence[str], source: object) -> list[str
     for spec in specs:
         for part in [spec] if spec in names else spec.split(","):
             if not (found := _expand(part.strip(), names)):
-                raise ValueError(f"{source} has no column {part!r}. It has {listing(names)}.")
+                raise InputError(f"{source} has no column {part!r}. It has {listing(names)}.")
             picked += found
     return list(dict.fromkeys(picked))
 
@@ -63,12 +64,12 @@ def match(names: Sequence[str], source: object, request: Request) -> list[str | 
         f"{source} lacks {len(absent)} of the {len(wanted)} columns needed: {listing(absent)}."
     )
     if 2 * len(absent) > len(wanted):
-        raise ValueError(
+        raise InputError(
             f"{message} It has {listing(names)}. To use other columns in their place, "
             "list them in order with --columns."
         )
     if not request.allow_absent:
-        raise ValueError(f"{message} Add them, or fill them in with --missing mean.")
+        raise InputError(f"{message} Add them, or fill them in with --missing mean.")
     request.say(message)
     return found
 

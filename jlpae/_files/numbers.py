@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jlpae._support.errors import InputError
+
 _MISSING = {
     *("", "-", "--", "–", "—", "?", ".", "..", "\\n", "na", "n/a", "n.a.", "n.a", "<na>"),
     *("nan", "-nan", "nat", "null", "none", "nil", "missing", "#n/a", "#na", "#nv"),
@@ -88,7 +90,7 @@ def parse_column(column: pd.Series, *, decimal: str | None, usual: str | None) -
     for row, (cell, value) in enumerate(zip(cells, values, strict=True)):
         if problem := _problem(cell, value, mark):
             source, number = column.index[row]
-            raise ValueError(
+            raise InputError(
                 f"{source}, row {number}, column {column.name}: {str(cell)[:40]!r} {problem}"
             )
     return np.array(values, float)

@@ -18,6 +18,7 @@ from jlpae._files.h5ad import read_h5ad
 from jlpae._files.table import Request, Table, listing
 from jlpae._files.text import read_text
 from jlpae._support.atomic import PathLike
+from jlpae._support.errors import InputError
 
 _READERS: dict[str, Callable[[Path, Request], Table]] = {
     **dict.fromkeys([".csv", ".tsv", ".txt", ".tab", ".dat"], read_text),
@@ -64,7 +65,7 @@ def list_files(paths: Sequence[PathLike], say: Callable[[str], None]) -> dict[Pa
         else:
             raise FileNotFoundError(f"There is no file or folder {path}.")
         if repeated := found.keys() & files.keys():
-            raise ValueError(f"{min(repeated)} is given twice.")
+            raise InputError(f"{min(repeated)} is given twice.")
         files |= found
     return files
 
@@ -85,7 +86,7 @@ def conform(table: Table, request: Request) -> Table:
         dense = table.values.toarray() if sparse.issparse(table.values) else table.values
         return Table(np.reshape(dense, (len(table), *wanted)), None, table.carried)
     used = f" ({listing(table.names)})" if table.names else ""
-    raise ValueError(
+    raise InputError(
         f"{table.carried.index[0][0]} has {_describe(found)}{used}, but {_describe(wanted)} "
         "are needed. See --columns, --exclude and --key."
     )
@@ -98,13 +99,13 @@ def _describe(shape: tuple[int, ...]) -> str:
 def _read_file(path: Path, request: Request) -> Table:
     kind = ending(path) or ".csv"  # pipes have no ending
     if kind in images.ENDINGS:
-        raise ValueError(f"{path} is an image, and cannot be read together with tables.")
+        raise InputError(f"{path} is an image, and cannot be read together with tables.")
     if kind not in _READERS:
-        raise ValueError(f"{path} has an unknown ending. These are read: {', '.join(_READERS)}.")
+        raise InputError(f"{path} has an unknown ending. These are read: {', '.join(_READERS)}.")
     if path.is_file() and not path.stat().st_size:
-        raise ValueError(f"{path} is empty.")
+        raise InputError(f"{path} is empty.")
     if path.name.lower().endswith(_PACKED) and _READERS[kind] not in (read_text, read_amc):
-        raise ValueError(f"{path} must be unpacked first.")
+        raise InputError(f"{path} must be unpacked first.")
     return _READERS[kind](path, request)
 
 
@@ -117,7 +118,7 @@ def _in_folder(folder: Path, say: Callable[[str], None]) -> list[Path]:
         if path.is_file() and not hidden and (kind == "image" or kind in _READERS):
             groups[kind].append(path)
     if not groups:
-        raise ValueError(f"The folder {folder} holds no tables, arrays, recordings or images.")
+        raise InputError(f"The folder {folder} holds no tables, arrays, recordings or images.")
     # Among equals, .txt is the likeliest to be a note.
     chosen = max(groups, key=lambda kind: (len(groups[kind]), kind != ".txt"))
     if others := [path.name for kind in groups if kind != chosen for path in groups[kind]]:

@@ -9,7 +9,7 @@ from jlpae._files.failures import opening
 from jlpae._files.layout import HEAD_ROWS, find_layout, trim
 from jlpae._files.numbers import mostly_numbers
 from jlpae._files.table import Request, Table, listing, located
-from jlpae._support.errors import import_extra
+from jlpae._support.errors import InputError, import_extra
 
 
 def read_excel(path: Path, request: Request) -> Table:
@@ -42,11 +42,11 @@ def read_parquet(path: Path, request: Request) -> Table:
 def _choose_sheet(sheets: dict[str, pd.DataFrame], path: Path, request: Request) -> str:
     if request.key is not None:
         if request.key not in sheets:
-            raise ValueError(f"{path} has no sheet {request.key}. It has {listing(sheets)}.")
+            raise InputError(f"{path} has no sheet {request.key}. It has {listing(sheets)}.")
         return request.key
     tables = [name for name, cells in sheets.items() if _holds_numbers(cells)]
     if len(tables) > 1:
-        raise ValueError(
+        raise InputError(
             f"{path} has numbers in the sheets {listing(tables)}. Pick one with --key."
         )
     chosen = (tables or list(sheets))[0]

@@ -19,6 +19,7 @@ from jlpae._files.columns import is_identifier, table_from_frame
 from jlpae._files.layout import HEAD_ROWS, filled_width, find_layout, trim
 from jlpae._files.numbers import Kind, kind_of
 from jlpae._files.table import Request, Table, located
+from jlpae._support.errors import InputError
 
 _SEPARATORS = "\t;|, "  # the rarer a character is inside cells, the sooner it is tried
 _HEAD_BYTES = 2**20
@@ -67,7 +68,7 @@ def read_text(path: Path, request: Request) -> Table:
         )
     except pd.errors.ParserError as error:
         cause = str(error).split("error: ")[-1].strip()
-        raise ValueError(f"{path} has a stray separator or quote: {cause}.") from error
+        raise InputError(f"{path} has a stray separator or quote: {cause}.") from error
     frame = located(frame.set_axis(names, axis=1), path, frame.index + start + 1)
     frame = trim(frame, path, request)
     return table_from_frame(frame, path, request, named=header is not None, decimal=decimal)
@@ -81,12 +82,12 @@ def read_utf8(path: Path, request: Request) -> bytes:
             try:
                 raw = decompress(raw)
             except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:
-                raise ValueError(f"{path} cannot be unpacked: {error}.") from error
+                raise InputError(f"{path} cannot be unpacked: {error}.") from error
     encoding = request.encoding or _find_encoding(raw, path, request)
     try:
         content = raw.decode(encoding).removeprefix("\ufeff").encode()
     except (UnicodeError, LookupError) as error:
-        raise ValueError(
+        raise InputError(
             f"{path} cannot be read as {encoding}: {error}. See --encoding."
         ) from error
     return content.replace(b"\r\n", b"\n").replace(b"\r", b"\n").replace(b"\0", b"")
@@ -101,7 +102,7 @@ def _find_encoding(raw: bytes, path: Path, request: Request) -> str:
         if high_bytes.count(0) > 0.8 * len(high_bytes) > head.count(0) / 2:
             return encoding
     if len(re.findall(rb"[\x00-\x08]", head)) > 0.02 * len(head) + 2:
-        raise ValueError(f"{path} is not text. Does its ending match its format?")
+        raise InputError(f"{path} is not text. Does its ending match its format?")
     try:
         raw.decode()
     except UnicodeDecodeError:
@@ -163,11 +164,11 @@ def _check_widths(
 ) -> None:
     lengths = [len(row) for row in body if filled_width(row)]
     if not lengths:
-        raise ValueError(f"{path} has no rows of data.")
+        raise InputError(f"{path} has no rows of data.")
     width = statistics.mode(lengths) if header is None else len(header)
     for number, row in enumerate(body, start=first_row):
         if filled_width(row) > width:
-            raise ValueError(
+            raise InputError(
                 f"{path}, row {number} has {filled_width(row)} cells, and the table has {width} "
                 "columns. A cell that holds the separator must be in quotes."
             )

@@ -15,7 +15,7 @@ from jlpae._files.h5ad import import_anndata, write_h5ad
 from jlpae._files.names import FORMULA_START, unique
 from jlpae._files.numbers import Kind, kind_of
 from jlpae._support.atomic import atomic_path, check_writable
-from jlpae._support.errors import import_extra
+from jlpae._support.errors import InputError, import_extra
 
 _EXCEL_SHAPE = (1_048_575, 16_384)
 _FORMULA = re.compile(FORMULA_START)
@@ -75,7 +75,7 @@ def _writer(path: Path) -> Callable[[Path, Result], None]:
     for ending, writer in _WRITERS.items():
         if path.name.lower().endswith(ending):
             return writer
-    raise ValueError(f"Cannot write {path}: its ending must be one of {', '.join(_WRITERS)}.")
+    raise InputError(f"Cannot write {path}: its ending must be one of {', '.join(_WRITERS)}.")
 
 
 def _joined(result: Result) -> pd.DataFrame:
@@ -114,7 +114,7 @@ def _write_excel(path: Path, result: Result) -> None:
 
     frame = _map_text(_joined(result), lambda text: ILLEGAL_CHARACTERS_RE.sub("\ufffd", text))
     if np.greater(frame.shape, _EXCEL_SHAPE).any():
-        raise ValueError(f"A table of shape {frame.shape} is too large for Excel. Write .csv.")
+        raise InputError(f"A table of shape {frame.shape} is too large for Excel. Write .csv.")
     zoned = frame.select_dtypes("datetimetz").columns  # Excel has no time zones
     with path.open("wb") as file, pd.ExcelWriter(file, engine="openpyxl") as workbook:
         frame.astype(dict.fromkeys(zoned, str)).to_excel(workbook, index=False)

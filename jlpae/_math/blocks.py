@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jlpae._support.errors import InputError
+
 
 def gather(block: Array, axis_name: str | None) -> Array:
     """The blocks of all devices, one under the other."""
@@ -31,7 +33,7 @@ def valid_pairs(shape: tuple[int, ...], valid: Array | None, axis_name: str | No
         return pairs
     valid = jnp.asarray(valid, bool)
     if valid.shape != shape[:1]:
-        raise ValueError(f"valid must have shape {shape[:1]}, not {valid.shape}.")
+        raise InputError(f"valid must have shape {shape[:1]}, not {valid.shape}.")
     return pairs & valid[:, None] & gather(valid, axis_name)
 
 

@@ -1,15 +1,21 @@
 """The exponential method of multipliers (Algorithm 1), as an optax transformation."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+import itertools
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from jlpae._support.errors import check_number
+from jlpae._math.trees import PyTree
+from jlpae._support.errors import InputError, check_number
+
+Number = float | Array
+Bound = Number | Callable[[Array], ArrayLike]
 
 
 class Constraint(NamedTuple):
@@ -17,8 +23,8 @@ class Constraint(NamedTuple):
 
     Attributes
     ----------
-    bound : float
-        ξ.
+    bound : float or optax schedule
+        ξ, in the unit of the value. A schedule maps the number of updates so far to a bound.
     rate : float
         η. Each step multiplies λ by exp(η ĉ), where ĉ is the moving average of `value - bound`.
         About 0.01 divided by the size of the value is a good start.
@@ -29,12 +35,23 @@ class Constraint(NamedTuple):
         is out of reach at that weight, λ then never moves.
     """
 
-    bound: Any
-    rate: Any = 0.01
-    initial: Any = 1.0
-    minimum: Any = 0.0
-    maximum: Any = 1e4
-    wait: Any = False
+    bound: Bound
+    rate: Number = 0.01
+    initial: Number = 1.0
+    minimum: Number = 0.0
+    maximum: Number = 1e4
+    wait: bool | Array = False
+
+
+class Rule(NamedTuple):
+    """A `Constraint` as it stands at one step."""
+
+    bound: Array
+    rate: Array
+    initial: Array
+    minimum: Array
+    maximum: Array
+    wait: Array
 
 
 class MultiplierState(NamedTuple):
@@ -45,9 +62,10 @@ class MultiplierState(NamedTuple):
     ever_met: dict[str, Array]
     averaging: dict[str, Array]  # whether ĉ has seen a value
     objective_on: Array
-    # The settings travel with the state, so that `lagrangian` needs nothing else.
-    rules: dict[str, Constraint]
+    # A copy of the next step's settings, so that `lagrangian` needs nothing but the state.
+    rules: dict[str, Rule]
     smoothing: Array
+    n_updates: Array  # not `count`, which `optax.tree.get` would find beside Adam's
 
     @property
     def multipliers(self) -> dict[str, Array]:
@@ -55,10 +73,10 @@ class MultiplierState(NamedTuple):
 
 
 def lagrange_multipliers(
-    constraints: Mapping[str, Constraint | float],
+    constraints: Mapping[str, Constraint | Bound],
     *,
-    smoothing: float = 0.05,
-    delay_objective: bool = False,
+    smoothing: Number = 0.05,
+    delay_objective: bool | Array = False,
 ) -> optax.GradientTransformationExtraArgs:
     """Keep one Lagrange multiplier for each named constraint.
 
@@ -66,9 +84,14 @@ def lagrange_multipliers(
     that the loss gave to `lagrangian`. A value that is not finite leaves its multiplier alone.
     Chain this outside `optax.MultiSteps`, which would keep only the last micro-batch's values.
 
+    Any number may be traced. One that is changed under `optax.inject_hyperparams` takes effect in
+    the next `update`, and `lagrangian` sees it from then on.
+
     Parameters
     ----------
     constraints : mapping from name to `Constraint`, or to just its bound
+        A bound may be an optax schedule. A bare bound gets the rate 0.01, which suits values of
+        about 1.
     smoothing : float in (0, 1]
         α, the newest value's weight in the moving average.
     delay_objective : bool
@@ -98,22 +121,20 @@ def lagrange_multipliers(
     >>> round(float(w), 2)
     1.0
     """
-    check_number("smoothing", smoothing, high=1)
-    rules = {name: _checked(name, rule) for name, rule in constraints.items()}
+    _check_if_known("smoothing", smoothing, high=1)
+    rules = checked_rules(constraints)
 
     def init(params: optax.Params) -> MultiplierState:
-        arrays = {
-            name: Constraint(*map(jnp.float32, rule))._replace(wait=jnp.bool_(rule.wait))
-            for name, rule in rules.items()
-        }
+        arrays = {name: _at(rule, jnp.int32(0)) for name, rule in rules.items()}
         return MultiplierState(
             log_multipliers={name: jnp.log(rule.initial) for name, rule in arrays.items()},
             violations={name: jnp.float32(0) for name in rules},
             ever_met={name: jnp.bool_(False) for name in rules},
             averaging={name: jnp.bool_(False) for name in rules},
-            objective_on=jnp.bool_(not delay_objective),
+            objective_on=jnp.logical_not(delay_objective),
             rules=arrays,
             smoothing=jnp.float32(smoothing),
+            n_updates=jnp.int32(0),
         )
 
     def update(
@@ -122,9 +143,12 @@ def lagrange_multipliers(
         params: optax.Params | None = None,
         *,
         constraints: Mapping[str, ArrayLike],
-        **for_others: Any,
+        **for_others: PyTree,
     ) -> tuple[optax.Updates, MultiplierState]:
-        return updates, _advance(state, constraints)
+        state = with_rules(state, rules)._replace(smoothing=jnp.float32(smoothing))
+        state = _advance(state, constraints)
+        state = state._replace(n_updates=optax.safe_increment(state.n_updates))
+        return updates, with_rules(state, rules)
 
     return optax.GradientTransformationExtraArgs(init, update)
 
@@ -152,26 +176,42 @@ def lagrangian(
 
 
 def find_multipliers(state: optax.OptState) -> MultiplierState:
-    def is_ours(node: Any) -> bool:
+    def is_ours(node: PyTree) -> bool:
         return isinstance(node, MultiplierState)
 
     found = list(filter(is_ours, jax.tree.leaves(state, is_leaf=is_ours)))
     if len(found) != 1:
-        raise ValueError(
+        raise InputError(
             f"The optimiser must contain lagrange_multipliers once, not {len(found)} times."
         )
     return found[0]
 
 
+def with_rules(state: MultiplierState, rules: Mapping[str, Constraint]) -> MultiplierState:
+    """`state`, with `rules` as they stand at its step."""
+    if set(rules) != set(state.rules):
+        raise InputError(
+            f"The constraints are {sorted(rules)}, but the state was made for "
+            f"{sorted(state.rules)}. Call init again."
+        )
+    return state._replace(rules={name: _at(rule, state.n_updates) for name, rule in rules.items()})
+
+
+def _at(rule: Constraint, n_updates: Array) -> Rule:
+    bound = rule.bound(n_updates) if callable(rule.bound) else rule.bound
+    numbers = bound, rule.rate, rule.initial, rule.minimum, rule.maximum
+    return Rule._make([*map(jnp.float32, numbers), jnp.bool_(rule.wait)])
+
+
 def _advance(state: MultiplierState, values: Mapping[str, ArrayLike]) -> MultiplierState:
     if set(values) != set(state.rules):
-        raise ValueError(
+        raise InputError(
             f"The constraints are {sorted(state.rules)}, but values came for {sorted(values)}."
         )
     logs, violations, ever_met, averaging = {}, {}, {}, {}
     for name, rule in state.rules.items():
         if jnp.shape(values[name]) != ():
-            raise ValueError(
+            raise InputError(
                 f"The value of {name!r} must be a scalar, not of shape {jnp.shape(values[name])}."
             )
         violation = jax.lax.stop_gradient(jnp.float32(values[name])) - rule.bound
@@ -186,19 +226,40 @@ def _advance(state: MultiplierState, values: Mapping[str, ArrayLike]) -> Multipl
         moving = finite & (ever_met[name] | ~rule.wait)
         logs[name] = jnp.where(moving, moved, state.log_multipliers[name])
     objective_on = state.objective_on | jnp.array(list(ever_met.values()), bool).all()
-    return MultiplierState(
-        logs, violations, ever_met, averaging, objective_on, state.rules, state.smoothing
+    return state._replace(
+        log_multipliers=logs,
+        violations=violations,
+        ever_met=ever_met,
+        averaging=averaging,
+        objective_on=objective_on,
     )
 
 
-def _checked(name: str, rule: Constraint | float) -> Constraint:
-    rule = rule if isinstance(rule, Constraint) else Constraint(rule)
-    if any(isinstance(field, jax.core.Tracer) for field in rule):
-        return rule
-    rule = Constraint(*(field.item() if isinstance(field, Array) else field for field in rule))
-    check_number(f"The bound of {name!r}", rule.bound, low=-jnp.inf)
-    check_number(f"The rate of {name!r}", rule.rate, closed=True)
-    check_number(f"The initial multiplier of {name!r}", rule.initial)
-    if not 0 <= rule.minimum <= rule.initial <= rule.maximum:
-        raise ValueError(f"The multiplier of {name!r} needs 0 <= minimum <= initial <= maximum.")
-    return rule
+def checked_rules(constraints: Mapping[str, Constraint | Bound]) -> dict[str, Constraint]:
+    """A `Constraint` for each name. Traced numbers cannot be checked, and are taken on trust."""
+    rules = {
+        name: rule if isinstance(rule, Constraint) else Constraint(rule)
+        for name, rule in constraints.items()
+    }
+    for name, rule in rules.items():
+        if not callable(rule.bound):
+            _check_if_known(f"The bound of {name!r}", rule.bound, low=-jnp.inf)
+        _check_if_known(f"The rate of {name!r}", rule.rate, closed=True)
+        _check_if_known(f"The initial multiplier of {name!r}", rule.initial)
+        limits = (0, rule.minimum, rule.initial, rule.maximum)
+        known = [np.float32(limit) for limit in limits if not isinstance(limit, jax.core.Tracer)]
+        if not all(low <= high for low, high in itertools.pairwise(known)):
+            raise InputError(
+                f"The multiplier of {name!r} needs 0 <= minimum <= initial <= maximum."
+            )
+    return rules
+
+
+def _check_if_known(
+    name: str, value: Number, *, low: float = 0.0, high: float = np.inf, closed: bool = False
+) -> None:
+    if isinstance(value, jax.core.Tracer):
+        return
+    is_boxed = isinstance(value, Array | np.ndarray) and value.size == 1
+    number = np.asarray(value).item() if is_boxed else value
+    check_number(name, number, low=low, high=high, closed=closed)

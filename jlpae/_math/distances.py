@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jlpae._support.errors import check_choice
+from jlpae._math.meshes import on_any_mesh
+from jlpae._support.errors import InputError, check_choice
 
 Metric = str | Callable[[Array, Array], Array]
 METRICS = ("euclidean", "cosine")
@@ -18,6 +19,7 @@ _FEW_COLUMNS = 4
 
 
 @functools.partial(jax.jit, static_argnames="metric")
+@on_any_mesh
 def pairwise_distances(
     x: ArrayLike, y: ArrayLike | None = None, *, metric: Metric = "euclidean"
 ) -> Array:
@@ -46,7 +48,7 @@ def pairwise_distances(
     a = as_rows(x)
     b = a if y is None else as_rows(y)
     if a.shape[1] != b.shape[1]:
-        raise ValueError(f"x has {a.shape[1]} columns, but y has {b.shape[1]}.")
+        raise InputError(f"x has {a.shape[1]} columns, but y has {b.shape[1]}.")
     if callable(metric):
         return _custom_distances(a, b, metric)
     check_choice("metric", metric, METRICS)
@@ -59,7 +61,7 @@ def as_rows(x: ArrayLike) -> Array:
     """Flatten to (n, d) in at least float32: squares overflow and cancel in anything less."""
     x = jnp.asarray(x)
     if x.ndim < 2:
-        raise ValueError(f"Expected rows of shape (n, d), not an array of shape {x.shape}.")
+        raise InputError(f"Expected rows of shape (n, d), not an array of shape {x.shape}.")
     return x.reshape(len(x), -1).astype(jnp.promote_types(x.dtype, jnp.float32))
 
 
@@ -102,7 +104,7 @@ def _custom_distances(x: Array, y: Array, metric: Callable[[Array, Array], Array
         a, b = (jnp.where(same, jax.lax.stop_gradient(row), row) for row in (a, b))
         value = metric(a, b)
         if jnp.shape(value) != ():
-            raise ValueError(
+            raise InputError(
                 f"metric must return one number for two rows, not shape {jnp.shape(value)}."
             )
         return jnp.where(same, 0, value)

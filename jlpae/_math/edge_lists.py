@@ -13,7 +13,7 @@ from jax import Array
 
 from jlpae._math.blocks import gather, row_indices, valid_pairs
 from jlpae._math.distances import safe_sqrt, squared_distances
-from jlpae._math.graphs import SLACK
+from jlpae._math.graphs import cknn_joins, cknn_reach
 
 
 class Edges(NamedTuple):
@@ -39,8 +39,8 @@ def cknn_edges(
     real = closeness > -jnp.inf
     lengths = jnp.where(real, -closeness, 0)
     lengths = jnp.sqrt(lengths) if squared else lengths
-    reach = jnp.sqrt(SLACK * delta * lengths.max(axis=1))
-    joined = real & (lengths <= reach[:, None] * gather(reach, axis_name)[ends])
+    reach = cknn_reach(lengths.max(axis=1), delta)
+    joined = real & cknn_joins(lengths, reach[:, None], gather(reach, axis_name)[ends])
     me = row_indices(len(ends), axis_name)[:, None, None]
     mutual = (gather(ends, axis_name)[ends] == me).any(axis=2)
     return Edges(ends, joined * (2.0 - mutual), reach)
@@ -60,6 +60,6 @@ def union_with_latent_edges(
     ends = jnp.concatenate([data_edges.ends, latent.ends], axis=1)
     in_x = jnp.take_along_axis(d_x, ends, axis=1)
     in_z = safe_sqrt(((z[:, None] - everyone[ends]) ** 2).sum(axis=2))
-    limits = data_edges.reach[:, None] * gather(data_edges.reach, axis_name)[latent.ends]
-    latent_only = latent.counts * (in_x[:, k:] > limits)
+    reaches = data_edges.reach[:, None], gather(data_edges.reach, axis_name)[latent.ends]
+    latent_only = latent.counts * ~cknn_joins(in_x[:, k:], *reaches)
     return in_x, in_z, jnp.concatenate([data_edges.counts, latent_only], axis=1)

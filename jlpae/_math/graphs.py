@@ -4,21 +4,28 @@ All take the same arguments, so one can stand in for another. None carries a gra
 """
 
 import functools
+from typing import TypeVar
 
+import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jlpae._math.blocks import gather, row_indices, valid_pairs
-from jlpae._support.errors import check_integer
+from jlpae._math.meshes import on_any_mesh
+from jlpae._support.errors import InputError, check_integer
 
 # Mutual k-th neighbours lie exactly on the boundary; rounding must not push them out.
 SLACK = 1 + 1e-6
+
+Lengths = TypeVar("Lengths", Array, np.ndarray)
 
 _jit = functools.partial(jax.jit, static_argnames=("n_neighbors", "axis_name"))
 
 
 @_jit
+@on_any_mesh
 def cknn_graph(
     distances: Array,
     *,
@@ -57,11 +64,22 @@ def cknn_graph(
     [[0, 1, 0, 0], [1, 0, 0, 0], [0, 0, 0, 1], [0, 0, 1, 0]]
     """
     distances, pairs = _prepare(distances, valid, axis_name)
-    root = jnp.sqrt(neighbor_radius(distances, pairs, n_neighbors))
-    return pairs & (distances <= SLACK * delta * (root[:, None] * gather(root, axis_name)))
+    reach = cknn_reach(neighbor_radius(distances, pairs, n_neighbors), delta)
+    return pairs & cknn_joins(distances, reach[:, None], gather(reach, axis_name))
+
+
+def cknn_reach(radius: Lengths, delta: float) -> Lengths:
+    """Each row's factor in the longest edge that CkNN allows, from its kNN radius."""
+    return (SLACK * delta * radius) ** 0.5
+
+
+def cknn_joins(lengths: Lengths, reach: Lengths, other_reach: Lengths) -> Lengths:
+    """The CkNN rule, for matrices and for lists of neighbours, in JAX or in NumPy."""
+    return lengths <= reach * other_reach
 
 
 @_jit
+@on_any_mesh
 def knn_graph(
     distances: Array,
     *,
@@ -79,6 +97,7 @@ def knn_graph(
 
 
 @_jit
+@on_any_mesh
 def spanning_tree_graph(
     distances: Array,
     *,
@@ -97,6 +116,24 @@ def spanning_tree_graph(
     return pairs & ((parents[rows, None] == jnp.arange(len(parents))) | (rows[:, None] == parents))
 
 
+def is_spanning_tree(graph: Array, valid: Array | None, axis_name: str | None) -> Array:
+    """Whether the graph joins all n real rows with n - 1 edges."""
+    real = jnp.ones(len(graph), bool) if valid is None else jnp.asarray(valid, bool)
+    graph, real = gather(graph, axis_name), gather(real, axis_name)
+    chex.assert_shape(graph, (len(real), len(real)))
+    has_tree_size = graph.sum() == 2 * (real.sum() - 1)
+
+    def spread(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        reached, frontier = state
+        frontier = (graph & frontier).any(axis=1) & ~reached
+        return reached | frontier, frontier
+
+    # A graph of another size has nowhere to start, which spares it the search.
+    root = has_tree_size & (jnp.arange(len(real)) == jnp.argmax(real))
+    reached, _ = jax.lax.while_loop(lambda state: state[1].any(), spread, (root, root))
+    return has_tree_size & (reached == real).all()
+
+
 def neighbor_radius(distances: Array, pairs: Array, n_neighbors: int) -> Array:
     """Each row's distance to its k-th nearest among `pairs`, or 0 if it has none."""
     check_integer("n_neighbors", n_neighbors)
@@ -109,7 +146,7 @@ def neighbor_radius(distances: Array, pairs: Array, n_neighbors: int) -> Array:
 def _prepare(distances: Array, valid: Array | None, axis_name: str | None) -> tuple[Array, Array]:
     n_blocks = 1 if axis_name is None else jax.lax.axis_size(axis_name)
     if distances.ndim != 2 or distances.shape[0] * n_blocks != distances.shape[1]:
-        raise ValueError(f"distances must be a square matrix, not of shape {distances.shape}.")
+        raise InputError(f"distances must be a square matrix, not of shape {distances.shape}.")
     distances = distances.astype(jnp.promote_types(distances.dtype, jnp.float32))
     return jax.lax.stop_gradient(distances), valid_pairs(distances.shape, valid, axis_name)
 

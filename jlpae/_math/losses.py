@@ -2,8 +2,8 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -11,12 +11,15 @@ from jax.typing import ArrayLike
 
 from jlpae._math.blocks import gather, valid_pairs, weighted_mean
 from jlpae._math.distances import Metric, pairwise_distances
-from jlpae._math.graphs import cknn_graph, spanning_tree_graph
+from jlpae._math.graphs import cknn_graph, is_spanning_tree
+from jlpae._math.meshes import on_any_mesh
+from jlpae._support.errors import InputError
 
 GraphFn = Callable[..., Array]
 
 
 @functools.partial(jax.jit, static_argnames="axis_name")
+@on_any_mesh
 def masked_distance_loss(
     d_x: Array,
     d_z: Array,
@@ -45,7 +48,7 @@ def masked_distance_loss(
     4.0
     """
     if not d_x.shape == d_z.shape == weights.shape:
-        raise ValueError(
+        raise InputError(
             "d_x, d_z and weights must have one shape, "
             f"not {d_x.shape}, {d_z.shape} and {weights.shape}."
         )
@@ -55,6 +58,7 @@ def masked_distance_loss(
 
 
 @functools.partial(jax.jit, static_argnames=("graph_fn", "metric", "axis_name"))
+@on_any_mesh
 def local_distance_loss(
     x: Array,
     z: Array,
@@ -67,8 +71,8 @@ def local_distance_loss(
 ) -> Array:
     """Equation 1: `masked_distance_loss` over the union of the graphs of `x` and of `z`.
 
-    An edge of both graphs counts once, but twice for `spanning_tree_graph`, as in Topological
-    Autoencoders (Moor et al. 2020).
+    An edge of both graphs counts once. If both are spanning trees, as those of
+    `spanning_tree_graph` are, it counts twice, as in Topological Autoencoders (Moor et al. 2020).
 
     Parameters
     ----------
@@ -94,12 +98,13 @@ def local_distance_loss(
     0.0
     """
     d_x, d_z = _both_distances(x, z, metric, valid, axis_name)
-    graphs = (build_graph(graph_fn, d, valid, axis_name) for d in (d_x, d_z))
-    weights = edge_weights(*graphs, shared=shared_weight(graph_fn))
+    data_graph, latent_graph = (build_graph(graph_fn, d, valid, axis_name) for d in (d_x, d_z))
+    weights = edge_weights(data_graph, latent_graph, valid, axis_name)
     return masked_distance_loss(d_x, d_z, weights, scale=scale, axis_name=axis_name)
 
 
 @functools.partial(jax.jit, static_argnames=("metric", "axis_name"))
+@on_any_mesh
 def sne_loss(
     x: Array,
     z: Array,
@@ -150,24 +155,26 @@ def build_graph(
     graph_fn: GraphFn, distances: Array, valid: Array | None, axis_name: str | None
 ) -> Array:
     """Call a graph function, which need not know the options that are not in use."""
-    options: dict[str, Any] = {"valid": valid, "axis_name": axis_name}
+    options = {"valid": valid, "axis_name": axis_name}
     given = {name: value for name, value in options.items() if value is not None}
     return graph_fn(jax.lax.stop_gradient(distances), **given).astype(bool)
 
 
-def edge_weights(data_graph: Array, latent_graph: Array, *, shared: float = 1.0) -> Array:
-    """The union of two graphs, as weights."""
-    return jnp.where(data_graph & latent_graph, shared, 1.0) * (data_graph | latent_graph)
-
-
-def shared_weight(graph_fn: GraphFn) -> float:
-    """How many times an edge of both graphs counts."""
-    return 2.0 if getattr(graph_fn, "func", graph_fn) is spanning_tree_graph else 1.0
+def edge_weights(
+    data_graph: Array, latent_graph: Array, valid: Array | None, axis_name: str | None
+) -> Array:
+    """The union of two graphs, as weights. An edge that two spanning trees share counts twice."""
+    chex.assert_equal_shape([data_graph, latent_graph])
+    data_is_tree, latent_is_tree = (
+        is_spanning_tree(graph, valid, axis_name) for graph in (data_graph, latent_graph)
+    )
+    twice = data_is_tree & latent_is_tree & data_graph & latent_graph
+    return jnp.where(twice, 2.0, 1.0) * (data_graph | latent_graph)
 
 
 def _both_distances(
     x: Array, z: Array, metric: Metric, valid: Array | None, axis_name: str | None
 ) -> tuple[Array, Array]:
     if len(x) != len(z):
-        raise ValueError(f"x has {len(x)} rows, but z has {len(z)}.")
+        raise InputError(f"x has {len(x)} rows, but z has {len(z)}.")
     return block_distances(x, valid, axis_name, metric), block_distances(z, valid, axis_name)

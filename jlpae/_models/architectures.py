@@ -13,6 +13,7 @@ from jlpae._models.priors.normal import NormalPrior
 from jlpae._models.priors.realnvp import RealNVPPrior
 from jlpae._models.priors.vamp import VampPrior
 from jlpae._models.projected import ProjectedDecoder, ProjectedEncoder
+from jlpae._support.errors import check_choice, check_integer, check_number
 
 # The hidden layers of encoder and decoder in Table 14. "cifar10" is convolutional.
 PRESETS: dict[str, tuple[tuple[int, ...], tuple[int, ...]]] = {
@@ -30,19 +31,34 @@ class Architecture:
     networks: str  # "projected", "dense" or "convolutional"
     n_components: int
     feature_shape: tuple[int, ...]
-    encoder_hidden: tuple[int, ...]
-    decoder_hidden: tuple[int, ...]
-    n_axes: int  # this and the next are for the projected networks
-    n_encoded_axes: int
-    prior: str | None  # a key of PRIORS, or "own"
-    prior_width: int
-    n_pseudo_inputs: int
-    widen_prior: bool
+    encoder_hidden: tuple[int, ...] = ()
+    decoder_hidden: tuple[int, ...] = ()
+    n_axes: int = 0  # this and the next are for the projected networks
+    n_encoded_axes: int = 0
+    prior: str | None = None  # a key of PRIORS, or "own"
+    prior_width: int = 64
+    n_pseudo_inputs: int = 256
+    widen_prior: bool = False
+    initial_std: float = 0.02
+
+    @property
+    def is_projected(self) -> bool:
+        return self.networks == "projected"
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Architecture":
+        """Checked, so that any later failure to build the networks is not the file's fault."""
         fields = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
-        return cls(**fields)
+        stored = cls(**fields)
+        check_choice("networks", stored.networks, ("projected", "dense", "convolutional"))
+        check_choice("prior", stored.prior, (None, "own", *PRIORS))
+        check_number("initial_std", stored.initial_std)
+        shapes = (*stored.feature_shape, *stored.encoder_hidden, *stored.decoder_hidden)
+        for size in (stored.n_components, stored.prior_width, stored.n_pseudo_inputs, *shapes):
+            check_integer("each size of the networks", size)
+        for size in (stored.n_axes, stored.n_encoded_axes):
+            check_integer("each number of axes", size, minimum=0)
+        return stored
 
 
 PRIORS: dict[str, Any] = {
@@ -54,32 +70,39 @@ PRIORS: dict[str, Any] = {
 
 
 def build_model(
-    sizes: Architecture,
+    architecture: Architecture,
     *,
     encoder: nn.Module | None = None,
     decoder: nn.Module | None = None,
     prior: Prior | None = None,
 ) -> AutoEncoder:
     """The keywords are the user's own parts, which replace the described ones."""
-    n_outputs = sizes.n_components * (2 if sizes.prior else 1)
+    n_outputs = architecture.n_components * (2 if architecture.prior else 1)
     networks: tuple[nn.Module, nn.Module]
-    if sizes.networks == "projected":
+    if architecture.networks == "projected":
         networks = (
             ProjectedEncoder(
-                sizes.encoder_hidden, sizes.n_encoded_axes, sizes.n_components, n_outputs
+                architecture.encoder_hidden,
+                architecture.n_encoded_axes,
+                architecture.n_components,
+                n_outputs,
             ),
-            ProjectedDecoder(sizes.decoder_hidden, sizes.n_axes, *sizes.feature_shape),
+            ProjectedDecoder(
+                architecture.decoder_hidden, architecture.n_axes, *architecture.feature_shape
+            ),
         )
-    elif sizes.networks == "convolutional":
+    elif architecture.networks == "convolutional":
         networks = (
             ConvEncoder(n_outputs, channels=32),
-            ConvDecoder(sizes.feature_shape, channels=32),
+            ConvDecoder(architecture.feature_shape, channels=32),
         )
     else:
         networks = (
-            MLP(sizes.encoder_hidden, n_outputs),
-            MLP(sizes.decoder_hidden, sizes.feature_shape),
+            MLP(architecture.encoder_hidden, n_outputs),
+            MLP(architecture.decoder_hidden, architecture.feature_shape),
         )
-    if prior is None and sizes.prior is not None:
-        prior = PRIORS[sizes.prior](sizes)
-    return AutoEncoder(encoder or networks[0], decoder or networks[1], prior, initial_std=0.02)
+    if prior is None and architecture.prior is not None:
+        prior = PRIORS[architecture.prior](architecture)
+    return AutoEncoder(
+        encoder or networks[0], decoder or networks[1], prior, architecture.initial_std
+    )

@@ -7,8 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jlpae._math.trees import Aux
+from jlpae._models.calling import accepted_keywords, call_network
 from jlpae._models.gaussian import Gaussian, positive_std, row_noise
 from jlpae._models.priors.base import Prior
+from jlpae._support.errors import InputError
 
 
 class Pass(NamedTuple):
@@ -22,7 +25,13 @@ class Pass(NamedTuple):
 class AutoEncoder(nn.Module):
     """The model of problem 2 or, with a prior, of problem 3.
 
-    Call its methods through Flax: ``model.apply({"params": params}, x, method="encode")``.
+    Use it as any Flax module: ``variables = model.init(key, x)``, and then
+    ``model.apply(variables, x)`` for `z`, `reconstruction` and each row's `kl`, or
+    ``model.apply(variables, x, method="encode")``.
+
+    A network whose ``__call__`` has a parameter `aux` is given the rows' side data, and one that
+    has `train`, `training` or `deterministic` is told whether this is training. Dropout is off
+    unless you pass ``train=True`` and a "dropout" key, as `make_trainer` does.
 
     Attributes
     ----------
@@ -46,33 +55,56 @@ class AutoEncoder(nn.Module):
             shape = (self.prior.n_components,)
             self.shared_std = self.param("shared_std", nn.initializers.zeros, shape)
 
-    def __call__(self, keys: Array, x: Array) -> Pass:
-        """Encode, draw, and decode, with one random key for each row."""
-        posterior = self.encode(x)
-        if self.prior is None:
-            return Pass(posterior.mean, self.decode(posterior.mean), jnp.zeros(len(x)))
-        draw_keys, prior_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
-        z = posterior.mean + posterior.std * row_noise(draw_keys, posterior.mean.shape[1:])
-        return Pass(z, self.decode(z), self.prior.kl(prior_keys, z, posterior, self.encode))
+    def __call__(
+        self,
+        keys: Array | None = None,
+        x: Array | None = None,
+        *,
+        aux: Aux = None,
+        train: bool = False,
+    ) -> Pass:
+        """Encode and decode: ``model(x)``, or ``model(keys, x)`` with a random key for each row.
 
-    def encode(self, x: Array) -> Gaussian:
+        With a prior, `z` is drawn from the posterior, by `keys` or else by Flax's "sample" stream.
+        Given neither, `z` is the posterior's mean, and the KL is estimated from a fixed draw.
+        """
+        if x is None:
+            keys, x = None, keys
+        if x is None:
+            raise TypeError("The model needs rows: call it as model(x) or model(keys, x).")
+        posterior = self.encode(x, **accepted_keywords(self.encode, aux=aux, train=train))
+        options = accepted_keywords(self.decode, aux=aux, train=train)
+        if self.prior is None:
+            return Pass(posterior.mean, self.decode(posterior.mean, **options), jnp.zeros(len(x)))
+        is_random = keys is not None or self.has_rng("sample")
+        if keys is None:
+            key = self.make_rng("sample") if is_random else jax.random.key(0)
+            keys = jax.random.split(key, len(x))
+        draw_keys, prior_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
+        draw = posterior.mean + posterior.std * row_noise(draw_keys, posterior.mean.shape[1:])
+        z = draw if is_random else posterior.mean
+        decoded = self.decode(z, **options)
+        return Pass(z, decoded, self.prior.kl(prior_keys, draw, posterior, self.encode))
+
+    def encode(self, x: Array, *, aux: Aux = None, train: bool = False) -> Gaussian:
         """The posterior's `mean` and `std`, each (n, n_components)."""
-        output = self.encoder(x)
+        output = call_network("encoder", self.encoder, x, aux, train)
         if output.ndim != 2:
-            raise ValueError(f"The encoder must return (n, n_components), not {output.shape}.")
+            raise InputError(f"The encoder must return (n, n_components), not {output.shape}.")
         if self.prior is None:
             return Gaussian(output, jnp.zeros_like(output))
         size = self.prior.n_components
         if output.shape[1] not in (size, 2 * size):
-            raise ValueError(
+            raise InputError(
                 f"The encoder must return {size} or {2 * size} columns, not {output.shape[1]}."
             )
         mean = output[:, :size]
         own_std = output[:, size:] if output.shape[1] > size else jnp.zeros_like(mean)
         return Gaussian(mean, positive_std(self.shared_std + own_std, self.initial_std))
 
-    def decode(self, z: Array) -> Array:
-        return self.decoder(z)
+    def decode(self, z: Array, *, aux: Aux = None, train: bool = False) -> Array:
+        """The decoder's rows for (n, n_components)."""
+        return call_network("decoder", self.decoder, z, aux, train)
 
     def log_density(self, z: Array) -> Array:
         """The prior's log density at each row of `z`."""
@@ -84,5 +116,5 @@ class AutoEncoder(nn.Module):
 
     def _required_prior(self) -> Prior:
         if self.prior is None:
-            raise ValueError("This model has no prior. Give it one, such as RealNVPPrior.")
+            raise InputError("This model has no prior. Give it one, such as RealNVPPrior.")
         return self.prior

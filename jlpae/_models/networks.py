@@ -10,6 +10,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
+from jlpae._support.errors import InputError
+
 
 def relu(x: Array) -> Array:
     """`nn.relu` itself cannot be pickled, and neither could a model that holds it."""
@@ -64,7 +66,7 @@ class ConvEncoder(nn.Module):
     @nn.compact
     def __call__(self, images: Array) -> Array:
         if images.ndim != 4:
-            raise ValueError(f"Expected images (n, height, width, channels), not {images.shape}.")
+            raise InputError(f"Expected images (n, height, width, channels), not {images.shape}.")
         x = images
         for i, (factor, stride) in enumerate([(1, 2), (1, 1), (2, 2), (2, 1), (2, 2)]):
             x = nn.gelu(nn.Conv(factor * self.channels, (3, 3), stride, name=f"conv_{i}")(x))

@@ -14,7 +14,7 @@ from jlpae._report.content import Quality, Report
 from jlpae._report.figures import data_url, distance_figure
 from jlpae._report.points import describe_points
 from jlpae._support.atomic import PathLike, atomic_path, check_writable
-from jlpae._support.errors import import_extra
+from jlpae._support.errors import InputError, import_extra
 
 # Each figure's meaning, and whether higher is better.
 _FIGURES = {
@@ -33,7 +33,7 @@ _FIGURES = {
 def check_report(path: PathLike) -> None:
     """Raise now if a report could not be written later."""
     if not str(path).lower().endswith((".html", ".htm")):
-        raise ValueError(f"Cannot write {path}: a report's name must end in .html.")
+        raise InputError(f"Cannot write {path}: a report's name must end in .html.")
     _import_plotly()
     check_writable(path)
 

@@ -1,16 +1,30 @@
 """Warnings and checks of arguments, shared by all layers."""
 
+import contextlib
 import importlib
 import math
 import numbers
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from types import ModuleType
 from typing import Any
 
 
+class InputError(ValueError):
+    """What the user gave cannot be used. Any other error from a command is a bug of ours."""
+
+
 class FitWarning(UserWarning):
     """A fit gave a model, but not quite the one that was asked for."""
+
+
+@contextlib.contextmanager
+def as_input_error() -> Iterator[None]:
+    """For a library's check of the user's input, whose own words say what is wrong."""
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(str(error)) from error
 
 
 def warn(message: str) -> None:
@@ -29,7 +43,7 @@ def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
 
 def check_integer(name: str, value: Any, *, minimum: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
-        raise ValueError(f"{name} must be an integer of at least {minimum}, not {value!r}.")
+        raise InputError(f"{name} must be an integer of at least {minimum}, not {value!r}.")
 
 
 def check_number(
@@ -40,9 +54,9 @@ def check_number(
     if not (real and (low <= value if closed else low < value) and value <= high):
         limits = f"{'at least' if closed else 'above'} {low:g}"
         limits += f" and at most {high:g}" if high < math.inf else ""
-        raise ValueError(f"{name} must be a finite number {limits}, not {value!r}.")
+        raise InputError(f"{name} must be a finite number {limits}, not {value!r}.")
 
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
     if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")

@@ -2,47 +2,55 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlpae._training.batch import Batch, Geometry, as_batch
+from jlpae._math.trees import Aux, PyTree
+from jlpae._training.batch import Batch, Geometry, Padding, as_batch
 
 AXIS_NAME = "devices"
 
+Result = TypeVar("Result")
+
 
 def data_parallel(
-    step: Callable[..., Any], *, devices: Sequence[Any] | None = None
-) -> Callable[[Array, Any, Batch | Array], Any]:
+    step: Callable[..., Result], *, devices: Sequence[jax.Device] | None = None
+) -> Callable[..., Result]:
     """Spread a trainer's `step` over devices with `jax.pmap`.
 
     The result is called like `step` and gives what `step` would, up to rounding: the graph is
-    that of the whole batch. Each device takes an equal block of the rows, with padding if they do
-    not divide evenly, and the state needs no replicating.
+    that of the whole batch. Each device takes an equal block of the rows and of `aux`, with padding
+    if they do not divide evenly, and the state needs no replicating. Only dropout differs: each
+    device draws masks of its own.
 
     Parameters
     ----------
     step : callable
-        ``step(key, state, batch, *, axis_name)``.
+        ``step(key, state, batch, *, axis_name)``. It is given the keyword `aux` if there is any.
     devices : sequence of JAX devices, optional
         Defaults to all local devices.
     """
     devices = list(devices or jax.local_devices())
+
+    def on_one_device(key: Array, state: PyTree, block: Batch) -> Result:
+        options = {} if block.aux is None else {"aux": block.aux}
+        return step(key, state, block, **options, axis_name=AXIS_NAME)
+
     mapped = jax.pmap(
-        functools.partial(step, axis_name=AXIS_NAME),
-        AXIS_NAME,
-        in_axes=(None, None, 0),
-        out_axes=None,
-        devices=devices,
-    )
-    return lambda key, state, batch: wait_on_cpu(
-        mapped(key, state, split_batch(as_batch(batch), len(devices))), devices
+        on_one_device, AXIS_NAME, in_axes=(None, None, 0), out_axes=None, devices=devices
     )
 
+    def parallel_step(key: Array, state: PyTree, x: Batch | Array, aux: Aux = None) -> Result:
+        blocks = split_batch(as_batch(x, aux), len(devices))
+        return wait_on_cpu(mapped(key, state, blocks), devices)
 
-def wait_on_cpu(result: Any, devices: Sequence[Any]) -> Any:
+    return parallel_step
+
+
+def wait_on_cpu(result: Result, devices: Sequence[jax.Device]) -> Result:
     """Virtual CPU devices share threads, and deadlock if many steps that gather are queued."""
     return jax.block_until_ready(result) if devices[0].platform == "cpu" else result
 
@@ -58,7 +66,7 @@ def split_batch(batch: Batch, n_blocks: int) -> Batch:
         batch = jax.tree.map(
             lambda field: jnp.concatenate([field, field[-1:].repeat(extra, axis=0)]),
             batch._replace(geometry=None),
-        )._replace(valid=jnp.pad(valid, (0, extra)), geometry=geometry)
+        )._replace(valid=jnp.pad(valid, (0, extra)), geometry=geometry, padding=Padding(extra))
     return jax.tree.map(lambda field: field.reshape(n_blocks, -1, *field.shape[1:]), batch)
 
 

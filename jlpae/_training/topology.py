@@ -1,7 +1,9 @@
 """The topology loss of a batch, in a unit that means the same for all data."""
 
-from typing import Literal
+import functools
+from typing import Literal, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -15,12 +17,47 @@ from jlpae._math.losses import (
     build_graph,
     edge_weights,
     masked_distance_loss,
-    shared_weight,
     sne_divergence,
 )
+from jlpae._support.errors import InputError, check_integer
 from jlpae._training.batch import Batch, Geometry
 
-Regularizer = GraphFn | Literal["sne"]
+# The data's extent is judged from each row's distances to this many rows, which is enough.
+_N_PROBE_ROWS = 4
+# No graph's mean squared edge counts as shorter than this share of the squared extent.
+_LEAST_EDGE_SQUARE = 1e-4
+
+
+class ListedCkNN(NamedTuple):
+    """CkNN with δ ≤ 1, which lists of neighbours can hold."""
+
+    n_neighbors: int
+    delta: float
+
+
+Regularizer = ListedCkNN | GraphFn | Literal["sne"]
+
+
+def choose_regularizer(
+    graph_fn: GraphFn | Literal["cknn", "sne"] | None, n_neighbors: int, delta: float
+) -> Regularizer | None:
+    """From the arguments of `make_trainer`."""
+    is_traced = isinstance(delta, jax.core.Tracer)
+    if graph_fn == "cknn":
+        check_integer("n_neighbors", n_neighbors)
+        if not is_traced and not delta > 0:
+            raise InputError(f"delta must be above 0, not {delta!r}.")
+        if not is_traced and delta <= 1:
+            return ListedCkNN(n_neighbors, delta)
+        return functools.partial(cknn_graph, n_neighbors=n_neighbors, delta=delta)
+    if not (graph_fn in ("sne", None) or callable(graph_fn)):
+        raise InputError(f"graph_fn must be a function, 'cknn', 'sne' or None, not {graph_fn!r}.")
+    if is_traced or (n_neighbors, delta) != (9, 1.0):
+        raise InputError(
+            "n_neighbors and delta are for graph_fn='cknn'. "
+            "Bind the options of a function with functools.partial."
+        )
+    return graph_fn
 
 
 def data_geometry(
@@ -30,8 +67,8 @@ def data_geometry(
         return batch.geometry
     points = batch.x if batch.points is None else batch.points
     distances = block_distances(points, batch.valid, axis_name, metric)
-    if options := _edge_list_options(graph_fn):
-        return Geometry(distances, None, cknn_edges(distances, *options, batch.valid, axis_name))
+    if isinstance(graph_fn, ListedCkNN):
+        return Geometry(distances, None, cknn_edges(distances, *graph_fn, batch.valid, axis_name))
     # SNE has no graph, but its kernel needs a length: that of a typical neighbour's edge.
     graph_fn = knn_graph if isinstance(graph_fn, str) else graph_fn
     return Geometry(distances, build_graph(graph_fn, distances, batch.valid, axis_name), None)
@@ -51,32 +88,24 @@ def topology_loss(
     if isinstance(graph_fn, str):
         length, d_z = jnp.sqrt(edge_square), block_distances(z, valid, axis_name)
         return sne_divergence(d_x / length, d_z * (scale / length), valid, axis_name)
-    if options := _edge_list_options(graph_fn):
+    if isinstance(graph_fn, ListedCkNN):
         assert data_edges is not None
         d_x, d_z, weights = union_with_latent_edges(
-            d_x, data_edges, z, options[1], valid, axis_name
+            d_x, data_edges, z, graph_fn.delta, valid, axis_name
         )
     else:
         assert data_graph is not None
         d_z = block_distances(z, valid, axis_name)
         latent_graph = build_graph(graph_fn, d_z, valid, axis_name)
-        weights = edge_weights(data_graph, latent_graph, shared=shared_weight(graph_fn))
+        weights = edge_weights(data_graph, latent_graph, valid, axis_name)
     return masked_distance_loss(d_x, d_z, weights, scale=scale, axis_name=axis_name) / edge_square
-
-
-def _edge_list_options(graph_fn: Regularizer) -> tuple[int, float] | None:
-    """k and δ, if the graph is one that lists of neighbours can hold."""
-    if getattr(graph_fn, "func", graph_fn) is not cknn_graph:
-        return None
-    options = getattr(graph_fn, "keywords", {})
-    k, delta = options.get("n_neighbors", 9), options.get("delta", 1.0)
-    return (k, delta) if isinstance(delta, int | float) and delta <= 1 else None
 
 
 def _edge_square(geometry: Geometry, valid: Array | None, axis_name: str | None) -> Array:
     lengths, weights, edges = geometry
     # Where most rows are copies of each other, all edges may have length 0.
-    floor = 1e-4 * weighted_mean((lengths[:, :4] ** 2).max(axis=1), valid, axis_name)
+    extent_square = weighted_mean((lengths[:, :_N_PROBE_ROWS] ** 2).max(axis=1), valid, axis_name)
+    floor = _LEAST_EDGE_SQUARE * extent_square
     if edges is not None:
         lengths, weights = jnp.take_along_axis(lengths, edges.ends, axis=1), edges.counts
     square = jnp.maximum(weighted_mean(lengths**2, weights, axis_name), floor)

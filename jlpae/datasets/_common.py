@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jlpae._support.atomic import PathLike
+from jlpae._support.errors import InputError
 
 _SOURCES = {
     "coil20": "https://www.cs.columbia.edu/CAVE/software/softlib/coil-20.php (coil-20-proc.zip)",
@@ -65,6 +66,6 @@ def reading(path: Path, name: str) -> Iterator[None]:
     except PermissionError:
         raise
     except (ValueError, KeyError, IndexError, OSError, EOFError, zlib.error) as error:
-        raise ValueError(
+        raise InputError(
             f"{path} is damaged or is another file ({error}). The data is at {_SOURCES[name]}."
         ) from error

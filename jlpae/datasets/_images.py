@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from jlpae._support.atomic import PathLike
-from jlpae._support.errors import check_choice, import_extra
+from jlpae._support.errors import InputError, check_choice, import_extra
 from jlpae.datasets._common import Dataset, find, reading
 
 _SPLITS = ("train", "test")
@@ -115,7 +115,7 @@ def _cifar_batch(path: Path) -> tuple[np.ndarray, np.ndarray]:
     with reading(path, "cifar10"):
         records = np.fromfile(path, np.uint8).reshape(-1, 1 + 3 * 32 * 32)
         if not len(records):
-            raise ValueError("it is empty")
+            raise InputError("it is empty")
         labels = np.array(_CIFAR_CLASSES)[records[:, 0]]
     return records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), labels
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from jlpae._files.amc import parse_amc, wrap_degrees
 from jlpae._support.atomic import PathLike
+from jlpae._support.errors import InputError
 from jlpae.datasets._common import Dataset, find, reading
 
 # The root is where the person stands, not a pose; the other four never move.
@@ -33,7 +34,7 @@ def mocap(folder: PathLike | None = None) -> Dataset:
     names = recordings[0][1]
     for path, (_, other_names, _) in zip(paths, recordings, strict=True):
         if other_names != names:
-            raise ValueError(f"{path} has other joints than {paths[0]}.")
+            raise InputError(f"{path} has other joints than {paths[0]}.")
     kept = [i for i, name in enumerate(names) if not name.startswith(_DROPPED_JOINTS)]
     angles = wrap_degrees(np.concatenate([values[:, kept] for values, _, _ in recordings]))
     spread = np.ptp(angles, axis=0)

@@ -10,7 +10,7 @@ from jlpae._support.compat import enable_x64
 
 def float64_device() -> jax.Device:
     """JAX's default device, unless that is a TPU, which has no fast float64: then the CPU."""
-    chosen = jax.config.jax_default_device
+    chosen = jax.config.values["jax_default_device"]
     if not isinstance(chosen, jax.Device):  # None, or the name of a platform
         chosen = jax.local_devices(backend=chosen)[0]
     return jax.local_devices(backend="cpu")[0] if chosen.platform == "tpu" else chosen

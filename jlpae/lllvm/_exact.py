@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jlpae._support.errors import check_number
+from jlpae._support.errors import InputError, check_number
 from jlpae.lllvm._linalg import inverse_and_log_det
 from jlpae.lllvm._problem import Problem, apply_laplacian, require_float64
 from jlpae.lllvm._settings import DEFAULT_PRECISION
@@ -91,7 +91,7 @@ def init(
     require_float64()
     n, n_features = problem.y.shape
     if (embedding is None) == (maps is None):
-        raise ValueError("Give init either an embedding or maps.")
+        raise InputError("Give init either an embedding or maps.")
     if gamma is None:
         gamma = n_features * problem.rank / (2 * _roughness(problem, problem.y))
     alpha, gamma = _precision("alpha", alpha), _precision("gamma", gamma)
@@ -311,10 +311,10 @@ def _start(name: str, value: ArrayLike | None, leading: tuple[int, ...]) -> Arra
     array = jnp.asarray(value, jnp.float64)
     if array.shape[:-1] != leading or not array.size:
         wanted = ", ".join(map(str, leading))
-        raise ValueError(f"{name} must have shape ({wanted}, d_x), not {array.shape}.")
+        raise InputError(f"{name} must have shape ({wanted}, d_x), not {array.shape}.")
     if not isinstance(value, jax.core.Tracer):
         if not np.isfinite(given := np.asarray(value)).all():
-            raise ValueError(f"{name} holds NaN or infinity.")
+            raise InputError(f"{name} holds NaN or infinity.")
         if not given.any():
-            raise ValueError(f"{name} is all zero, a collapse that EM can never leave.")
+            raise InputError(f"{name} is all zero, a collapse that EM can never leave.")
     return array

@@ -6,6 +6,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from jlpae._support.errors import InputError
+
 Graph: TypeAlias = sparse.csr_array
 
 
@@ -15,28 +17,28 @@ def as_graph(adjacency: Any, n_rows: int) -> Graph:
         try:
             adjacency = np.asarray(adjacency, np.float64)
         except (TypeError, ValueError) as error:
-            raise ValueError(f"graph must be an adjacency matrix of 0 and 1: {error}") from error
+            raise InputError(f"graph must be an adjacency matrix of 0 and 1: {error}") from error
     if adjacency.shape != (n_rows, n_rows):
-        raise ValueError(
+        raise InputError(
             f"graph has shape {adjacency.shape}, but the data has {n_rows} rows: the adjacency "
             f"matrix must be square, of shape {(n_rows, n_rows)}."
         )
     entries = Graph(adjacency.astype(np.float64)).tocoo()
     kept = (entries.data != 0) & (entries.row != entries.col)
     if (weighted := kept & (entries.data != 1)).any():
-        raise ValueError(
+        raise InputError(
             f"graph must hold only 0 and 1, not {entries.data[weighted][0]:g}: the model has no "
             "edge weights. Pass graph > 0."
         )
     directed = Graph((entries.data[kept], (entries.row[kept], entries.col[kept])), entries.shape)
     i, j = (directed > directed.T).nonzero()
     if len(i):
-        raise ValueError(
+        raise InputError(
             f"graph is not symmetric: it joins row {i[0]} to row {j[0]}, but not {j[0]} to {i[0]}. "
             "Pass (graph + graph.T) > 0."
         )
     if not directed.nnz:
-        raise ValueError("graph has no edges, so it says nothing about the layout of the rows.")
+        raise InputError("graph has no edges, so it says nothing about the layout of the rows.")
     return from_edges(edges_of(directed), n_rows)
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlpae._support.errors import check_number
+from jlpae._support.errors import InputError, check_number
 from jlpae.lllvm._graph import Graph, as_graph, laplacian_of, pieces_of
 from jlpae.lllvm._settings import DEFAULT_PRECISION
 
@@ -50,13 +50,13 @@ def prepare(y: Any, graph: Any, *, epsilon: float = DEFAULT_PRECISION) -> Proble
     check_number("epsilon", epsilon)
     y = np.array(y, np.float64)
     if y.ndim != 2 or not y.size:
-        raise ValueError(f"y must have shape (n, d_y), not {y.shape}.")
+        raise InputError(f"y must have shape (n, d_y), not {y.shape}.")
     if not np.isfinite(y).all():
-        raise ValueError("y holds NaN or infinity.")
+        raise InputError("y holds NaN or infinity.")
     graph = as_graph(graph, len(y))
     i, j = graph.nonzero()
     if (y[i] == y[j]).all():
-        raise ValueError("All rows of y that the graph joins are equal: there is nothing to map.")
+        raise InputError("All rows of y that the graph joins are equal: there is nothing to map.")
     laplacian = laplacian_of(graph).toarray()
     pieces = pieces_of(graph)
     sizes = np.bincount(pieces)

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from jlpae._support.errors import check_integer
+from jlpae._support.errors import InputError, check_integer
 from jlpae.plot import _style
 
 
@@ -31,7 +31,7 @@ def images(
     given = images if isinstance(images, Mapping) else {"": images}
     groups = {title: _with_channels(group) for title, group in given.items()}
     if not groups:
-        raise ValueError("images is empty.")
+        raise InputError("images is empty.")
     low, high = _value_range(next(iter(groups.values())))
     sheets = [_tile((group - low) / (high - low), n_columns) for group in groups.values()]
     width = max(3, 0.7 * min(n_columns, max(map(len, groups.values()))))
@@ -52,7 +52,7 @@ def is_image_shape(shape: tuple[int, ...]) -> bool:
 def _with_channels(group: ArrayLike) -> np.ndarray:
     array = np.asarray(group, float)
     if not (array.size and is_image_shape(array.shape[1:])):
-        raise ValueError(f"images must have shape (n, height, width, 1 or 3), not {array.shape}.")
+        raise InputError(f"images must have shape (n, height, width, 1 or 3), not {array.shape}.")
     return array.reshape(*array.shape[:3], -1)
 
 

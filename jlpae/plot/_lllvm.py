@@ -9,7 +9,7 @@ from matplotlib.collections import EllipseCollection
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from jlpae._support.errors import check_number
+from jlpae._support.errors import InputError, check_number
 from jlpae.plot import _maps, _style
 
 _MAX_ELLIPSES = 2000
@@ -42,7 +42,7 @@ def uncertainty(
     z, spread = np.asarray(embedding, float), np.asarray(covariance, float)
     wanted = (*z.shape, z.shape[1])
     if spread.shape != wanted or not np.isfinite(spread).all():
-        raise ValueError(f"covariance must be finite and of shape {wanted}, not {spread.shape}.")
+        raise InputError(f"covariance must be finite and of shape {wanted}, not {spread.shape}.")
     ax = _maps.embedding(z, labels, ax=ax)
     shown = np.random.default_rng(0).permutation(len(z))[:_MAX_ELLIPSES]
     if z.shape[1] == 1:
@@ -89,7 +89,7 @@ def graph_scores(table: Any, *, ax: Axes | None = None) -> Axes:
     table = pd.DataFrame(table)
     needed = ["kind", "n_neighbors", "elbo", "comparable", "best"]
     if table.empty or not set(needed) <= set(table):
-        raise ValueError(f"table needs rows, and the columns {', '.join(needed)}.")
+        raise InputError(f"table needs rows, and the columns {', '.join(needed)}.")
     ax = _style.new_axes(ax)
     elbo, k = (table[name].to_numpy(float, na_value=np.nan) for name in ("elbo", "n_neighbors"))
     comparable, best = (table[name].to_numpy(bool) for name in ("comparable", "best"))

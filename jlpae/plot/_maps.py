@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
+from jlpae._support.errors import InputError
 from jlpae.plot import _style
 
 _GRID = 120
@@ -94,7 +95,7 @@ def prior_density(
     """
     points = np.asarray(z, float)
     if points.shape[1:] != (2,):
-        raise ValueError(f"A density can be drawn for z of shape (n, 2) only, not {points.shape}.")
+        raise InputError(f"A density can be drawn for z of shape (n, 2) only, not {points.shape}.")
     ax = embedding(points, labels, ax=ax)
     margin = 0.15 * (np.ptp(points, axis=0).max() or 1)
     ticks = np.linspace(points.min(axis=0) - margin, points.max(axis=0) + margin, _GRID)
@@ -158,7 +159,7 @@ def _legend(ax: Axes, classes: _style.Classes, title: str) -> None:
 
 def _check_rows(name: str, values: ArrayLike, z: ArrayLike) -> None:
     if np.shape(values) != np.shape(z)[:1]:
-        raise ValueError(
+        raise InputError(
             f"{name} must have one value for each row of z, so shape {np.shape(z)[:1]}, "
             f"not {np.shape(values)}."
         )

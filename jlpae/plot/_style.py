@@ -10,6 +10,8 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
+from jlpae._support.errors import InputError
+
 GREY = "#858585"
 _TAB20 = [to_hex(colormaps["tab20"](i)) for i in [*range(0, 20, 2), *range(1, 20, 2)]]
 PALETTE = [*_TAB20[:7], "#1b1b3a", *_TAB20[8:17], "#006d5b", *_TAB20[18:]]  # grey means "other"
@@ -40,7 +42,7 @@ def plane(z: ArrayLike) -> tuple[np.ndarray, tuple[str, str]]:
     """Positions (n, 2) for a map of any dimension, and the names of the two axes."""
     points = np.asarray(z, float)
     if points.ndim != 2 or not points.size or not np.isfinite(points).all():
-        raise ValueError(
+        raise InputError(
             f"z must be a finite array (rows, dimensions), not of shape {points.shape}."
         )
     n, dimensions = points.shape

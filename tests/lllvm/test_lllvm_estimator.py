@@ -19,8 +19,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import jlpae
 from experiments.lllvm.sheet import draw_roll, knn, r2
-from jlpae._fitting.lllvm import loop, memory
 from jlpae.lllvm import Settings
+from jlpae.lllvm._fitting import loop, memory
 
 ROLL = jlpae.datasets.swiss_roll(120, random_state=0)
 X = ROLL.data.astype(float)

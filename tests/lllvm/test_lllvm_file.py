@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import jlpae
-from jlpae._fitting.model_file import read_model_file, write_model_file
+from jlpae._storage.model_file import read_model_file, write_model_file
 
 STORED = Path(__file__).parents[1] / "stored"
 

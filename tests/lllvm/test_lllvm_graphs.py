@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 
 import jlpae
 from experiments.lllvm.sheet import draw_roll, isomap, knn, r2
-from jlpae._fitting.lllvm import graphs, shortcuts, start
+from jlpae.lllvm._fitting import graphs, shortcuts, start
 from jlpae.lllvm._graph import pieces_of
 
 ROLL = draw_roll(400, 20)
@@ -25,9 +25,9 @@ def test_the_knn_graph_is_scikit_learns_and_may_be_given_in_any_form():
         assert quick(n_neighbors=3).fit(X, graph=graph).elbo_ == model.elbo_
 
 
-@pytest.mark.parametrize("dense_rows", [0, 2000])
-def test_the_cknn_graph_follows_its_definition_and_leaves_no_row_alone(dense_rows, monkeypatch):
-    monkeypatch.setattr(graphs, "_DENSE_ROWS", dense_rows)
+@pytest.mark.parametrize("tree_rows", [0, 2000])
+def test_the_cknn_graph_follows_its_definition_and_leaves_no_row_alone(tree_rows, monkeypatch):
+    monkeypatch.setattr("jlpae._geometry.edges._TREE_ROWS", tree_rows)
     rows = np.pad(np.vstack([X, [[0, 50, 0]]]), [(0, 0), (0, 20)])  # wide: both searches run
     distances = cdist(rows, rows) + np.diag(np.full(101, np.inf))
     radii = np.sort(distances)[:, 8]

@@ -8,8 +8,8 @@ from sklearn.linear_model import LinearRegression
 
 import jlpae
 from experiments.lllvm.sheet import draw_roll, knn, r2
-from jlpae._fitting.lllvm import loop
-from jlpae._fitting.lllvm.start import layout
+from jlpae.lllvm._fitting import loop
+from jlpae.lllvm._fitting.start import layout
 
 ROLL, NEW = draw_roll(400, 30), draw_roll(300, 31)
 CLEAN = knn(ROLL.data) & ~ROLL.across_layers()

@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.stats import ortho_group
 
 import jlpae
-from jlpae._fitting.interpolation import sparse_cknn_graph
+from jlpae._geometry.edges import cknn_edges, nearest_others
 
 GRAPHS = {
     jlpae.cknn_graph: oracles.cknn,
@@ -74,8 +74,10 @@ def test_cknn_follows_k_and_delta_also_when_sparse(k, delta):
     expected = oracles.cknn(oracles.distances(x), k, delta)
     found = graph_of(jlpae.cknn_graph, x, n_neighbors=k, delta=delta)
     np.testing.assert_array_equal(found, expected)
-    lengths = sparse_cknn_graph(x.astype(float), k, delta)
-    np.testing.assert_array_equal((lengths + lengths.T).toarray() > 0, expected)
+    edges = cknn_edges(x.astype(float), *nearest_others(x.astype(float), k), delta)
+    assert {tuple(sorted(edge)) for edge in edges} == set(
+        map(tuple, np.argwhere(np.triu(expected)))
+    )
 
 
 def test_k_beyond_the_rows_joins_all():

@@ -11,11 +11,11 @@ from oracles import normal
 
 import jlpae
 from jlpae._training.batch import Batch
-from jlpae._training.topology import data_geometry, topology_loss
+from jlpae._training.topology import ListedCkNN, data_geometry, topology_loss
 
 KEY, X = jax.random.key(0), normal(30, 5)
 GRAPHS = {
-    "cknn": jlpae.cknn_graph,
+    "cknn": "cknn",
     "knn": jlpae.knn_graph,
     "vr": jlpae.spanning_tree_graph,
     "sne": "sne",
@@ -47,8 +47,8 @@ def started(graph, prior):
 
 
 def assert_same_step(found, expected):
-    pairs = zip(*(jax.tree.leaves((s.opt_state, i)) for s, i in (found, expected)), strict=True)
-    for a, b in pairs:
+    leaves = (jax.tree.leaves((s.opt_state, s.scale_opt_state, i)) for s, i in (found, expected))
+    for a, b in zip(*leaves, strict=True):
         np.testing.assert_allclose(a, b, atol=1e-5 * max(np.abs(b).max(), 1))
     assert optax.tree.norm(expected[0].opt_state[1]) > 0.1
 
@@ -65,7 +65,8 @@ def test_the_loss_is_that_of_problem_2():
 
 @pytest.mark.parametrize(("k", "delta", "n_valid"), [(4, 0.9, 30), (9, 1.0, 23), (9, 1.0, 5)])
 def test_edge_lists_give_the_dense_loss_and_gradient(k, delta, n_valid):
-    listed = functools.partial(jlpae.cknn_graph, n_neighbors=k, delta=delta)
+    listed = ListedCkNN(k, delta)
+    dense = functools.partial(jlpae.cknn_graph, n_neighbors=k, delta=delta)
     batch = Batch(X, valid=np.arange(30) < n_valid)
 
     def loss(z, graph_fn):
@@ -75,7 +76,7 @@ def test_edge_lists_give_the_dense_loss_and_gradient(k, delta, n_valid):
 
     both = jax.jit(jax.value_and_grad(loss), static_argnums=1)
     z = X[:, :2] + 0.5 * X[:, 2:4]
-    for a, b in zip(both(z, listed), both(z, lambda d, **o: listed(d, **o)), strict=True):
+    for a, b in zip(both(z, listed), both(z, dense), strict=True):
         np.testing.assert_allclose(a, b, atol=1e-6)
 
 

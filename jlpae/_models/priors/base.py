@@ -6,8 +6,10 @@ from types import ModuleType
 from typing import Any
 
 import flax.linen as nn
+import jax.numpy as jnp
 from jax import Array
 
+from jlpae._math.trees import Params
 from jlpae._models.gaussian import Gaussian
 
 EncodeFn = Callable[[Array], Gaussian]
@@ -26,6 +28,18 @@ class Prior(nn.Module):
 
     n_components: int
 
+    def __call__(self, z: Array, encode: EncodeFn | None = None) -> Array:
+        """`log_density`, so that ``prior.init(key, z)`` and ``prior.apply(variables, z)`` work.
+
+        Without `encode`, a prior that needs an encoder gets one that keeps a row's first columns.
+        """
+        return self.log_density(z, encode or self._first_columns)
+
+    @nn.nowrap
+    def _first_columns(self, x: Array) -> Gaussian:
+        mean = x.reshape(len(x), -1)[:, : self.n_components]
+        return Gaussian(mean, jnp.ones_like(mean))
+
     def log_density(self, z: Array, encode: EncodeFn) -> Array:
         """log p(z) of each row of (n, n_components)."""
         raise NotImplementedError
@@ -39,7 +53,7 @@ class Prior(nn.Module):
         return -normal(*posterior).entropy() - self.log_density(z, encode)
 
     @nn.nowrap
-    def start_at(self, key: Array, params: Any, x: Array) -> Any:
+    def start_at(self, key: Array, params: Params, x: Array) -> Params:
         """Adapt this prior's new parameters to some rows of the data."""
         return params
 

@@ -8,6 +8,7 @@ from jax import Array
 
 from jlpae._models.priors.base import EncodeFn, Prior, load_distrax
 from jlpae._models.priors.normal import standard_normal
+from jlpae._support.errors import InputError
 
 
 class RealNVPPrior(Prior):
@@ -28,7 +29,7 @@ class RealNVPPrior(Prior):
 
     def __post_init__(self) -> None:
         if self.n_components < 2:
-            raise ValueError(
+            raise InputError(
                 "RealNVP needs at least 2 latent dimensions. "
                 "For one, use the prior 'vamp' or 'vhp'."
             )

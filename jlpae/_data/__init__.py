@@ -1,0 +1,1 @@
+"""The user's rows: checked, read in blocks, shared between hosts, and preprocessed."""

@@ -1,0 +1,88 @@
+"""Checking the rows, points and seeds that users give to either estimator."""
+
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.validation import check_array, validate_data
+
+from jlpae._data import rows
+from jlpae._support.errors import InputError, as_input_error, check_integer
+
+MIN_ROWS = 4
+
+
+@as_input_error()
+def as_source(estimator: Any, X: Any, *, fitting: bool) -> tuple[rows.Source, tuple[int, ...]]:
+    """Return `X` in a form that `rows` can read, without loading it, and the shape of a row."""
+    if isinstance(X, str | bytes):
+        raise InputError("X must hold the rows themselves, not a file name or other text.")
+    if np.ma.is_masked(X):
+        raise InputError("X has masked cells. Drop their rows or fill them in.")
+    source = X
+    if not _is_on_disk(X):
+        is_table = hasattr(X, "columns") or sparse.issparse(X)
+        source = check_array(
+            X if is_table else np.asarray(X),
+            accept_sparse="csr",
+            allow_nd=True,
+            ensure_all_finite=False,  # `rows` checks it, a block at a time
+            estimator=estimator,
+            input_name="X",
+        )
+    if source.dtype.kind not in "biuf":
+        raise InputError(f"X must hold real numbers, not {source.dtype}.")
+    if len(source.shape) < 2 or 0 in source.shape:
+        raise InputError(f"X must be rows of numbers, not of shape {source.shape}.")
+    n, shape = source.shape[0], tuple(source.shape[1:])
+    if fitting and n < MIN_ROWS:
+        raise InputError(f"A fit needs at least {MIN_ROWS} rows, but n_samples = {n}.")
+    # Of anything but a table, scikit-learn needs to see only the number of columns.
+    seen = X if hasattr(X, "columns") else np.empty((0, math.prod(shape)))
+    validate_data(estimator, seen, reset=fitting, skip_check_array=True)
+    known = shape if fitting else estimator.input_shape_
+    if len(shape) > 1 and len(known) > 1 and shape != known:  # flat rows fit any shape
+        raise InputError(f"The model was fitted on rows of shape {known}, not {shape}.")
+    return source, shape
+
+
+def as_names(names: Sequence[str] | None, n_columns: int) -> np.ndarray | None:
+    """Column names in the form of `feature_names_in_`."""
+    if names is None:
+        return None
+    if isinstance(names, str) or len(names) != n_columns:
+        raise InputError(f"feature_names must hold a name for each of the {n_columns} columns.")
+    return np.array([str(name) for name in names], object)
+
+
+@as_input_error()
+def as_latents(Z: Any, n_components: int) -> np.ndarray:
+    z = check_array(Z, dtype=[np.float64, np.float32], ensure_all_finite=False, input_name="Z")
+    if z.shape[1] != n_components:
+        raise InputError(f"Z has {z.shape[1]} columns, but the map has {n_components}.")
+    rows.check_finite(z, slice(0, len(z)), "Z")
+    return z
+
+
+def as_seed(random_state: Any) -> int:
+    """None draws from the system, and leaves NumPy's own state alone."""
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    if random_state is None or isinstance(random_state, np.random.Generator):
+        return int(np.random.default_rng(random_state).integers(2**31))
+    check_integer("random_state", random_state, minimum=0)
+    return int(random_state) % 2**32
+
+
+def shows_progress(verbose: Any) -> bool:
+    if verbose != "auto":
+        return bool(verbose)
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
+def _is_on_disk(X: Any) -> bool:
+    """Whether `X` is like an HDF5 data set, which `np.asarray` would load whole."""
+    return hasattr(X, "chunks") and hasattr(X, "attrs") and not hasattr(X, "dims")

@@ -1,0 +1,125 @@
+"""Reading rows a block at a time, from arrays, memory maps, sparse matrices and HDF5."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from jlpae._data import hosts
+from jlpae._support.errors import InputError
+
+# An array (n, ...), a CSR matrix, or anything with `shape` that slices like an HDF5 data set.
+Source = Any
+# A float64 array (m, d) or a CSR array.
+Block = Any
+
+_BLOCK_ENTRIES = 2**22
+_SAMPLE_ENTRIES = 2**24
+_MIN_SAMPLE_ROWS = 512
+
+
+class ColumnStatistics(NamedTuple):
+    """Statistics of each column over all rows. Without moments, `mean` and `std` are None."""
+
+    low: np.ndarray
+    high: np.ndarray
+    mean: np.ndarray | None
+    std: np.ndarray | None
+
+
+def n_columns(source: Source) -> int:
+    return int(np.prod(source.shape[1:]))
+
+
+def take(source: Source, index: np.ndarray | slice) -> Block:
+    """Read rows, flattened. An array of indices must be sorted and free of repeats."""
+    if sparse.issparse(source):
+        return sparse.csr_array(source[index], dtype=np.float64)
+    rows = np.asarray(source[index], np.float64)
+    return rows.reshape(len(rows), n_columns(source))
+
+
+def dense(block: Block) -> np.ndarray:
+    return block.toarray() if sparse.issparse(block) else block
+
+
+def block_slices(source: Source, start: int = 0, stop: int | None = None) -> Iterator[slice]:
+    """Slices of a size that may be made dense."""
+    stop = source.shape[0] if stop is None else stop
+    size = int(np.clip(_BLOCK_ENTRIES // n_columns(source), 1, 2**15))
+    return (slice(first, min(first + size, stop)) for first in range(start, stop, size))
+
+
+def sample_indices(n_rows: int, size: int, seed: int) -> np.ndarray:
+    """Sorted indices of a seeded sample, or of all rows if there are no more than `size`."""
+    if n_rows <= size:
+        return np.arange(n_rows)
+    return np.sort(np.random.default_rng(seed).choice(n_rows, size, replace=False))
+
+
+def affordable_rows(source: Source, wanted: int) -> int:
+    """How many rows may be held at once: fewer than `wanted` if they are very wide."""
+    width = source.nnz / source.shape[0] if sparse.issparse(source) else n_columns(source)
+    return int(min(wanted, max(_SAMPLE_ENTRIES / max(width, 1), _MIN_SAMPLE_ROWS)))
+
+
+def check_finite(block: Block, rows: np.ndarray | slice, name: str = "X") -> None:
+    """Name the first cell that is NaN or infinite. `rows` says where the block came from."""
+    if np.isfinite(block.data if sparse.issparse(block) else block).all():
+        return
+    cells = sparse.coo_array(block)
+    first = np.argmin(np.isfinite(cells.data))
+    row = cells.row[first] + rows.start if isinstance(rows, slice) else rows[cells.row[first]]
+    raise InputError(
+        f"{name} contains {'NaN' if np.isnan(cells.data[first]) else 'infinity'} in row {row}, "
+        f"column {cells.col[first]} (counting from 0). Drop that row or fill the cell in."
+    )
+
+
+def fingerprint(source: Source) -> str:
+    """Tell this data from any other. Each host reads its own share."""
+    share, total = hosts.my_share(source.shape[0]), np.zeros(4, np.uint32)
+    for part in block_slices(source, share.start, share.stop):
+        block = take(source, part)
+        if sparse.issparse(block):
+            block = block.sorted_indices()
+            cells = np.rec.fromarrays([block.indices.astype("<i8"), block.data])
+            block = np.split(cells, block.indptr[1:-1])
+        # A sum over the rows does not depend on how they are shared out.
+        digests = b"".join(
+            hashlib.sha256(b"%d:" % number + row.tobytes()).digest()[:16]
+            for number, row in enumerate(block, part.start)
+        )
+        total += np.frombuffer(digests, "<u4").reshape(-1, 4).sum(axis=0, dtype=np.uint32)
+    total = hosts.stack(total).sum(axis=0, dtype=np.uint32)
+    return f"{source.shape[0]} rows, {total.astype('<u4').tobytes().hex()}"
+
+
+def column_statistics(source: Source, *, moments: bool) -> ColumnStatistics:
+    """Scan every row once, each host its own share, and refuse NaN and infinity."""
+    n, d = source.shape[0], n_columns(source)
+    # Sums about a row of the data do not cancel when the data is far from the origin.
+    origin = np.zeros(d) if sparse.issparse(source) else take(source, slice(0, 1))[0]
+    low, high, sums, squares = np.full(d, np.inf), np.full(d, -np.inf), np.zeros(d), np.zeros(d)
+    share, first_bad = hosts.my_share(n), n
+    for rows in block_slices(source, share.start, share.stop):
+        block = take(source, rows)
+        low = np.minimum(low, dense(block.min(axis=0)).ravel())
+        high = np.maximum(high, dense(block.max(axis=0)).ravel())
+        if not np.isfinite([low, high]).all():
+            first_bad = rows.start
+            break
+        if moments:
+            block = block if sparse.issparse(block) else block - origin
+            sums, squares = sums + block.sum(axis=0), squares + (block * block).sum(axis=0)
+    # All hosts must raise, or the others would wait for ever.
+    if (first_bad := int(hosts.stack(np.array([first_bad])).min())) < n:
+        rows = next(block_slices(source, first_bad))
+        check_finite(take(source, rows), rows)
+    low, high = hosts.stack(low).min(axis=0), hosts.stack(high).max(axis=0)
+    if not moments:
+        return ColumnStatistics(low, high, None, None)
+    shift, squares = hosts.stack(sums).sum(axis=0) / n, hosts.stack(squares).sum(axis=0) / n
+    return ColumnStatistics(low, high, origin + shift, np.sqrt((squares - shift**2).clip(0)))

@@ -1,1 +1,0 @@
-"""Host code that turns rows into a trained model."""

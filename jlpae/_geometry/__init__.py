@@ -1,0 +1,1 @@
+"""Geometry on the host, in NumPy and SciPy: sparse graphs, paths and classical scaling."""

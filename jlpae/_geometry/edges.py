@@ -1,0 +1,61 @@
+"""Neighbourhood graphs of any number of points, as arrays (n_edges, 2) of pairs of rows."""
+
+import numpy as np
+from scipy import sparse
+from scipy.spatial import KDTree
+from sklearn.neighbors import NearestNeighbors
+
+from jlpae._math.graphs import SLACK, cknn_joins, cknn_reach
+
+# With more rows and more columns than these, a tree no longer prunes, and a full search is faster.
+_TREE_ROWS = 2000
+_TREE_COLUMNS = 15
+_BLOCK_ENTRIES = 2**22
+
+
+def nearest_others(points: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distances to, and the indices of, the k nearest of each of some distinct points."""
+    if not _suits_tree(points):
+        return NearestNeighbors(n_neighbors=k, algorithm="brute").fit(points).kneighbors()
+    distances, nearest = KDTree(points).query(points, k + 1)
+    return distances[:, 1:], nearest[:, 1:]
+
+
+def list_edges(nearest: np.ndarray) -> np.ndarray:
+    """An edge from each row to each of its listed neighbours."""
+    n, k = nearest.shape
+    return np.column_stack([np.repeat(np.arange(n), k), nearest.ravel()])
+
+
+def cknn_edges(
+    points: np.ndarray, distances: np.ndarray, nearest: np.ndarray, delta: float = 1.0
+) -> np.ndarray:
+    """The edges of `cknn_graph`, each in at least one direction, given `nearest_others`."""
+    radius = distances[:, -1]
+    # No edge is longer than δ times the larger radius of its two ends.
+    if delta <= 1 and not _suits_tree(points):
+        candidates, lengths = list_edges(nearest), distances.ravel()
+    else:
+        within = KDTree(points).query_ball_point(points, SLACK * delta * radius)
+        starts = np.repeat(np.arange(len(points)), [len(found) for found in within])
+        candidates = np.column_stack([starts, np.concatenate(within)])
+        candidates = candidates[candidates[:, 0] != candidates[:, 1]]
+        lengths = edge_lengths(points, candidates)
+    reach = cknn_reach(radius, delta)
+    return candidates[cknn_joins(lengths, *reach[candidates.T])]
+
+
+def edge_lengths(points: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    blocks = np.array_split(edges, 1 + len(edges) * points.shape[1] // _BLOCK_ENTRIES)
+    differences = (points[block[:, 0]] - points[block[:, 1]] for block in blocks)
+    return np.concatenate([np.linalg.norm(block, axis=1) for block in differences])
+
+
+def length_matrix(edges: np.ndarray, lengths: np.ndarray, n_rows: int) -> sparse.csr_array:
+    """A weighted graph for SciPy, to which a weight of 0 would be no edge."""
+    ends = tuple(edges.T.astype(np.int32))
+    return sparse.csr_array((np.maximum(lengths, 1e-100), ends), (n_rows, n_rows))
+
+
+def _suits_tree(points: np.ndarray) -> bool:
+    return len(points) <= _TREE_ROWS or points.shape[1] <= _TREE_COLUMNS

@@ -1,0 +1,178 @@
+"""Between a fitted estimator and a Flax module with its parameters."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jlpae._data import rows
+from jlpae._data.preprocessing import Preprocessing, from_features, to_features
+from jlpae._lpae import inference
+from jlpae._lpae.calibration import calibrate
+from jlpae._lpae.inference import FittedAutoEncoder, full_precision
+from jlpae._lpae.novelty import squared_errors
+from jlpae._lpae.parameters import as_parameters
+from jlpae._lpae.pools import Pools
+from jlpae._lpae.summary import FitSummary
+from jlpae._math.trees import Aux, Params
+from jlpae._models.architectures import Architecture
+from jlpae._models.autoencoder import AutoEncoder, Pass
+from jlpae._models.gaussian import Gaussian
+from jlpae._support.errors import InputError
+from jlpae.metrics._judging import N_NEIGHBORS, judged_sample
+
+_NO_REACH = 1e300  # no row counts as an outlier
+
+
+@dataclasses.dataclass(frozen=True, eq=False)  # hashed by identity, as it holds arrays
+class Origin:
+    """The fit that a module came from."""
+
+    fitted: FittedAutoEncoder
+    parameters: Mapping[str, Any]
+
+
+class RawAutoEncoder(AutoEncoder):
+    """A fitted model's networks, between the user's rows and the map's units."""
+
+    origin: Origin = dataclasses.field(kw_only=True, repr=False)
+
+    def __call__(
+        self,
+        keys: Array | None = None,
+        x: Array | None = None,
+        *,
+        aux: Aux = None,
+        train: bool = False,
+    ) -> Pass:
+        if x is None:
+            keys, x = None, keys
+        if x is None:
+            raise TypeError("The model needs rows: call it as model(x) or model(keys, x).")
+        # A KL does not depend on the unit, so the pass is that of the networks themselves.
+        with full_precision():
+            result = self.networks(keys, self._features(x), aux=aux, train=train)
+            return Pass(result.z * self._unit(), self._rows(result.reconstruction), result.kl)
+
+    def setup(self) -> None:
+        # A shared scope keeps the parameters' names as they are in the fitted model.
+        self.networks = self.origin.fitted.model.clone(parent=None)
+        nn.share_scope(self, self.networks)
+
+    def encode(self, x: Array, *, aux: Aux = None, train: bool = False) -> Gaussian:
+        with full_precision():
+            mean, std = self.networks.encode(self._features(x), aux=aux, train=train)
+        return Gaussian(mean * self._unit(), std * self._unit())
+
+    def decode(self, z: Array, *, aux: Aux = None, train: bool = False) -> Array:
+        with full_precision():
+            return self._rows(self.networks.decode(z / self._unit(), aux=aux, train=train))
+
+    def log_density(self, z: Array) -> Array:
+        return self.networks.log_density(z / self._unit()) - z.shape[1] * math.log(self._unit())
+
+    def sample(self, key: Array, n: int) -> Array:
+        return self.networks.sample(key, n) * self._unit()
+
+    def _unit(self) -> float:
+        return self.origin.fitted.unit
+
+    def _features(self, x: Array) -> Array:
+        fitted, x = self.origin.fitted, jnp.asarray(x)
+        features = to_features(fitted.preprocessing, x.reshape(len(x), -1))
+        return features.reshape(len(x), *fitted.architecture.feature_shape)
+
+    def _rows(self, features: Array) -> Array:
+        fitted, n = self.origin.fitted, len(features)
+        return from_features(fitted.preprocessing, features.reshape(n, -1)).reshape(
+            n, *fitted.row_shape
+        )
+
+
+def to_flax(fitted: FittedAutoEncoder, parameters: Mapping[str, Any]) -> tuple[AutoEncoder, Params]:
+    model = fitted.model
+    parts = model.encoder, model.decoder, model.prior, model.initial_std
+    module = RawAutoEncoder(*parts, origin=Origin(fitted, parameters))
+    return module, jax.tree.map(jnp.array, fitted.params)
+
+
+def from_flax(
+    module: AutoEncoder, params: Params, source: rows.Source, row_shape: tuple[int, ...]
+) -> tuple[dict[str, Any], FittedAutoEncoder, FitSummary]:
+    """The estimator's parameters that are not defaults, the calibrated model, and a summary."""
+    if not isinstance(module, AutoEncoder):
+        raise InputError(f"module must be a jlpae.AutoEncoder, not a {type(module).__name__}.")
+    statistics = rows.column_statistics(source, moments=True)
+    if isinstance(module, RawAutoEncoder):
+        fitted, parameters = module.origin.fitted, dict(module.origin.parameters)
+        if rows.n_columns(source) != math.prod(fitted.row_shape):
+            raise InputError(f"The module takes rows of shape {fitted.row_shape}, not {row_shape}.")
+        own_metric = as_parameters(parameters).own_metric
+    else:
+        fitted, own_metric = _around(module, row_shape)._replace(mean=statistics.mean), None
+        parameters = {name: getattr(module, name) for name in ("encoder", "decoder", "prior")}
+        parameters["n_components"] = fitted.architecture.n_components
+    fitted = fitted._replace(params=_used_params(fitted, params), unit=1.0)
+    pools = Pools(
+        source,
+        fitted.preprocessing,
+        feature_shape=fitted.architecture.feature_shape,
+        own_metric=own_metric,
+        n_neighbors=parameters.get("n_neighbors", N_NEIGHBORS) + 1,
+        min_rows=1,
+        seed=0,
+    )
+    fitted = calibrate(fitted, source, pools, parameters.get("metric", "euclidean"))
+    return parameters, fitted, _summary(fitted, source)
+
+
+def _around(module: AutoEncoder, row_shape: tuple[int, ...]) -> FittedAutoEncoder:
+    """A user's module, with a preprocessing that does nothing."""
+    if type(module) is not AutoEncoder:
+        raise InputError(
+            f"A {type(module).__name__} could not be loaded again. Pass a plain jlpae.AutoEncoder, "
+            "with your own code in its encoder, decoder and prior."
+        )
+    d, row = math.prod(row_shape), jax.ShapeDtypeStruct((1, *row_shape), np.float32)
+    init = functools.partial(module.init_with_output, jax.random.key(0))
+    architecture = Architecture(
+        networks="dense",
+        n_components=jax.eval_shape(init, row)[0].z.shape[1],
+        feature_shape=row_shape,
+        prior=None if module.prior is None else "own",
+        initial_std=module.initial_std,
+    )
+    unchanged = Preprocessing(np.zeros(d), np.ones(d), 0.0, np.zeros(d), 1.0, None, _NO_REACH)
+    return FittedAutoEncoder(architecture, module, None, unchanged, row_shape)
+
+
+def _used_params(fitted: FittedAutoEncoder, params: Params) -> Params:
+    wanted = inference.weight_shapes(fitted.model, fitted.architecture)
+    used = {name: params.get(name) for name in wanted}
+    found, needed = (
+        jax.tree.map(np.shape, nn.FrozenDict(tree).unfreeze()) for tree in (used, wanted)
+    )
+    if found != needed:
+        raise InputError(
+            f"params does not fit the module on these rows: it needs the shapes {needed}. "
+            'Pass state.params, or variables["params"].'
+        )
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(used)):
+        raise InputError("params holds NaN or infinity.")
+    return jax.tree.map(lambda leaf: np.array(leaf, np.float32), nn.FrozenDict(used).unfreeze())
+
+
+def _summary(fitted: FittedAutoEncoder, source: rows.Source) -> FitSummary:
+    """No step was taken here, so there is no history, and no constraint to report."""
+    sample, preprocessing = judged_sample(source), fitted.preprocessing
+    errors = squared_errors(fitted, sample, inference.encode(fitted, sample)[0])
+    unit = preprocessing.scale * (preprocessing.row_length or 1)
+    noise_variance = float(errors.mean()) * unit**2 / rows.n_columns(source)
+    return FitSummary({}, {"step": np.zeros(0, int)}, "finished", 0.0, noise_variance, 1)

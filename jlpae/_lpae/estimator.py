@@ -1,0 +1,446 @@
+"""The auto-encoder as a scikit-learn estimator."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import flax.linen as nn
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from jlpae._data import hosts, rows
+from jlpae._data.inputs import as_latents, as_names, as_seed, as_source, shows_progress
+from jlpae._data.preprocessing import from_features
+from jlpae._geometry.paths import shortest_path, spread_along
+from jlpae._lpae import bridge, inference, model_file, novelty, quality
+from jlpae._lpae.fit import fit
+from jlpae._lpae.loop import Callback, Run
+from jlpae._lpae.parameters import as_parameters, choose_devices, warn_if_few_rows
+from jlpae._lpae.settings import Settings
+from jlpae._lpae.summary import FitSummary
+from jlpae._math.distances import Metric
+from jlpae._math.losses import GraphFn
+from jlpae._models.autoencoder import AutoEncoder
+from jlpae._models.priors.base import Prior
+from jlpae._storage import checkpoints
+from jlpae._storage.estimators import StoredEstimator
+from jlpae._storage.model_file import Arrays, Header
+from jlpae._support.atomic import PathLike
+from jlpae._support.errors import InputError, check_integer, check_number
+from jlpae._support.forks import refuse_forked_child
+from jlpae._support.thresholds import check_enough, thresholds
+from jlpae.metrics import Distortion
+from jlpae.metrics import _judging as judging
+
+
+class Interpolation(NamedTuple):
+    rows: np.ndarray
+    latents: np.ndarray
+    path: np.ndarray
+
+
+class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
+    """An auto-encoder whose map keeps the data's neighbours and local distances.
+
+    Parameters
+    ----------
+    n_components : int
+        The number of dimensions of the map.
+    graph : "cknn", "knn", "vr", "sne", callable or None
+        Whose distances the map keeps. A callable works like `cknn_graph`. None gives a plain
+        auto-encoder.
+    prior : None, "normal", "realnvp", "vamp", "vhp" or Prior
+        A prior makes the model variational, and able to `sample`.
+    recipe : "auto" or "paper"
+        Our best way to train, or the published method and nothing else.
+    n_neighbors : int
+        k of the graph.
+    metric : "euclidean", "cosine" or callable
+        A callable is a JAX function of two flat rows, which it gets after `standardize`.
+    neighbor_emphasis : "auto" or float in [0, 1]
+        0 is the paper's loss alone, and 1 puts neighbours before distances. "auto" is 0.5, but
+        falls to 0 for data that lies flat, and is 0 unless the graph is CkNN.
+    reconstruction_bound : "auto" or float
+        ξ_rec: the squared reconstruction error allowed, as a share of the data's variance.
+    topology_bound : "auto" or float
+        ξ_topo, with a prior: the topology loss allowed, as a share of the mean squared edge length.
+    standardize : bool
+        Scale each column to unit variance. Otherwise the data keeps its geometry.
+    architecture : "auto", "swiss_roll", "mocap", "coil20" or "cifar10"
+        The names are those of the paper's Table 14; "cifar10" is convolutional. Under
+        ``recipe="paper"``, "auto" is "cifar10" for RGB images and "mocap" for all else.
+    encoder, decoder : Flax Linen module, optional
+        Your own networks, as in `AutoEncoder`. They see centred rows with cells of unit variance,
+        or within [-1, 1] if the decoder is a `ConvDecoder` or the architecture is "cifar10".
+    settings : Settings, optional
+    n_steps, batch_size : "auto" or int
+    n_devices : int, optional
+        Defaults to all accelerators, on all hosts.
+    random_state : int, NumPy generator or None
+    verbose : "auto" or bool
+        Show a progress bar; by default, in a terminal or a notebook.
+
+    Attributes
+    ----------
+    constraints_ : dict
+        For each constraint, its `value` over the last 50 batches, its `bound`, and whether it was
+        `met`, to within 5%.
+    history_ : dict of arrays
+        The means over each 50 steps of the losses and multipliers, with the "step" they end at.
+    stop_reason_ : "finished", "callback", "interrupted" or "non-finite"
+    neighbor_emphasis_ : float
+    noise_variance_ : float
+        σ_x²: the final squared reconstruction error of a cell (after `standardize`).
+    mean_ : array
+        The centre of the training rows.
+    input_shape_ : tuple
+        The shape of a row.
+    n_devices_ : int
+        How many devices the fit used.
+    notes_ : dict
+        What `save` was given to note in the file that this model was loaded from.
+
+    Examples
+    --------
+    >>> x = np.random.default_rng(0).normal(size=(100, 5))
+    >>> LPAE(n_steps=50, reconstruction_bound=1.0, random_state=0).fit_transform(x).shape
+    (100, 2)
+    """
+
+    _PRIVATE_STATE = ("_fitted", "_fitted_with", "_summary", "constraints_")
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        graph: str | GraphFn | None = "cknn",
+        prior: str | Prior | None = None,
+        recipe: str = "auto",
+        n_neighbors: int = 9,
+        metric: Metric = "euclidean",
+        neighbor_emphasis: float | str = "auto",
+        reconstruction_bound: float | str = "auto",
+        topology_bound: float | str = "auto",
+        standardize: bool = False,
+        architecture: str = "auto",
+        encoder: nn.Module | None = None,
+        decoder: nn.Module | None = None,
+        settings: Settings | None = None,
+        n_steps: int | str = "auto",
+        batch_size: int | str = "auto",
+        n_devices: int | None = None,
+        random_state: Any = None,
+        verbose: bool | str = "auto",
+    ) -> None:
+        self.n_components = n_components
+        self.graph = graph
+        self.prior = prior
+        self.recipe = recipe
+        self.n_neighbors = n_neighbors
+        self.metric = metric
+        self.neighbor_emphasis = neighbor_emphasis
+        self.reconstruction_bound = reconstruction_bound
+        self.topology_bound = topology_bound
+        self.standardize = standardize
+        self.architecture = architecture
+        self.encoder = encoder
+        self.decoder = decoder
+        self.settings = settings
+        self.n_steps = n_steps
+        self.batch_size = batch_size
+        self.n_devices = n_devices
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        callbacks: Sequence[Callback] = (),
+        checkpoint_dir: PathLike | None = None,
+        feature_names: Sequence[str] | None = None,
+    ) -> Self:
+        """Train on the rows of `X`. Ctrl-C stops the training and leaves a usable model.
+
+        Parameters
+        ----------
+        X : array (n, ...), data frame, sparse matrix, memory map or HDF5 data set
+            Large data is read a part at a time. On several hosts, each passes the same `X`.
+        y : ignored
+        callbacks : sequence of callables
+            Each gets a dict with the newest entries of `history_`, every 50 steps. If one returns
+            True, the fit stops.
+        checkpoint_dir : str or path, optional
+            Write checkpoints there, and resume from the newest if there is one. It must be a
+            folder of this machine, or one that is mounted on it.
+        feature_names : sequence of str, optional
+            The columns' names, where `X` does not carry them.
+        """
+        refuse_forked_child()
+        parameters = as_parameters(self._own_parameters())
+        if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
+            raise InputError(f"callbacks must be a list of functions, not {callbacks!r}.")
+        run = Run(
+            seed=self._seed(checkpoint_dir),
+            devices=choose_devices(self.n_devices),
+            callbacks=callbacks,
+            verbose=shows_progress(self.verbose),
+        )
+        source, row_shape, names = self._training_rows(X, feature_names)
+        warn_if_few_rows(parameters, source.shape[0])
+        fitted, summary = fit(parameters, source, row_shape, run, checkpoint_dir)
+        self._adopt(fitted, summary, names, source.dtype)
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Map rows to (n, n_components), in the units of the data's distances.
+
+        With a prior, this is the posterior's mean. Float64 rows give float64, others float32.
+        """
+        source = self._source(X)
+        return inference.encode(self._fitted, source)[0].astype(self._result_type(source.dtype))
+
+    def inverse_transform(self, Z: Any) -> np.ndarray:
+        """Decode points of the map to rows, in the data's own units and shape."""
+        check_is_fitted(self)
+        return self._decoded(as_latents(Z, self._n_features_out))
+
+    def posterior_std(self, X: Any) -> np.ndarray:
+        """The posterior's standard deviation for each row, in the map's units. Needs a prior."""
+        self._require_prior("posterior_std")
+        source = self._source(X)
+        return inference.encode(self._fitted, source)[1].astype(self._result_type(source.dtype))
+
+    def sample(self, n: int, random_state: Any = None, *, latent: bool = False) -> np.ndarray:
+        """Draw `n` points from the prior and decode them, with no noise added. Needs a prior.
+
+        With `latent`, return the points of the map themselves.
+        """
+        self._require_prior("sample")
+        check_integer("n", n)
+        z = inference.sample_latents(self._fitted, as_seed(random_state), n)
+        return z.astype(self._dtype) if latent else self._decoded(z)
+
+    def latent_log_density(self, Z: Any) -> np.ndarray:
+        """The log density at points of the map.
+
+        It is the prior's (for "vhp", an importance-sampled estimate) or, with no prior, that of a
+        Gaussian mixture fitted to the map of the training rows.
+        """
+        check_is_fitted(self)
+        z = as_latents(Z, self._n_features_out)
+        return inference.log_density(self._fitted, z.astype(float))
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """How typical each row is, by reconstruction error and latent density. Low is novel."""
+        source = self._source(X)
+        return novelty.typicality(self._fitted, source)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean of trustworthiness and continuity, for scikit-learn's model selection."""
+        return judging.one_score(self.evaluate(X))
+
+    def novelty_threshold(self, X: Any, *, false_alarm_rate: float = 0.05) -> float:
+        """The score that this share of ordinary new rows falls below.
+
+        `X` must be ordinary rows that the model was not trained on: training rows score too well.
+        """
+        check_number("false_alarm_rate", false_alarm_rate, high=1)
+        scores = self.score_samples(X)
+        check_enough(len(scores), false_alarm_rate)
+        return thresholds(scores, [false_alarm_rate])[0]
+
+    def interpolate(
+        self, X: Any, start: int, end: int, *, n_points: int = 16, straight: bool = False
+    ) -> Interpolation:
+        """Go from row `start` of `X` to row `end`, along the latent CkNN graph of `X`.
+
+        If the graph does not join them, this raises a ValueError. `straight` takes the straight
+        line, which may cross places where there is no data.
+
+        Returns
+        -------
+        rows, latents : arrays with `n_points` rows
+            Equally spaced points of the shortest path, decoded and on the map.
+        path : array of int
+            The rows of `X` that the path passes through.
+        """
+        check_integer("n_points", n_points, minimum=2)
+        source = self._source(X)
+        for name, row in [("start", start), ("end", end)]:
+            check_integer(name, row, minimum=0)
+            if row >= source.shape[0]:
+                raise InputError(f"{name}={row}, but the rows go from 0 to {source.shape[0] - 1}.")
+        z = inference.encode(self._fitted, source)[0]
+        path = np.array([start, end])
+        if not straight:
+            used = as_parameters(self._fitted_with)
+            path = shortest_path(z, start, end, used.n_neighbors, used.settings.delta)
+        latents = spread_along(z[path], n_points)
+        return Interpolation(self._decoded(latents), latents, path)
+
+    def evaluate(self, X: Any) -> dict[str, float]:
+        """The figures of `metrics.evaluate`, on a seeded sample of at most 3,000 rows.
+
+        "n_rows" is the sample's size, and "reconstruction" the squared error as a share of its
+        variance. Distances are the model's: after `standardize`, and under `metric`.
+        """
+        source = self._source(X)
+        return quality.evaluate(self._fitted, source, self._fitted_with["metric"])
+
+    def evaluate_draws(self, X: Any, n_draws: int = 50) -> dict[str, tuple[float, float]]:
+        """The mean and standard deviation of `evaluate` over seeded draws from the posterior."""
+        self._require_prior("evaluate_draws")
+        check_integer("n_draws", n_draws, minimum=2)
+        return quality.evaluate_draws(
+            self._fitted, self._source(X), self._fitted_with["metric"], n_draws
+        )
+
+    def distortion(self, X: Any) -> Distortion:
+        """`metrics.distortion` of each row, among the rows of `X`."""
+        source = self._source(X)
+        z = inference.encode(self._fitted, source)[0]
+        return judging.judge_each_row(self.standardized(X), z, self._fitted_with["metric"])
+
+    def standardized(self, X: Any) -> Any:
+        """Flat rows in the units in which the model takes distances: after `standardize`.
+
+        Sparse rows stay sparse under the Euclidean metric: they are scaled, but not centred.
+        """
+        block = rows.take(self._source(X), slice(None))
+        return quality.standardized(self._fitted, block, self._fitted_with["metric"])
+
+    def functions(self) -> inference.Functions:
+        """`encode`, `decode` and `log_density` as pure JAX functions, for your `jit` and `grad`.
+
+        They are `transform`, `inverse_transform` and `latent_log_density`, but all in float32, so
+        data that is far from 0 for its spread loses precision. Each takes rows or a single row,
+        so ``jax.vmap(jax.jacfwd(decode))`` gives the decoder's Jacobians.
+        """
+        check_is_fitted(self)
+        return inference.pure_functions(self._fitted)
+
+    def export(self, path: PathLike) -> dict[Path, float]:
+        """Write encoder and decoder, preprocessing included, as ONNX or for `jax.export`.
+
+        `path` ends in ``.onnx`` or ``.jax`` and gets the encoder; the decoder goes beside it.
+        Returns each file with its largest error, as a share of the largest output.
+        """
+        from jlpae._export import export_model
+
+        check_is_fitted(self)
+        spread = self._fitted.unit / np.sqrt(self._n_features_out)
+        return export_model(self, path, spread=spread)
+
+    def save(self, path: PathLike, *, notes: Mapping[str, Any] | None = None) -> None:
+        """Write one file, which `jlpae.load` opens. On several hosts, only the first writes.
+
+        `notes` are stored as JSON, beside those of `notes_`.
+        """
+        check_is_fitted(self)
+        if hosts.is_first():
+            self._write(path, notes)
+
+    def to_flax(self) -> tuple[AutoEncoder, dict[str, Any]]:
+        """The model as ``(module, params)``, to train further or to embed in a larger one.
+
+        The module is an `AutoEncoder` that takes and gives raw rows, and whose latent space is the
+        map: ``module.apply({"params": params}, X, method="encode").mean`` is `transform(X)`, in
+        float32. The preprocessing is a fixed part of it.
+        """
+        check_is_fitted(self)
+        return bridge.to_flax(self._fitted, self._fitted_with)
+
+    @classmethod
+    def from_flax(cls, module: AutoEncoder, params: Mapping[str, Any], X: Any) -> Self:
+        """A fitted estimator from an `AutoEncoder` that you trained, and its training rows.
+
+        The module must take the rows of `X` as they are. Its latent space is scaled by one factor
+        to the data's distances, like any map, and `X` also calibrates the density and novelty.
+        Entries of `params` that the module does not use, such as a classifier head, are left out.
+        """
+        model = cls()
+        source, row_shape, names = model._training_rows(X, None)
+        parameters, fitted, summary = bridge.from_flax(module, params, source, row_shape)
+        model.set_params(**parameters)
+        model._adopt(fitted, summary, names, source.dtype)
+        return model
+
+    def _seed(self, checkpoint_dir: PathLike | None) -> int:
+        """One for all hosts. A fit without a seed of its own goes on with its checkpoint's."""
+        seed = hosts.from_first(as_seed(self.random_state))
+        if checkpoint_dir is None or self.random_state is not None:
+            return seed
+        return (checkpoints.stored_description(checkpoint_dir) or {}).get("random_state", seed)
+
+    def _training_rows(
+        self, X: Any, feature_names: Sequence[str] | None
+    ) -> tuple[rows.Source, tuple[int, ...], np.ndarray | None]:
+        """The rows, the shape of one, and the columns' names."""
+        blank = clone(self)  # so that a failed fit leaves an earlier one whole
+        source, row_shape = as_source(blank, X, fitting=True)
+        if feature_names is None:
+            return source, row_shape, getattr(blank, "feature_names_in_", None)
+        return source, row_shape, as_names(feature_names, rows.n_columns(source))
+
+    def _pack(self) -> tuple[Header, Arrays]:
+        header, arrays = model_file.pack(self._fitted_with, self._fitted, self._summary)
+        names = getattr(self, "feature_names_in_", None)
+        return {**header, "feature_names": names, "dtype": self._dtype.name}, arrays
+
+    def _unpack(self, header: Header, arrays: Arrays, code: Mapping[str, Any]) -> None:
+        stored, fitted, summary = model_file.unpack(header, arrays, code)
+        self.__dict__.update(LPAE(**stored).get_params(deep=False))
+        as_parameters(self._own_parameters())
+        names = as_names(header["feature_names"], len(fitted.preprocessing.center))
+        self._adopt(fitted, summary, names, np.dtype(header["dtype"]))
+
+    def _adopt(
+        self,
+        fitted: inference.FittedAutoEncoder,
+        summary: FitSummary,
+        names: np.ndarray | None,
+        dtype: np.dtype,
+    ) -> None:
+        self._fitted, self._summary = fitted, summary
+        self._fitted_with = self._own_parameters()
+        self._dtype = self._result_type(dtype)
+        self._n_features_out = fitted.architecture.n_components
+        self.n_features_in_ = len(fitted.preprocessing.center)
+        self.input_shape_ = fitted.row_shape
+        centre = from_features(fitted.preprocessing, np.zeros((1, self.n_features_in_)))
+        self.mean_ = (centre if fitted.mean is None else fitted.mean).reshape(fitted.row_shape)
+        self.notes_ = {}
+        for name, value in summary._asdict().items():
+            setattr(self, f"{name}_", value)
+        self.__dict__.pop("feature_names_in_", None)
+        if names is not None:
+            self.feature_names_in_ = names
+
+    def _source(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return as_source(self, X, fitting=False)[0]
+
+    def _decoded(self, z: np.ndarray) -> np.ndarray:
+        rows = inference.decode(self._fitted, z.astype(float))
+        return rows.reshape(len(z), *self.input_shape_).astype(self._dtype)
+
+    def _result_type(self, dtype: Any) -> np.dtype:
+        return np.dtype(np.float64 if dtype == np.float64 else np.float32)
+
+    def _require_prior(self, method: str) -> None:
+        if (self._fitted.model.prior if hasattr(self, "_fitted") else self.prior) is None:
+            raise InputError(
+                f"{method} needs a prior, and this model has none. "
+                "Fit one with prior='realnvp' (--prior realnvp), 'vamp', 'vhp' or 'normal'."
+            )
+        check_is_fitted(self)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.three_d_array = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

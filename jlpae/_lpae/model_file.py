@@ -1,0 +1,147 @@
+"""An `LPAE` as the header and arrays of a model file."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from jlpae._data.preprocessing import Preprocessing
+from jlpae._lpae.inference import FittedAutoEncoder, Mixture, weight_shapes
+from jlpae._lpae.parameters import is_code
+from jlpae._lpae.settings import Settings
+from jlpae._lpae.summary import ConstraintResult, FitSummary
+from jlpae._models.architectures import Architecture, build_model
+from jlpae._models.autoencoder import AutoEncoder
+from jlpae._storage.model_file import Arrays, take_array
+from jlpae._storage.parts import describe_parts, rebuild_parts
+from jlpae._support.compat import versions
+from jlpae._support.errors import InputError
+
+
+def pack(
+    parameters: Mapping[str, Any], fitted: FittedAutoEncoder, summary: FitSummary
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    given = {name: value for name, value in parameters.items() if is_code(value)}
+    parts = describe_parts(given)
+    plain = {name: value for name, value in parameters.items() if name not in given}
+    plain["settings"] = plain["settings"] and dataclasses.asdict(plain["settings"])
+    if isinstance(plain["random_state"], np.random.RandomState | np.random.Generator):
+        plain["random_state"] = None
+    preprocessing = fitted.preprocessing
+    header = {
+        "kind": "LPAE",
+        "code": [name for name in given if name not in parts],
+        "parts": parts,
+        "parameters": plain,
+        "architecture": dataclasses.asdict(fitted.architecture),
+        "row_shape": fitted.row_shape,
+        "preprocessing": {
+            name: getattr(preprocessing, name) for name in ("row_length", "scale", "reach")
+        },
+        "unit": fitted.unit,
+        "novelty": fitted.novelty,
+        "report": {**summary._asdict(), "history": list(summary.history)},
+    }
+    groups: dict[str, Any] = {
+        "weights": flatten_dict(fitted.params, sep="/"),
+        "preprocessing": {
+            n: getattr(preprocessing, n) for n in ("shift", "column_scale", "center")
+        },
+        "mixture": fitted.mixture._asdict() if fitted.mixture else {},
+        "history": summary.history,
+    }
+    if preprocessing.axes is not None:
+        groups["preprocessing"]["axes"] = preprocessing.axes.astype(np.float32)
+    arrays = {f"{group}/{name}": a for group, items in groups.items() for name, a in items.items()}
+    if fitted.mean is not None:
+        arrays["mean"] = fitted.mean
+    return header, {name: np.asarray(array) for name, array in arrays.items()}
+
+
+def unpack(
+    header: Mapping[str, Any], arrays: Arrays, code: Mapping[str, Any]
+) -> tuple[dict[str, Any], FittedAutoEncoder, FitSummary]:
+    own = {**rebuild_parts(header.get("parts", {})), **code}
+    parameters = {**header["parameters"], **own}
+    parameters["settings"] = parameters["settings"] and Settings(**parameters["settings"])
+    architecture = Architecture.from_json(header["architecture"])
+    model = build_model(
+        architecture, **{name: own.get(name) for name in ("encoder", "decoder", "prior")}
+    )
+    row_shape = tuple(header["row_shape"])
+    mixture = None
+    if model.prior is None:
+        weights = take_array(arrays, "mixture/weights", (None,))
+        shape = (len(weights), architecture.n_components)
+        mixture = Mixture(
+            weights, *(take_array(arrays, f"mixture/{name}", shape) for name in ("means", "stds"))
+        )
+    usual_error, usual_density, spread = map(float, header["novelty"])
+    fitted = FittedAutoEncoder(
+        architecture,
+        model,
+        _weights(_weight_shapes(model, architecture, is_ours=not code), arrays),
+        _preprocessing(header["preprocessing"], arrays, architecture, math.prod(row_shape)),
+        row_shape,
+        _positive("unit", header["unit"]),
+        mixture,
+        (_positive("usual error", usual_error), usual_density, _positive("spread", spread)),
+        take_array(arrays, "mean", (math.prod(row_shape),)) if "mean" in arrays else None,
+    )
+    summary = FitSummary(**header["report"])
+    n_records = len(take_array(arrays, "history/step", (None,)))
+    summary = summary._replace(
+        constraints={name: ConstraintResult(*value) for name, value in summary.constraints.items()},
+        history={n: take_array(arrays, f"history/{n}", (n_records,)) for n in summary.history},
+    )
+    return parameters, fitted, summary
+
+
+def _weight_shapes(
+    model: AutoEncoder, architecture: Architecture, *, is_ours: bool
+) -> dict[str, Any]:
+    try:
+        return flatten_dict(weight_shapes(model, architecture), sep="/")
+    except (TypeError, AttributeError) as error:
+        if not is_ours:
+            raise
+        # Our networks work for every checked architecture, so the file is not to blame.
+        raise ImportError(
+            f"The networks cannot be built with {versions()} ({error}). Install versions that "
+            "work together: pip install --upgrade jax flax distrax."
+        ) from error
+
+
+def _weights(shapes: Mapping[str, Any], arrays: Arrays) -> Any:
+    for name in arrays:
+        if name.startswith("weights/") and name.removeprefix("weights/") not in shapes:
+            raise InputError(f"the networks have no place for the array {name}")
+    found = {name: take_array(arrays, f"weights/{name}", s.shape) for name, s in shapes.items()}
+    return jax.device_put(unflatten_dict(found, sep="/"))
+
+
+def _preprocessing(
+    numbers: Mapping[str, float], arrays: Arrays, architecture: Architecture, d: int
+) -> Preprocessing:
+    axes = None
+    if architecture.is_projected:
+        axes = take_array(arrays, "preprocessing/axes", (d, architecture.n_axes)).astype(float)
+    return Preprocessing(
+        shift=take_array(arrays, "preprocessing/shift", (d,)),
+        column_scale=take_array(arrays, "preprocessing/column_scale", (d,)),
+        row_length=float(numbers["row_length"]),
+        center=take_array(arrays, "preprocessing/center", (d,)),
+        scale=_positive("scale", numbers["scale"]),
+        axes=axes,
+        reach=float(numbers["reach"]),
+    )
+
+
+def _positive(name: str, value: float) -> float:
+    if not 0 < value < math.inf:
+        raise InputError(f"its {name} is {value}")
+    return float(value)

@@ -1,0 +1,47 @@
+"""How typical a row is, by its reconstruction error and the latent density at its encoding."""
+
+import numpy as np
+
+from jlpae._data import rows
+from jlpae._data.preprocessing import to_features
+from jlpae._lpae import inference
+from jlpae._lpae.inference import FittedAutoEncoder
+
+# The error tells novel rows apart far better than the density does.
+_DENSITY_WEIGHT = 0.25
+
+
+def squared_errors(fitted: FittedAutoEncoder, source: rows.Source, z: np.ndarray) -> np.ndarray:
+    """Each row's squared distance from its reconstruction, in normalised units."""
+    preprocessing = fitted.preprocessing
+    unprojected = preprocessing._replace(axes=None)
+    errors = []
+    for part in rows.block_slices(source):
+        restored = inference.decode(fitted, z[part]) - preprocessing.shift
+        restored = (
+            restored / preprocessing.column_scale / (preprocessing.row_length or 1)
+            - preprocessing.center
+        )
+        differences = (
+            to_features(unprojected, rows.take(source, part)) - restored / preprocessing.scale
+        )
+        errors.append((differences**2).sum(axis=1))
+    return np.concatenate(errors)
+
+
+def fit_novelty(fitted: FittedAutoEncoder, source: rows.Source, z: np.ndarray) -> tuple[float, ...]:
+    """The usual error and log density of the training rows, and the spread of the latter."""
+    errors, densities = squared_errors(fitted, source, z), inference.log_density(fitted, z)
+    low, middle, high = np.quantile(densities, [0.16, 0.5, 0.84])
+    return max(float(np.median(errors)), 1e-12), float(middle), max(float(high - low) / 2, 0.5)
+
+
+def typicality(fitted: FittedAutoEncoder, source: rows.Source) -> np.ndarray:
+    """About 0 for a usual row, and 1 lower for each factor of e in its squared error."""
+    usual_error, usual_density, spread = fitted.novelty
+    z = inference.encode(fitted, source)[0]
+    # The added part keeps an exact reconstruction from making up for an empty place on the map.
+    error = np.log((squared_errors(fitted, source, z) / usual_error + 0.5) / 1.5)
+    density = np.nan_to_num(inference.log_density(fitted, z), nan=-1e38, neginf=-1e38)
+    # A density falls off with the square of the distance, and arcsinh tames that.
+    return _DENSITY_WEIGHT * np.arcsinh((density - usual_density) / spread) - error

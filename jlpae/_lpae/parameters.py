@@ -1,0 +1,157 @@
+"""The parameters that users give to `LPAE`, checked."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from jlpae._data.inputs import MIN_ROWS
+from jlpae._lpae.settings import Settings
+from jlpae._math.distances import METRICS, Metric
+from jlpae._math.graphs import knn_graph, spanning_tree_graph
+from jlpae._math.losses import GraphFn
+from jlpae._models.architectures import PRESETS, PRIORS
+from jlpae._models.priors.base import Prior
+from jlpae._support.errors import InputError, check_choice, check_integer, check_number, warn
+from jlpae._training.terms import constraint_names
+
+# Each maps the number of neighbours and δ to the trainer's keywords. A new graph is one more line.
+GRAPHS: dict[str, Callable[[int, float], dict[str, Any]]] = {
+    "cknn": lambda k, delta: {"graph_fn": "cknn", "n_neighbors": k, "delta": delta},
+    "knn": lambda k, delta: {"graph_fn": functools.partial(knn_graph, n_neighbors=k)},
+    "vr": lambda k, delta: {"graph_fn": spanning_tree_graph},
+    "sne": lambda k, delta: {"graph_fn": "sne"},
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Parameters:
+    """The estimator's parameters that decide the model, with None for "auto"."""
+
+    n_components: int
+    graph: str | GraphFn | None
+    prior: str | Prior | None
+    recipe: str
+    n_neighbors: int
+    metric: Metric
+    neighbor_emphasis: float | None
+    reconstruction_bound: float | None
+    topology_bound: float | None
+    standardize: bool
+    architecture: str | None
+    encoder: nn.Module | None
+    decoder: nn.Module | None
+    settings: Settings
+    n_steps: int | None
+    batch_size: int | None
+
+    @property
+    def own_metric(self) -> Metric | None:
+        """The function that measures the rows, or None if the networks' inputs are measured.
+
+        Those serve both named metrics: under the cosine metric they have unit length, and chords
+        order them as angles do.
+        """
+        return self.metric if callable(self.metric) else None
+
+    @property
+    def constraints(self) -> tuple[str, ...]:
+        return constraint_names(self.prior is not None, self.graph is not None)
+
+    @property
+    def own_networks(self) -> dict[str, Any]:
+        """The user's parts, as keywords of `build_model`."""
+        prior = self.prior if isinstance(self.prior, Prior) else None
+        return {"encoder": self.encoder, "decoder": self.decoder, "prior": prior}
+
+
+def is_code(parameter: Any) -> bool:
+    """Whether a parameter is the user's own function or module."""
+    return callable(parameter) or isinstance(parameter, Prior)
+
+
+def as_parameters(parameters: dict[str, Any]) -> Parameters:
+    given = dict(parameters)
+    for name in ("n_components", "n_neighbors"):
+        check_integer(name, given[name])
+    check_choice("recipe", given["recipe"], ("auto", "paper"))
+    check_choice("architecture", given["architecture"], ("auto", *PRESETS))
+    check_choice("standardize", given["standardize"], (True, False, np.True_, np.False_))
+    check_choice("verbose", given["verbose"], ("auto", True, False, 0, 1))
+    for name, choices in [("graph", (*GRAPHS, None)), ("metric", METRICS)]:
+        if not callable(given[name]):
+            check_choice(name, given[name], choices)
+    if not isinstance(given["prior"], Prior):
+        check_choice("prior", given["prior"], (None, *PRIORS))
+    elif given["prior"].n_components != given["n_components"]:
+        raise InputError(f"prior must have n_components={given['n_components']}, like the model.")
+    for name, kind in [("encoder", nn.Module), ("decoder", nn.Module), ("settings", Settings)]:
+        if not isinstance(given[name], kind | None):
+            wanted = "a Flax Linen module" if kind is nn.Module else "a jlpae.Settings"
+            raise InputError(f"{name} must be {wanted} or None, not {given[name]!r}.")
+    for name in ("encoder", "decoder", "prior", "graph", "metric"):
+        try:
+            hash(given[name])
+        except TypeError as error:
+            raise InputError(f"{name} must be hashable: use tuples for lists in it.") from error
+
+    def automatic(name: str) -> bool:
+        if found := isinstance(given[name], str) and given[name] == "auto":
+            given[name] = None
+        return found
+
+    automatic("architecture")
+    for name, minimum in [("n_steps", 1), ("batch_size", MIN_ROWS)]:
+        if not automatic(name):
+            check_integer(name, given[name], minimum=minimum)
+    for name in ("reconstruction_bound", "topology_bound"):
+        if not automatic(name):
+            check_number(name, given[name])
+    if not automatic("neighbor_emphasis"):
+        check_number("neighbor_emphasis", given["neighbor_emphasis"], high=1, closed=True)
+    _check_combination(given)
+    given = {k: v.item() if isinstance(v, np.generic) else v for k, v in given.items()}
+    given["settings"] = given["settings"] or Settings()
+    return Parameters(**{name: given[name] for name in Parameters.__dataclass_fields__})
+
+
+def warn_if_few_rows(parameters: Parameters, n: int) -> None:
+    if parameters.n_neighbors >= n:
+        warn(
+            f"n_neighbors={parameters.n_neighbors}, but each row has only {n - 1} others to choose."
+        )
+    if parameters.batch_size is not None and parameters.batch_size > n:
+        warn(
+            f"batch_size={parameters.batch_size} is above the {n} rows, so each batch has them all."
+        )
+
+
+def choose_devices(n_devices: Any) -> tuple[Any, ...]:
+    """By default all accelerators, or all devices of all hosts. A CPU is one device already."""
+    available = jax.devices()
+    if n_devices is None:
+        alone = jax.process_count() == 1 and available[0].platform == "cpu"
+        return tuple(available[:1] if alone else available)
+    check_integer("n_devices", n_devices)
+    if n_devices > len(available) or (jax.process_count() > 1 and n_devices < len(available)):
+        raise InputError(
+            f"n_devices={n_devices}, but JAX sees {len(available)} on {jax.process_count()} "
+            "host(s). Leave it at None to use them all."
+        )
+    return tuple(available[:n_devices])
+
+
+def _check_combination(given: dict[str, Any]) -> None:
+    if given["neighbor_emphasis"] and given["recipe"] == "paper":
+        raise InputError("recipe='paper' has no neighbor_emphasis. Use recipe='auto' with it.")
+    if given["neighbor_emphasis"] and given["graph"] is None:
+        raise InputError("neighbor_emphasis needs a graph. Use graph='cknn' with it.")
+    if given["topology_bound"] and (given["prior"] is None or given["graph"] is None):
+        raise InputError(
+            "topology_bound needs a prior and a graph: without a prior, the topology loss is the "
+            "objective and has no bound."
+        )

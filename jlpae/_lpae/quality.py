@@ -1,0 +1,41 @@
+"""Judging a fitted auto-encoder on rows, with distances as it understands them."""
+
+import numpy as np
+from scipy import sparse
+
+from jlpae._data import rows
+from jlpae._data.preprocessing import measured
+from jlpae._lpae.inference import FittedAutoEncoder, encode
+from jlpae._lpae.novelty import squared_errors
+from jlpae._math.distances import Metric
+from jlpae.metrics import _judging as judging
+
+
+def standardized(fitted: FittedAutoEncoder, block: rows.Block, metric: Metric) -> rows.Block:
+    preprocessing = fitted.preprocessing
+    if metric == "euclidean" and sparse.issparse(block):
+        # Centring changes no distance, and would make the rows dense.
+        preprocessing = preprocessing._replace(shift=np.zeros(1))
+    return measured(preprocessing, block)
+
+
+def evaluate(fitted: FittedAutoEncoder, source: rows.Source, metric: Metric) -> dict[str, float]:
+    sample = judging.judged_sample(source)
+    return _figures(fitted, sample, encode(fitted, sample)[0], metric)
+
+
+def evaluate_draws(
+    fitted: FittedAutoEncoder, source: rows.Source, metric: Metric, n_draws: int
+) -> dict[str, tuple[float, float]]:
+    sample, rng = judging.judged_sample(source), np.random.default_rng(0)
+    mean, std = encode(fitted, sample)
+    draws = [_figures(fitted, sample, rng.normal(mean, std), metric) for _ in range(n_draws)]
+    columns = {name: np.array([draw[name] for draw in draws]) for name in draws[0]}
+    return {name: (float(v.mean()), float(v.std(ddof=1))) for name, v in columns.items()}
+
+
+def _figures(
+    fitted: FittedAutoEncoder, sample: rows.Block, z: np.ndarray, metric: Metric
+) -> dict[str, float]:
+    error = squared_errors(fitted, sample, z).sum() * fitted.preprocessing.scale**2
+    return judging.judge(standardized(fitted, sample, metric), z, error, metric)

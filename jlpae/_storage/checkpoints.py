@@ -1,0 +1,209 @@
+"""Checkpoints of a running fit, through Orbax.
+
+A folder holds `fit.json`, which says what is being fitted, and one sub-folder for each of the
+last two checkpoints. Orbax writes under a temporary name and then renames, so a kill at any
+moment leaves the previous checkpoint whole.
+"""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import filelock
+import jax
+import numpy as np
+
+from jlpae._data import hosts
+from jlpae._math.trees import PyTree
+from jlpae._storage.upgrades import upgrade_checkpoint
+from jlpae._support.atomic import PathLike, atomic_path
+from jlpae._support.errors import InputError, warn
+
+FORMAT_VERSION = 2
+_DESCRIPTION = "fit.json"
+_LOCK = ".lock"
+_N_KEPT = 2
+
+
+class Checkpoint(NamedTuple):
+    place: Path
+    plan: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+    history: dict[str, np.ndarray]
+
+    def state(self, like: PyTree) -> PyTree:
+        """The stored arrays in the structure of `like`."""
+
+        def stored(path: tuple[Any, ...], wanted: np.ndarray) -> np.ndarray:
+            name = _name(path)
+            if name not in self.arrays or np.shape(self.arrays[name]) != wanted.shape:
+                raise _damaged(self.place, f"it has no {name} of shape {wanted.shape}")
+            return np.asarray(self.arrays[name], wanted.dtype)
+
+        return jax.tree.map_with_path(stored, like)
+
+
+class Checkpoints:
+    """The folder of one fit, which holds it alone within a `with` block. The first host writes."""
+
+    def __init__(self, folder: PathLike, description: Mapping[str, Any]) -> None:
+        self._folder = _local(folder)
+        self._description = json.loads(_as_json(description))
+        self._held = contextlib.ExitStack()
+        self.last_tried = 0  # the step of the last checkpoint, whether or not it was written
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as stack:
+            is_busy = hosts.is_first() and not self._lock(stack)
+            if hosts.anyone(is_busy):
+                raise InputError(
+                    f"{self._folder} is in use by another fit. "
+                    "Wait for it, or choose another folder."
+                )
+            self._refuse_another_fit()
+            self._held = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._held.close()
+
+    def begin(self, plan: Mapping[str, Any]) -> None:
+        """Note what was asked for, and what the recipe chose."""
+        self._plan = plan
+
+    def newest(self) -> Checkpoint | None:
+        if (stored := stored_description(self._folder)) is None:
+            return None
+        self.last_tried = _saved_steps(self._folder)[-1]
+        place = self._place(self.last_tried)
+        try:
+            with _checkpointer() as checkpointer:
+                content = checkpointer.restore(place)
+            # A folder that an older release began may hold checkpoints of both versions.
+            version = int(content.get("format_version", 1))
+            self._plan, arrays = upgrade_checkpoint(stored, content["state"], version)
+            return Checkpoint(place, self._plan, arrays, content["history"])
+        except ImportError:
+            raise
+        except Exception as error:  # Orbax and TensorStore raise many kinds
+            raise _damaged(place, f"{error!r:.200}") from error
+
+    def save(self, step: int, state: PyTree, history: Mapping[str, np.ndarray]) -> None:
+        """If the write fails, warn: the fit is worth more than its checkpoint."""
+        if hosts.is_first() and step not in _saved_steps(self._folder):
+            try:
+                self._write(step, state, history)
+            except Exception as error:  # Orbax and TensorStore raise many kinds
+                for unfinished in self._folder.glob(f"step_{step}.*"):
+                    shutil.rmtree(unfinished, ignore_errors=True)
+                warn(
+                    f"The checkpoint of step {step} could not be written to {self._folder} "
+                    f"({' '.join(str(error).split()):.200}). The fit goes on without it."
+                )
+        self.last_tried = step
+
+    def _write(self, step: int, state: PyTree, history: Mapping[str, np.ndarray]) -> None:
+        stamp = {"format_version": FORMAT_VERSION}
+        with atomic_path(self._folder / _DESCRIPTION) as temporary:
+            temporary.write_text(_as_json({**stamp, **self._description, "plan": self._plan}))
+        arrays = {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(state)}
+        with _checkpointer() as checkpointer:
+            checkpointer.save(
+                self._place(step), {**stamp, "state": arrays, "history": dict(history)}
+            )
+        for old in _saved_steps(self._folder)[:-_N_KEPT]:
+            shutil.rmtree(self._place(old))
+
+    def _lock(self, stack: contextlib.ExitStack) -> bool:
+        """The system frees the lock when its process ends, however that happens."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        try:
+            stack.enter_context(filelock.FileLock(self._folder / _LOCK, blocking=False))
+        except filelock.Timeout:
+            return False
+        return True
+
+    def _refuse_another_fit(self) -> None:
+        # A parameter that the folder does not list came with a later release.
+        stored = stored_description(self._folder) or {}
+        if changed := [
+            key for key, now in self._description.items() if stored.get(key, now) != now
+        ]:
+            raise InputError(
+                f"{self._folder} holds a checkpoint of a fit with other {', '.join(changed)}. "
+                "Resume with the same ones, or choose an empty folder."
+            )
+
+    def _place(self, step: int) -> Path:
+        return self._folder.resolve() / f"step_{step}"
+
+
+def stored_description(folder: PathLike) -> dict[str, Any] | None:
+    """What the folder's fit was started with, or None if it has no checkpoint yet."""
+    if not _saved_steps(_local(folder)):
+        return None
+    path = Path(folder) / _DESCRIPTION
+    try:
+        description = json.loads(path.read_text())
+        version = int(description["format_version"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"The checkpoint is damaged: {path} cannot be read.") from error
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"The checkpoint in {folder} has format version {version}, and this jlpae reads up "
+            f"to version {FORMAT_VERSION}. Upgrade to a newer jlpae to resume it."
+        )
+    return description
+
+
+def _local(folder: PathLike) -> Path:
+    # `Path` has already made gs:// into gs:/ by the time it comes from the command line.
+    if re.match(r"[a-zA-Z][a-zA-Z0-9+.-]+:/", os.fspath(folder)):
+        raise InputError(
+            f"checkpoint_dir must be a folder on this machine, not the address {folder}. Mount the "
+            "bucket or drive (with gcsfuse, or google.colab.drive.mount), and name a folder in it."
+        )
+    return Path(folder)
+
+
+def _name(path: tuple[Any, ...]) -> str:
+    """A leaf's fields and keys, without its position in an optax chain.
+
+    Only the members' step counts then share a name, and they are equal.
+    """
+    n_outer = next(
+        (i for i, key in enumerate(path) if isinstance(key, jax.tree_util.DictKey)), len(path)
+    )
+    outer = [key for key in path[:n_outer] if not isinstance(key, jax.tree_util.SequenceKey)]
+    return jax.tree_util.keystr((*outer, *path[n_outer:]), simple=True, separator="-")
+
+
+def _damaged(place: Path, cause: str) -> InputError:
+    return InputError(
+        f"The checkpoint {place} is damaged or is of another model ({cause}). "
+        "Remove it to resume from the one before."
+    )
+
+
+def _as_json(content: Mapping[str, Any]) -> str:
+    return json.dumps(content, default=lambda number: number.item())
+
+
+def _saved_steps(folder: Path) -> list[int]:
+    names = (re.fullmatch(r"step_(\d+)", path.name) for path in folder.glob("step_*"))
+    return sorted(int(name[1]) for name in names if name)
+
+
+def _checkpointer() -> Any:
+    import orbax.checkpoint as ocp  # slow to load
+
+    # The state is the same on all hosts, so each acts alone and waits for no other.
+    me = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(me, {me}, f"jlpae_{me}")
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)

@@ -1,0 +1,85 @@
+"""What the training step carries, and what it reports."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from jlpae._math.trees import Params
+
+# Adam moves every parameter at one pace, and γ has to keep up with a whole network.
+_SCALE_PACE = 5.0
+
+
+class TrainState(NamedTuple):
+    """What `make_trainer`'s `step` carries from one step to the next: a pytree of arrays.
+
+    Attributes
+    ----------
+    step : int32 scalar
+        How many steps have been taken.
+    params : dict
+        The model's parameters, for ``model.apply({"params": state.params}, ...)``, and any
+        entries of your own.
+    raw_scale : scalar
+        What the optimiser moves to learn γ. Read γ as `scale`.
+    opt_state : optax state
+        A pair: the state of the multipliers, and that of your optimiser for `params`.
+    variance : scalar
+        The data's total variance, which is the unit of the squared reconstruction error.
+    scale_opt_state : optax state
+        That of your optimiser for γ.
+    """
+
+    step: Array
+    params: Params
+    raw_scale: Array
+    opt_state: optax.OptState
+    variance: Array
+    scale_opt_state: optax.OptState
+
+    @property
+    def scale(self) -> Array:
+        """γ: latent distances times this are distances in the data."""
+        return jnp.exp(_SCALE_PACE * self.raw_scale)
+
+    def with_scale(self, scale: Array | float) -> "TrainState":
+        """This state with another γ."""
+        return self._replace(raw_scale=jnp.float32(to_raw_scale(scale)))
+
+
+class TrainInfo(NamedTuple):
+    """What one step measured on its batch, before it moved the parameters. All are scalars.
+
+    Attributes
+    ----------
+    loss : scalar
+        The Lagrangian: the objective, plus λ (value - bound) for each constraint. It may be
+        negative, and it rises when a multiplier does.
+    reconstruction : scalar
+        A row's mean squared error as a share of the data's variance, so that predicting the mean
+        scores 1. With a term of this name, that term's value.
+    topology : scalar
+        Equation 1 as a share of the mean squared edge length in the data. For SNE, nats a row.
+        0 without a graph.
+    kl : scalar
+        Nats a row; 0 without a prior.
+    multipliers : dict
+        λ, by the name of its constraint.
+    terms : dict
+        The value of each of your own terms, by name, as you returned it.
+    """
+
+    loss: Array
+    reconstruction: Array
+    topology: Array
+    kl: Array
+    multipliers: dict[str, Array]
+    terms: dict[str, Array]
+
+
+def to_raw_scale(scale: Array | float) -> Array:
+    logarithm = jnp.log(scale) if isinstance(scale, Array) else np.log(scale)
+    return jnp.asarray(logarithm / _SCALE_PACE)

@@ -1,0 +1,75 @@
+"""The distinct rows of the data, and the scale at which the model sees them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from jlpae._support.errors import InputError
+from jlpae.lllvm._graph import Graph, centred, pieces_of
+from jlpae.lllvm._settings import AUTHORS_ROWS, Settings
+
+# About the spacing of 400 points on a Swiss roll of magnitude 1, where the priors work well.
+_SPACING = 0.25
+
+
+class Scaling(NamedTuple):
+    """The model's rows are ``(X - shift) / scale``, which keeps their squares in range."""
+
+    shift: np.ndarray  # (d_y,)
+    scale: np.ndarray  # (d_y,)
+    unit: float  # a distance of 1 between such rows, in the units of the data's distances
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        return (x - self.shift) / self.scale
+
+    def undo(self, rows: np.ndarray) -> np.ndarray:
+        return rows * self.scale + self.shift
+
+
+class DistinctRows(NamedTuple):
+    rows: np.ndarray  # distinct, scaled, in order of first appearance
+    first: np.ndarray  # where each of them first appears in X
+    inverse: np.ndarray  # which of them each row of X is
+    scaling: Scaling
+
+
+def prepare_data(x: np.ndarray, *, standardize: bool) -> DistinctRows:
+    """Copies of a row count once, or they would be each other's only neighbours."""
+    shift = np.median(x, axis=0)
+    reach = np.abs(x - shift).max(axis=0)
+    if not reach.any():
+        raise InputError(f"All {len(x)} rows of X are equal, so there is nothing to map.")
+    if standardize:
+        reach = np.where(reach > 0, reach, 1)
+        spread = ((x - shift) / reach).std(axis=0)
+        scaling = Scaling(shift, reach * np.where(spread > 0, spread, 1), 1.0)
+    elif 1e-140 < reach.max() < 1e140:
+        scaling = Scaling(shift, np.full_like(reach, reach.max()), float(reach.max()))
+    else:
+        raise InputError(
+            f"X varies by {reach.max():.0e}, so the variances of its map would not fit into "
+            "float64. Rescale it, or pass standardize=True."
+        )
+    rows = scaling.apply(x) + 0.0  # turns -0 into 0
+    seen: dict[bytes, int] = {}
+    index = np.array([seen.setdefault(row.tobytes(), len(seen)) for row in rows])
+    first = np.unique(index, return_index=True)[1]
+    return DistinctRows(rows[first], first, index, scaling)
+
+
+def data_scale(rows: np.ndarray, settings: Settings) -> float:
+    """The largest magnitude that the model sees. It never depends on the graph."""
+    if settings.data_scale is not None or len(rows) <= AUTHORS_ROWS:
+        return float(settings.data_scale or 1.0)
+    # More rows on the same sheet lie closer, and the priors then bend the map. Magnify them.
+    distances = KDTree(rows).query(rows[:: len(rows) // 200], 10)[0][:, 1:]
+    spacing = np.median(distances.mean(axis=1)) / np.abs(rows - rows.mean(axis=0)).max()
+    return float(np.clip(_SPACING / max(spacing, 1e-12), 1, len(rows) / AUTHORS_ROWS))
+
+
+def observations(rows: np.ndarray, graph: Graph, magnitude: float) -> tuple[np.ndarray, float]:
+    """Y, centred on each piece of the graph, and the factor that it was multiplied by."""
+    y = centred(rows, pieces_of(graph))
+    gain = magnitude / np.abs(y).max()
+    return y * gain, float(gain)

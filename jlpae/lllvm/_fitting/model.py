@@ -1,0 +1,158 @@
+"""A fitted LL-LVM, and its predictions.
+
+Everything here is in the model's own coordinates x and the scaled rows. Each row is treated by
+itself, with exact distances, so its result does not depend on the rows that come with it.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from jlpae._geometry.edges import edge_lengths
+from jlpae._support.errors import InputError
+from jlpae.lllvm._fitting.graphs import within_four_hops
+from jlpae.lllvm._fitting.loop import GraphFit
+from jlpae.lllvm._fitting.start import fix_signs
+from jlpae.lllvm._graph import edges_of, from_edges, piece_means, pieces_of
+
+# A point this much closer to one training row than to the next is that row, up to rounding.
+_SAME = 1e-3
+_FAR = 1e100  # squares of distances must stay finite
+
+
+class LocalModel(NamedTuple):
+    rows: np.ndarray  # (n, d_y)
+    edges: np.ndarray  # (n_edges, 2)
+    pieces: np.ndarray  # (n,)
+    embedding: np.ndarray  # (n, d_x), centred on each piece
+    covariance: np.ndarray  # (n, d_x, d_x)
+    offsets: np.ndarray  # (n_pieces, d_x): where each piece is put
+    maps: np.ndarray  # (n, d_y, d_x), to Y
+    alpha: float
+    gamma: float
+    epsilon: float
+    gain: float  # from rows to Y
+    stretch: float  # from x to the distances between rows
+    n_neighbors: int
+
+    @property
+    def placed(self) -> np.ndarray:
+        return self.embedding + self.offsets[self.pieces]
+
+
+def make_model(fit: GraphFit, rows: np.ndarray, *, epsilon: float, n_neighbors: int) -> LocalModel:
+    edges, pieces, q = edges_of(fit.graph), pieces_of(fit.graph), fit.posterior
+    # The floor keeps a collapsed map small, where it would be magnified without bound.
+    floor = 0.01 * np.sqrt(np.trace(q.covariance, axis1=1, axis2=2)[edges].mean())
+    stretch = edge_lengths(rows, edges).mean() / max(edge_lengths(q.embedding, edges).mean(), floor)
+    return LocalModel(
+        rows=rows,
+        edges=edges,
+        pieces=pieces,
+        offsets=_piece_positions(rows, pieces, q.embedding.shape[1]) / stretch,
+        epsilon=epsilon,
+        gain=fit.gain,
+        stretch=float(stretch),
+        n_neighbors=min(n_neighbors, len(rows) - 1),
+        **q._asdict(),
+    )
+
+
+def embed(model: LocalModel, rows: np.ndarray) -> np.ndarray:
+    """Coordinates of new rows. A training row gets its own."""
+    result = np.empty((len(rows), model.embedding.shape[1]))
+    for block, nearest, known in _search(model, model.rows, rows):
+        piece = model.pieces[nearest[:, 0]]
+        x, _ = _place(model, rows[block], nearest[:, :-1])
+        result[block] = np.where(known, model.embedding[nearest[:, 0]], x) + model.offsets[piece]
+    return result
+
+
+def misfit(model: LocalModel, rows: np.ndarray) -> np.ndarray:
+    """The energy per edge that is left at each row's best place. No row is its own neighbour."""
+    result = np.empty(len(rows))
+    for block, nearest, known in _search(model, model.rows, rows):
+        others = np.where(known, nearest[:, 1:], nearest[:, :-1])
+        result[block] = _place(model, rows[block], others)[1]
+    return result
+
+
+def decode(model: LocalModel, points: np.ndarray) -> np.ndarray:
+    """The average of the rows that each point's neighbours on the map predict for it."""
+    result, placed = np.empty((len(points), model.rows.shape[1])), model.placed
+    for block, nearest, _ in _search(model, placed, points):
+        j = nearest[:, :-1]
+        weights, maps = _edge_maps(model, j)
+        steps = np.einsum("mkyr,mkr->mky", maps, points[block, None] - placed[j])
+        result[block] = np.einsum("mk,mky->my", weights, model.rows[j] + steps / model.gain)
+        result[block] /= weights.sum(axis=1, keepdims=True)
+    return result
+
+
+def conditionals(model: LocalModel) -> tuple[np.ndarray, np.ndarray]:
+    """Mean (n, d_y) and standard deviation (n,) of p(y_i | C, x, the other y) at q's means."""
+    graph = from_edges(model.edges, len(model.rows))
+    degrees, x = graph.sum(axis=1)[:, None], model.embedding
+    e = np.zeros_like(model.rows)  # Σ_j η_ij (C_i + C_j)(x_i - x_j)
+    for coordinate, maps in zip(x.T[..., None], model.maps.transpose(2, 0, 1), strict=True):
+        e += (degrees * coordinate - graph @ coordinate) * maps
+        e += coordinate * (graph @ maps) - graph @ (coordinate * maps)
+    precision = 2 * model.gamma * degrees + model.epsilon
+    # The other rows of a centred piece sum to minus this one.
+    pull = model.gamma * (2 * (graph @ model.rows) + e / model.gain) + model.epsilon * model.rows
+    return pull / precision, precision[:, 0] ** -0.5 / model.gain
+
+
+def _place(model: LocalModel, rows: np.ndarray, j: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The x that best explains each row from its neighbours `j`, and the energy per edge there."""
+    weights, maps = _edge_maps(model, j)
+    x_j, count = model.embedding[j], weights.sum(axis=1)
+    maps = maps * weights[..., None, None]
+    differences = model.gain * (rows[:, None] - model.rows[j]) * weights[..., None]
+    targets = differences + np.einsum("mkyr,mkr->mky", maps, x_j)
+    precision = 2 * model.gamma * np.einsum("mkyr,mkys->mrs", maps, maps)
+    precision += (model.alpha + 2 * count)[:, None, None] * np.eye(x_j.shape[2])
+    right = 2 * np.einsum("mk,mkr->mr", weights, x_j)
+    right += 2 * model.gamma * np.einsum("mkyr,mky->mr", maps, targets)
+    x = np.linalg.solve(precision, right[..., None])[..., 0]
+    residuals = targets - np.einsum("mkyr,mr->mky", maps, x)
+    energy = model.gamma * (residuals**2).sum(axis=2) + ((x[:, None] - x_j) ** 2).sum(axis=2)
+    return x, (weights * energy).sum(axis=1) / count
+
+
+def _edge_maps(model: LocalModel, j: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which neighbours count, and W_j = (C* + C_j) / 2 for each.
+
+    One that the graph keeps far from the nearest lies on another layer or piece. Joining the
+    point to both would be a shortcut, and would put it halfway between them.
+    """
+    graph, nearest = from_edges(model.edges, len(model.rows)), np.repeat(j[:, 0], j.shape[1])
+    weights = within_four_hops(graph, nearest, j.ravel()).reshape(j.shape).astype(np.float64)
+    maps = model.maps[j]
+    own = np.einsum("mk,mkyr->myr", weights / weights.sum(axis=1, keepdims=True), maps)
+    return weights, (own[:, None] + maps) / 2
+
+
+def _search(
+    model: LocalModel, known: np.ndarray, points: np.ndarray
+) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    """Blocks of points, their k + 1 nearest in `known`, and whether they are the first of those."""
+    if (far := np.abs(points).max(axis=1) > _FAR).any():
+        raise InputError(f"Row {far.argmax()} lies too far from the training data for float64.")
+    tree, size = KDTree(known), max(1, 2**21 // (model.n_neighbors * model.maps[0].size))
+    for start in range(0, len(points), size):
+        block = slice(start, start + size)
+        distances, nearest = tree.query(points[block], model.n_neighbors + 1)
+        yield block, nearest, distances[:, :1] <= _SAME * distances[:, 1:2]
+
+
+def _piece_positions(rows: np.ndarray, pieces: np.ndarray, d: int) -> np.ndarray:
+    """The model centres every piece on 0. PCA of their centres keeps them apart."""
+    positions = np.zeros((pieces.max() + 1, d))
+    if len(positions) > 1:
+        centres = piece_means(rows, pieces) - rows.mean(axis=0)
+        vectors, values, _ = np.linalg.svd(centres, full_matrices=False)
+        positions[:, : len(values)] = fix_signs(vectors * values)[:, :d]
+    return positions

@@ -1,0 +1,76 @@
+"""The one way in which a model's map is judged: on which rows, with which k, and beside what."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from scipy import sparse
+from sklearn.decomposition import PCA
+from sklearn.preprocessing import normalize
+
+from jlpae._data import rows
+from jlpae._math.distances import Metric
+from jlpae._support.errors import InputError
+from jlpae.metrics._scores import Distortion, distortion, evaluate
+
+MIN_ROWS = 3
+SAMPLE_ROWS = 3000
+N_NEIGHBORS = 9  # whatever the model's own graph, so that figures can be compared
+
+
+def judged_rows(source: rows.Source, size: int = SAMPLE_ROWS) -> np.ndarray:
+    """A seeded sample, smaller if dense rows are very wide. A sample of a sample is all of it."""
+    if not sparse.issparse(source):
+        size = rows.affordable_rows(source, size)
+    return rows.sample_indices(source.shape[0], size, seed=0)
+
+
+def judged_sample(source: rows.Source) -> rows.Block:
+    if source.shape[0] < MIN_ROWS:
+        raise InputError(f"Judging a map needs at least {MIN_ROWS} rows, not {source.shape[0]}.")
+    chosen = judged_rows(source)
+    sample = rows.take(source, chosen)
+    rows.check_finite(sample, chosen)
+    return sample
+
+
+def comparable(x: rows.Block, metric: Metric) -> rows.Block:
+    """Under the cosine metric a row's length does not count, not even in its reconstruction."""
+    return normalize(x) if metric == "cosine" else x
+
+
+def judge(x: rows.Block, z: np.ndarray, squared_error: float, metric: Metric) -> dict[str, float]:
+    """The figures of the map `z`, from which the `comparable` rows come back with this error."""
+    k = min(N_NEIGHBORS, (len(z) - 1) // 2)
+    figures = evaluate(x, z, n_neighbors=k, metric=metric)
+    x = comparable(x, metric)
+    total = _scatter(x, x.mean(axis=0))
+    lost = float(squared_error / total) if total > 0 else math.nan
+    return {**figures, "reconstruction": lost, "n_rows": len(z)}
+
+
+def judge_pca(
+    x: rows.Block, training: rows.Block, n_components: int, metric: Metric
+) -> dict[str, float]:
+    """The same figures for PCA of the same size, fitted on the rows `training`."""
+    points, training = comparable(x, metric), comparable(training, metric)
+    if n_components >= min(training.shape):  # which the solver for sparse rows cannot do
+        points, training = rows.dense(points), rows.dense(training)
+    pca = PCA(min(n_components, *training.shape), random_state=0).fit(training)
+    z = pca.transform(points)
+    left_out = max(_scatter(points, pca.mean_) - (z**2).sum(), 0.0)
+    return judge(x, z, left_out, metric)
+
+
+def judge_each_row(x: rows.Block, z: np.ndarray, metric: Metric) -> Distortion:
+    k = min(N_NEIGHBORS, max(len(z) - 1, 1))
+    return distortion(x, z, n_neighbors=k, metric=metric)
+
+
+def one_score(figures: Mapping[str, float]) -> float:
+    return (figures["trustworthiness"] + figures["continuity"]) / 2
+
+
+def _scatter(x: rows.Block, centre: np.ndarray) -> float:
+    """The sum of the rows' squared distances from `centre`."""
+    return float(sum(((rows.dense(x[part]) - centre) ** 2).sum() for part in rows.block_slices(x)))

@@ -1,0 +1,166 @@
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from small import ROWS, fitted, small
+
+import jlpae
+from jlpae._lpae import recipes, warm_start
+
+pytestmark = pytest.mark.filterwarnings("ignore:The .* constraint")
+
+
+def start(code, *arguments, devices=1):
+    """Run code in a new process, in which the small models can be imported."""
+    flags = f"{os.environ['XLA_FLAGS']} --xla_force_host_platform_device_count={devices}"
+    paths = os.pathsep.join([str(Path(__file__).parents[1]), str(Path(jlpae.__file__).parents[1])])
+    env = {**os.environ, "PYTHONPATH": paths, "XLA_FLAGS": flags}
+    return subprocess.Popen([sys.executable, "-c", code, *map(str, arguments)], env=env)
+
+
+def assert_same_model(model, expected):
+    np.testing.assert_array_equal(model.transform(ROWS), expected.transform(ROWS))
+    np.testing.assert_equal(model.history_, expected.history_)
+    assert model.constraints_ == expected.constraints_
+
+
+def test_a_fit_traces_its_step_once():
+    traces = []
+
+    def graph(distances):
+        traces.append(distances.shape)
+        return jlpae.cknn_graph(distances)
+
+    small(graph=graph, prior="normal", n_steps=120).fit(ROWS)
+    assert traces == [(32, 32)] * 2  # the data's graph and the map's
+
+
+def test_ctrl_c_leaves_a_usable_model_that_resumes(tmp_path):
+    with pytest.warns(jlpae.FitWarning, match="interrupted.*step 50 of 100"):
+        model = small().fit(
+            ROWS, callbacks=[lambda _: signal.raise_signal(signal.SIGINT)], checkpoint_dir=tmp_path
+        )
+    assert model.stop_reason_ == "interrupted"
+    assert model.evaluate(ROWS)["trustworthiness"] > 0.75
+    seen = []
+    # A fit with no seed of its own goes on with that of the checkpoint.
+    model = small(random_state=None).fit(ROWS, callbacks=[seen.append], checkpoint_dir=tmp_path)
+    assert [record["step"] for record in seen] == [100]
+    assert_same_model(model, fitted())
+    assert_same_model(small().fit(ROWS, callbacks=[pytest.fail], checkpoint_dir=tmp_path), fitted())
+
+
+def test_ctrl_c_during_the_warm_start_also_leaves_a_model(monkeypatch, tmp_path):
+    monkeypatch.setattr(warm_start, "_step", lambda *_: signal.raise_signal(signal.SIGINT))
+    with pytest.warns(jlpae.FitWarning, match="interrupted.*step 0"):
+        small({"start": "isomap"}).fit(ROWS).save(tmp_path / "m.jlpae")
+    assert jlpae.load(tmp_path / "m.jlpae").evaluate(ROWS)["trustworthiness"] > 0.75
+
+
+def test_a_checkpoint_of_another_fit_is_refused(tmp_path):
+    small().fit(ROWS, checkpoint_dir=tmp_path)
+    with pytest.raises(ValueError, match="other n_steps"):
+        small(n_steps=200).fit(ROWS, checkpoint_dir=tmp_path)
+    with pytest.raises(ValueError, match="other data"):
+        small().fit(ROWS[::-1], checkpoint_dir=tmp_path)
+    (tmp_path / "step_100" / "_METADATA").write_text("{")
+    with pytest.raises(ValueError, match="step_100 is damaged"):
+        small().fit(ROWS, checkpoint_dir=tmp_path)
+    (tmp_path / "fit.json").write_text(json.dumps({"format_version": 2}))
+    with pytest.raises(ValueError, match="format version 2"):
+        small().fit(ROWS, checkpoint_dir=tmp_path)
+
+
+def test_a_resumed_fit_keeps_its_choices_when_the_defaults_have_changed(tmp_path, monkeypatch):
+    small().fit(ROWS, callbacks=[lambda _: True], checkpoint_dir=tmp_path)
+    sizes_fn, plan_fn = recipes.choose_architecture, recipes.choose_plan
+    monkeypatch.setattr(
+        "jlpae._lpae.fit.choose_architecture", lambda *a: replace(sizes_fn(*a), n_axes=3)
+    )
+    monkeypatch.setattr(
+        "jlpae._lpae.fit.choose_plan", lambda *a: replace(plan_fn(*a), emphasis=1.0)
+    )
+    assert_same_model(small().fit(ROWS, checkpoint_dir=tmp_path), fitted())
+
+
+@pytest.mark.parametrize(("answer", "reason"), [(17, "finished"), (np.True_, "callback")])
+def test_only_true_from_a_callback_stops_the_fit(answer, reason):
+    assert small().fit(ROWS, callbacks=[lambda _: answer]).stop_reason_ == reason
+
+
+KILLED_WHILE_SAVING = """
+import os, signal, sys
+from small import ROWS, small
+
+def die_before_the_second_checkpoint_is_complete(event, arguments):
+    if event == "os.rename" and str(arguments[1]).endswith("step_100"):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+sys.addaudithook(die_before_the_second_checkpoint_is_complete)
+small({"checkpoint_every": 50}).fit(ROWS, checkpoint_dir=sys.argv[1])
+"""
+
+
+@pytest.mark.slow
+def test_a_fit_killed_during_a_checkpoint_resumes_to_the_same_model(tmp_path):
+    assert start(KILLED_WHILE_SAVING, tmp_path).wait(300) == -signal.SIGKILL
+    assert any(tmp_path.glob("step_100*")) and not (tmp_path / "step_100").exists()
+    seen = []
+    assert_same_model(small().fit(ROWS, callbacks=[seen.append], checkpoint_dir=tmp_path), fitted())
+    assert len(seen) == 1
+
+
+class Fragile(nn.Module):
+    """Fine at first. Training moves `level` down steadily, until its root is NaN."""
+
+    @nn.compact
+    def __call__(self, z):
+        level = self.param("level", nn.initializers.constant(0.07), ())
+        return nn.Dense(8)(z) + 1000 * level + 0 * jnp.sqrt(level - 0.03)
+
+
+def test_a_non_finite_loss_stops_the_fit_at_the_last_good_state():
+    model = small({"start": "random", "learning_rate": 6e-4}, decoder=Fragile(), n_steps=300)
+    with pytest.warns(jlpae.FitWarning, match="reconstruction.*NaN or infinite after step 100"):
+        model.set_params(reconstruction_bound=1e9).fit(ROWS)
+    assert model.stop_reason_ == "non-finite"
+    assert np.isfinite(model.inverse_transform(model.transform(ROWS))).all()
+
+
+ONE_OF_TWO_HOSTS = """
+import sys, jax
+address, rank, folder = sys.argv[1], int(sys.argv[2]), sys.argv[3]
+jax.distributed.initialize(
+    address, 2, rank, coordinator_bind_address=address, cluster_detection_method="deactivate"
+)
+from small import ROWS, small
+model = small(n_steps=20, batch_size=30, standardize=True)
+model.fit(ROWS, checkpoint_dir=f"{folder}/checkpoints").save(f"{folder}/{rank}.jlpae")
+"""
+
+
+@pytest.mark.slow
+def test_two_processes_give_the_fit_of_one(tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    hosts = [start(ONE_OF_TWO_HOSTS, address, rank, tmp_path, devices=2) for rank in (0, 1)]
+    try:
+        expected = small(n_steps=20, batch_size=30, standardize=True).fit_transform(ROWS)
+        assert [host.wait(300) for host in hosts] == [0, 0]
+    finally:
+        for host in hosts:
+            host.kill()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["0.jlpae", "checkpoints"]
+    model = jlpae.load(tmp_path / "0.jlpae")
+    assert model.n_devices_ == 4
+    np.testing.assert_allclose(model.transform(ROWS), expected, atol=2e-3)
