@@ -288,7 +288,7 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
     def compare_graphs(
         self, X: Any, graphs: Iterable[Any] | Mapping[str, Any], *, plot: Any = False
     ) -> "pd.DataFrame":
-        """GraphFit each graph from one shared start, and compare the ELBOs. This model is not changed.
+        """Fit each graph from one shared start, and compare the ELBOs. This model is not changed.
 
         Parameters
         ----------
