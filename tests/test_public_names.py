@@ -30,8 +30,9 @@ def offered(module=jlpae):
         else:
             yield path, arguments(value)
         if inspect.isclass(value):
-            for method, function in vars(value).items():
-                is_ours = getattr(function, "__module__", "").startswith("jlpae")
+            for method in vars(value):
+                function = getattr(value, method, None)
+                is_ours = callable(function) and function.__module__.startswith("jlpae")
                 if is_ours and not method.startswith("_") and method not in ("setup", "activation"):
                     yield f"{path}.{method}", arguments(function)
 

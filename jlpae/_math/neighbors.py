@@ -58,15 +58,13 @@ def neighbor_loss(
     loss = exaggeration * attraction + jnp.log(kernel.sum(axis=1) + 1e-12)
 
     evenly = _by_row(jnp.ones_like(d_x), others)
-    if intrusion_weight:
-        deviations = d_x - (evenly * d_x).sum(axis=1, keepdims=True)
-        spread = jnp.sqrt((evenly * deviations**2).sum(axis=1, keepdims=True))
-        ranks = jax.nn.sigmoid(_PROBIT * deviations / jnp.where(spread > 0, spread, 1))
-        closeness = kernel**2
-        loss += intrusion_weight * (closeness * ranks).sum(axis=1) / (closeness.sum(axis=1) + 1e-12)
-    if extrusion_weight:
-        own = (neighbors * d_z).sum(axis=1, keepdims=True) ** 2
-        loss += extrusion_weight * (evenly * own / (own + d_z**2 + 1e-9)).sum(axis=1)
+    deviations = d_x - (evenly * d_x).sum(axis=1, keepdims=True)
+    spread = jnp.sqrt((evenly * deviations**2).sum(axis=1, keepdims=True))
+    ranks = jax.nn.sigmoid(_PROBIT * deviations / jnp.where(spread > 0, spread, 1))
+    closeness = kernel**2
+    loss += intrusion_weight * (closeness * ranks).sum(axis=1) / (closeness.sum(axis=1) + 1e-12)
+    own = (neighbors * d_z).sum(axis=1, keepdims=True) ** 2
+    loss += extrusion_weight * (evenly * own / (own + d_z**2 + 1e-9)).sum(axis=1)
     return weighted_mean(loss, others.any(axis=1), axis_name)
 
 
