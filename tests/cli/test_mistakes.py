@@ -70,3 +70,16 @@ def test_the_compilation_cache_is_on_unless_the_user_has_one(tmp_path, monkeypat
     with pytest.raises(SystemExit, match="0"):
         _cli.main()
     assert os.environ[name] == (own or str(tmp_path / "jlpae"))
+
+
+def test_a_bug_of_ours_is_not_called_a_mistake(here, command, monkeypatch):
+    monkeypatch.setattr(jlpae.LPAE, "transform", lambda *_: int("x"))
+    error = command("transform m.jlpae new.csv -o z.csv", 70).err
+    assert "Traceback" in error
+    assert "bug in jlpae" in error.splitlines()[-1]
+
+
+def test_a_mistake_shows_its_traceback_on_request(here, command):
+    line = "transform m.jlpae nothing.csv -o z.csv"
+    assert "Traceback" not in command(line, 2).err
+    assert "Traceback" in command(f"{line} --traceback", 2).err

@@ -47,7 +47,9 @@ def assert_survives_saving(model, rows, path, **code):
 def test_trains_saves_and_loads(graph, prior, tmp_path):
     model = fitted(graph=graph, prior=prior)
     assert model.stop_reason_ == "finished"
-    assert model.history_["loss"][0] != model.history_["loss"][1]
+    untrained = quietly(small({"learning_rate": 1e-9}, graph=graph, prior=prior), ROWS)
+    goal = "kl" if prior else "topology" if graph else "reconstruction"
+    assert model.history_[goal][-1] < 0.95 * untrained.history_[goal][-1]
     assert ("topology" in model.constraints_) == bool(graph and prior)
     assert (model.neighbor_emphasis_ > 0) == (graph == "cknn")
     assert_survives_saving(model, ROWS, tmp_path / "m.jlpae")

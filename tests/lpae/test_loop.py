@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -44,10 +45,12 @@ def test_a_fit_traces_its_step_once():
     assert traces == [(32, 32)] * 2  # the data's graph and the map's
 
 
-def test_ctrl_c_leaves_a_usable_model_that_resumes(tmp_path):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_leaves_a_usable_model_that_resumes(tmp_path, stop, monkeypatch):
+    monkeypatch.setattr("multiprocessing.parent_process", lambda: None)
     with pytest.warns(jlpae.FitWarning, match="interrupted.*step 50 of 100"):
         model = small().fit(
-            ROWS, callbacks=[lambda _: signal.raise_signal(signal.SIGINT)], checkpoint_dir=tmp_path
+            ROWS, callbacks=[lambda _: signal.raise_signal(stop)], checkpoint_dir=tmp_path
         )
     assert model.stop_reason_ == "interrupted"
     assert model.evaluate(ROWS)["trustworthiness"] > 0.75
@@ -75,8 +78,8 @@ def test_a_checkpoint_of_another_fit_is_refused(tmp_path):
     (tmp_path / "step_100" / "_METADATA").write_text("{")
     with pytest.raises(ValueError, match="step_100 is damaged"):
         small().fit(ROWS, checkpoint_dir=tmp_path)
-    (tmp_path / "fit.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(ValueError, match="format version 2"):
+    (tmp_path / "fit.json").write_text(json.dumps({"format_version": 3}))
+    with pytest.raises(ValueError, match="format version 3"):
         small().fit(ROWS, checkpoint_dir=tmp_path)
 
 
@@ -90,6 +93,74 @@ def test_a_resumed_fit_keeps_its_choices_when_the_defaults_have_changed(tmp_path
         "jlpae._lpae.fit.choose_plan", lambda *a: replace(plan_fn(*a), emphasis=1.0)
     )
     assert_same_model(small().fit(ROWS, checkpoint_dir=tmp_path), fitted())
+
+
+def test_a_failed_checkpoint_warns_and_the_fit_goes_on(tmp_path, monkeypatch):
+    def disk_full(*arguments):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr("orbax.checkpoint.Checkpointer.save", disk_full)
+    with pytest.warns(jlpae.FitWarning, match="could not be written.*No space left"):
+        model = small({"checkpoint_every": 50}).fit(ROWS, checkpoint_dir=tmp_path)
+    assert_same_model(model, fitted())
+
+
+def test_ctrl_c_during_the_last_checkpoint_still_gives_the_model(tmp_path, monkeypatch):
+    def interrupted(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("orbax.checkpoint.Checkpointer.save", interrupted)
+    assert_same_model(small().fit(ROWS, checkpoint_dir=tmp_path), fitted())
+
+
+def test_a_folder_that_is_in_use_is_refused(tmp_path):
+    def second_fit(record):
+        small(random_state=1).fit(ROWS, checkpoint_dir=tmp_path)
+
+    with pytest.raises(ValueError, match="in use by another fit"):
+        small().fit(ROWS, callbacks=[second_fit], checkpoint_dir=tmp_path)
+    assert_same_model(small().fit(ROWS, checkpoint_dir=tmp_path), fitted())
+
+
+@pytest.mark.parametrize("address", ["gs://bucket/run", Path("s3://bucket/run")])
+def test_an_address_is_refused_as_a_checkpoint_folder(address, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ValueError, match="folder on this machine"):
+        small().fit(ROWS, checkpoint_dir=address)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_training_and_inference_ask_for_the_same_precision():
+    seen = set()
+
+    class Watching(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            seen.add(jax.config.jax_default_matmul_precision)
+            return nn.Dense(2)(x)
+
+    model = small(encoder=Watching(), n_steps=2).fit(ROWS)
+    model.transform(ROWS[:3])
+    model.functions().encode(ROWS)
+    assert seen == {"highest"}
+
+
+FORKED = """
+import os, sys, jax
+from small import ROWS, small
+jax.devices()
+if os.fork() == 0:
+    try:
+        small().fit(ROWS)
+    except RuntimeError as error:
+        os._exit(7 if "spawn" in str(error) else 1)
+sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+
+
+@pytest.mark.slow
+def test_a_fit_in_a_forked_child_names_spawn():
+    assert start(FORKED).wait(120) == 7
 
 
 @pytest.mark.parametrize(("answer", "reason"), [(17, "finished"), (np.True_, "callback")])
@@ -144,7 +215,9 @@ jax.distributed.initialize(
 )
 from small import ROWS, small
 model = small(n_steps=20, batch_size=30, standardize=True)
-model.fit(ROWS, checkpoint_dir=f"{folder}/checkpoints").save(f"{folder}/{rank}.jlpae")
+only_here = [lambda record: None] if rank == 0 else []
+model.fit(ROWS, checkpoint_dir=f"{folder}/checkpoints", callbacks=only_here)
+model.save(f"{folder}/{rank}.jlpae")
 """
 
 

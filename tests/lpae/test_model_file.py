@@ -35,7 +35,7 @@ def test_it_is_plain_arrays_and_does_not_grow_with_the_rows(path, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda h, e: h.update(format_version=2), "version 2.*Upgrade"),
+        (lambda h, e: h.update(format_version=3), "version 3.*Upgrade"),
         (lambda h, e: h.update(format="other"), "not a jlpae model file"),
         (lambda h, e: h.pop("architecture"), "damaged: it lacks 'architecture'"),
         (lambda h, e: h.update(unit=-1), "its unit is -1"),
@@ -80,7 +80,26 @@ def test_a_failed_write_keeps_the_old_file(path, monkeypatch):
 
 
 def test_parameters_set_after_the_fit_do_not_change_the_fitted_model(path):
-    model = jlpae.load(path).set_params(metric="cosine", n_components=5)
+    model = jlpae.load(path).set_params(metric="cosine", n_components=5, n_neighbors=1)
+    np.testing.assert_equal(*(m.interpolate(ROWS, 0, 1) for m in (model, fitted())))
     assert model.evaluate(ROWS) == fitted().evaluate(ROWS)
     model.save(path)
     assert jlpae.load(path).get_params() == fitted().get_params()
+
+
+def test_what_a_file_lacks_takes_its_default(path):
+    def older(header, entries):
+        del header["parameters"]["n_devices"], header["parameters"]["settings"]["omit"]
+        del header["architecture"]["initial_std"]
+
+    rewrite(path, older)
+    np.testing.assert_array_equal(jlpae.load(path).transform(ROWS), fitted().transform(ROWS))
+
+
+def test_a_flax_that_does_not_suit_jax_is_not_blamed_on_the_file(path, monkeypatch):
+    def broken(*arguments, **options):
+        raise AttributeError("module 'jax.core' has no attribute 'get_opaque_trace_state'")
+
+    monkeypatch.setattr("flax.core.tracers.current_trace", broken)
+    with pytest.raises(ImportError, match=r"jax \S+ and flax .*pip install"):
+        jlpae.load(path)
