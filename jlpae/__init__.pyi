@@ -1,8 +1,10 @@
 # The public names. `__init__.py` reads this list, and editors and type checkers see it too.
 from . import datasets as datasets
+from . import layout as layout
 from . import lllvm as lllvm
 from . import metrics as metrics
 from . import plot as plot
+from ._geometry.search import nearest_neighbors as nearest_neighbors
 from ._lpae.estimator import LPAE as LPAE
 from ._lpae.settings import Settings as Settings
 from ._math.constraints import Constraint as Constraint

@@ -1,6 +1,7 @@
 """Checking the rows, points and seeds that users give to either estimator."""
 
 import math
+import mmap
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -81,6 +82,14 @@ def shows_progress(verbose: Any) -> bool:
     if verbose != "auto":
         return bool(verbose)
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
+def is_in_memory(source: rows.Source) -> bool:
+    if sparse.issparse(source):
+        return True
+    while isinstance(source, np.ndarray) and source.base is not None:
+        source = source.base
+    return not (isinstance(source, mmap.mmap) or _is_on_disk(source))
 
 
 def _is_on_disk(X: Any) -> bool:

@@ -6,15 +6,23 @@ this is float64, so that an offset of 1e9 or a scale of 1e-30 costs no precision
 functions also accept JAX arrays.
 """
 
+import math
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
 
 from jlpae._data.rows import Block, ColumnStatistics, dense
+from jlpae._math.distances import ANGULAR_METRICS, Metric, centred_rows
+from jlpae._support.errors import InputError
 
 # Rows this many times farther out than the 90th percentile are outliers.
 _FAR = 30
+DEPTH = 10_000
+NEGATIVE_COUNTS = (
+    "normalize_counts needs raw counts, but X has negative values. "
+    "Pass the counts, or leave the option out for data that is normalised already."
+)
 _EXACT_PCA_COLUMNS = 1024
 
 
@@ -26,13 +34,16 @@ class Preprocessing(NamedTuple):
     scale: float
     axes: np.ndarray | None  # (d, p), orthonormal columns
     reach: float  # normalised rows longer than this are outliers
+    row_mean: float | None = None  # under the correlation metric, the typical mean of a row
+    counts: bool = False  # whether rows are counts, which `log_counts` is applied to first
 
 
 def fit_preprocessing(
     sample: Block,
     statistics: ColumnStatistics,
     *,
-    cosine: bool,
+    metric: Metric,
+    counts: bool,
     spread: Literal["row", "column", "range"],
     n_axes: int | None,
 ) -> Preprocessing:
@@ -46,8 +57,15 @@ def fit_preprocessing(
     if statistics.mean is not None and statistics.std is not None:
         varies = (statistics.high > statistics.low) & (statistics.std > 0)
         shift, column_scale = statistics.mean, np.where(varies, statistics.std, 1)
-    preprocessing = Preprocessing(shift, column_scale, 0.0, np.zeros(d), 1.0, None, np.inf)
-    if cosine:
+    preprocessing = Preprocessing(
+        shift, column_scale, 0.0, np.zeros(d), 1.0, None, np.inf, None, counts
+    )
+    if metric == "correlation":
+        means = measured(preprocessing._replace(shift=np.zeros(d)), sample).mean(axis=1)
+        preprocessing = preprocessing._replace(
+            row_mean=float(means.mean() - (shift / column_scale).mean())
+        )
+    if metric in ANGULAR_METRICS:
         preprocessing = preprocessing._replace(
             row_length=_lengths(_normalise(preprocessing, sample)).mean() or 1.0
         )
@@ -69,7 +87,8 @@ def fit_preprocessing(
     if spread == "column":
         scale /= np.sqrt(d)
     elif spread == "range":
-        extremes = sample if cosine else np.stack([statistics.low, statistics.high])
+        by_row = counts or metric in ANGULAR_METRICS
+        extremes = sample if by_row else np.stack([statistics.low, statistics.high])
         scale = np.abs(_normalise(preprocessing, dense(extremes))).max() or 1.0
     preprocessing = preprocessing._replace(scale=float(scale), reach=float(reach / scale))
     if n_axes is None:
@@ -79,8 +98,23 @@ def fit_preprocessing(
     )
 
 
+def log_counts(rows: Any) -> Any:
+    """Scale each row of counts to a sum of `DEPTH`, and take log(1 + x). Empty rows stay 0."""
+    totals = rows.sum(axis=1)[:, None]
+    scaled = rows * (DEPTH / (totals + (totals == 0)))
+    if sparse.issparse(rows):
+        return sparse.csr_array(scaled).log1p()
+    return scaled.__array_namespace__().log1p(scaled)
+
+
+def check_counts(preprocessing: Preprocessing, rows: Block) -> None:
+    if preprocessing.counts and rows.shape[0] and rows.min() < 0:
+        raise InputError(NEGATIVE_COUNTS)
+
+
 def measured(preprocessing: Preprocessing, rows: Any) -> Any:
     """The rows in the units in which their distances count."""
+    rows = log_counts(rows) if preprocessing.counts else rows
     if sparse.issparse(rows) and not preprocessing.shift.any():
         return sparse.csr_array(rows * (1 / preprocessing.column_scale))  # the product is COO
     return (dense(rows) - preprocessing.shift) / preprocessing.column_scale
@@ -101,13 +135,20 @@ def to_features(preprocessing: Preprocessing, rows: Any) -> Any:
 
 
 def from_features(preprocessing: Preprocessing, features: Any) -> Any:
-    """Flat rows in the data's units. Under the cosine metric, they have the typical length."""
-    if preprocessing.axes is not None:
-        features = features[:, : preprocessing.axes.shape[1]] @ preprocessing.axes.T
-    rows = (features * preprocessing.scale + preprocessing.center) * (
-        preprocessing.row_length or 1.0
-    )
-    return rows * preprocessing.column_scale + preprocessing.shift
+    """Flat rows in the data's units. What the metric ignores of a row is typical in them."""
+    rows = unproject(preprocessing, features) * preprocessing.scale + preprocessing.center
+    rows = rows * (preprocessing.row_length or 1.0) + (preprocessing.row_mean or 0.0)
+    rows = rows * preprocessing.column_scale + preprocessing.shift
+    if not preprocessing.counts:
+        return rows
+    xp = rows.__array_namespace__()
+    return xp.expm1(xp.minimum(xp.maximum(rows, 0), math.log1p(DEPTH)))
+
+
+def unproject(preprocessing: Preprocessing, features: Any) -> Any:
+    if preprocessing.axes is None:
+        return features
+    return features[:, : preprocessing.axes.shape[1]] @ preprocessing.axes.T
 
 
 def tame_outliers(preprocessing: Preprocessing, features: np.ndarray) -> np.ndarray:
@@ -130,6 +171,8 @@ def _normalise(preprocessing: Preprocessing, rows: Any) -> Any:
     if sparse.issparse(rows):
         return _normalise_sparse(preprocessing, rows)
     rows = measured(preprocessing, rows)
+    if preprocessing.row_mean is not None:
+        rows = centred_rows(rows)
     if preprocessing.row_length:
         rows = rows / preprocessing.row_length  # so that the squares fit into float32
         rows = rows / (_squared_lengths(rows)[:, None] + 1e-30) ** 0.5
@@ -137,18 +180,22 @@ def _normalise(preprocessing: Preprocessing, rows: Any) -> Any:
 
 
 def _normalise_sparse(preprocessing: Preprocessing, rows: Any) -> _ShiftedSparse:
-    ones = np.ones((rows.shape[0], 1))
-    cells, shift = (
-        rows * (1 / preprocessing.column_scale),
-        preprocessing.shift / preprocessing.column_scale,
-    )
+    rows = log_counts(rows) if preprocessing.counts else rows
+    cells, ones = rows * (1 / preprocessing.column_scale), np.ones((rows.shape[0], 1))
+    weights, shifts = ones, (preprocessing.shift / preprocessing.column_scale)[None]
+    if preprocessing.row_mean is not None:
+        weights = np.hstack([ones, cells.mean(axis=1)[:, None] - shifts.mean()])
+        shifts = np.vstack([shifts, np.ones_like(shifts)])
     factors = ones / preprocessing.scale
     if preprocessing.row_length:
-        lengths = _lengths(_ShiftedSparse(cells, ones, shift[None]))[:, None]
-        factors = factors / np.where(lengths > 0, lengths, 1)
-    weights = np.hstack([factors, ones / preprocessing.scale])
+        lengths = _lengths(_ShiftedSparse(cells, weights, shifts))[:, None]
+        # Rounding leaves a constant row a little length, but no direction.
+        has_direction = lengths**2 > 1e-14 * (cells * cells).sum(axis=1)[:, None]
+        factors = factors * has_direction / np.where(has_direction, lengths, 1)
     return _ShiftedSparse(
-        (cells * factors).tocsr(), weights, np.stack([shift, preprocessing.center])
+        (cells * factors).tocsr(),
+        np.hstack([factors * weights, ones / preprocessing.scale]),
+        np.vstack([shifts, preprocessing.center]),
     )
 
 

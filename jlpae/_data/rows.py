@@ -1,7 +1,7 @@
 """Reading rows a block at a time, from arrays, memory maps, sparse matrices and HDF5."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,11 +97,16 @@ def fingerprint(source: Source) -> str:
     return f"{source.shape[0]} rows, {total.astype('<u4').tobytes().hex()}"
 
 
-def column_statistics(source: Source, *, moments: bool) -> ColumnStatistics:
-    """Scan every row once, each host its own share, and refuse NaN and infinity."""
+def column_statistics(
+    source: Source, *, moments: bool, prepare: Callable[[Block], Block] = lambda block: block
+) -> ColumnStatistics:
+    """Scan every row once, each host its own share, and refuse NaN and infinity.
+
+    The moments are those of the rows after `prepare`.
+    """
     n, d = source.shape[0], n_columns(source)
     # Sums about a row of the data do not cancel when the data is far from the origin.
-    origin = np.zeros(d) if sparse.issparse(source) else take(source, slice(0, 1))[0]
+    origin = np.zeros(d) if sparse.issparse(source) else prepare(take(source, slice(0, 1)))[0]
     low, high, sums, squares = np.full(d, np.inf), np.full(d, -np.inf), np.zeros(d), np.zeros(d)
     share, first_bad = hosts.my_share(n), n
     for rows in block_slices(source, share.start, share.stop):
@@ -112,7 +117,7 @@ def column_statistics(source: Source, *, moments: bool) -> ColumnStatistics:
             first_bad = rows.start
             break
         if moments:
-            block = block if sparse.issparse(block) else block - origin
+            block = prepare(block) if sparse.issparse(block) else prepare(block) - origin
             sums, squares = sums + block.sum(axis=0), squares + (block * block).sum(axis=0)
     # All hosts must raise, or the others would wait for ever.
     if (first_bad := int(hosts.stack(np.array([first_bad])).min())) < n:

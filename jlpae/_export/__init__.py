@@ -70,8 +70,9 @@ def _halves(model: Any, spread: float) -> tuple[_Half, _Half]:
         z = rng.normal(0, spread, (_PROBE_ROWS, n_components)).astype(np.float32)
         decoded = model.inverse_transform(z).astype(float)
         x = rng.normal(decoded, 0.2 * decoded.std(axis=0)).astype(np.float32)
+    x = np.abs(x) if decoded.min() >= 0 else x  # counts cannot be negative
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "X does not have valid feature names")
+        warnings.filterwarnings("ignore", "X does not have valid feature names|X seems to be on")
         encoded = np.asarray(model.transform(x))  # `set_output` may make it a table
     return (
         _Half(functions.encode, ("x", "z"), x, encoded),

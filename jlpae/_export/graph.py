@@ -23,9 +23,12 @@ class Graph:
         self._constants: dict[tuple[Any, ...], onnx.TensorProto] = {}
 
     def node(self, op: str, *inputs: Value, **attributes: Any) -> str:
-        output = f"{op.lower()}_{len(self._nodes)}"
-        self._nodes.append(helper.make_node(op, [*map(self._name, inputs)], [output], **attributes))
-        return output
+        return self.outputs(1, op, *inputs, **attributes)[0]
+
+    def outputs(self, count: int, op: str, *inputs: Value, **attributes: Any) -> list[str]:
+        names = [f"{op.lower()}_{len(self._nodes)}_{i}" for i in range(count)]
+        self._nodes.append(helper.make_node(op, [*map(self._name, inputs)], names, **attributes))
+        return names
 
     def sizes(self, sizes: Sequence[Any]) -> Value:
         """A vector of integers, some of which may be multiples of the batch size."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import helper
+from onnx import TensorProto, helper
 
 from jlpae._export.graph import Graph, Value
 
@@ -82,6 +82,12 @@ def _gather(graph: Graph, eqn: Any, x: Value, indices: Value) -> Value:
     if not (is_take and all(sizes[i] == shape[i] for i in others)):
         raise NotImplementedError("indexing along several axes")
     return graph.node("Gather", x, graph.node("Squeeze", indices, graph.sizes([-1])), axis=axes[0])
+
+
+def _top_k(graph: Graph, eqn: Any, x: Value) -> list[Value]:
+    count, axis = graph.sizes([eqn.params["k"]]), eqn.params.get("axis", -1)
+    values, indices = graph.outputs(2, "TopK", x, count, axis=axis)
+    return [values, graph.node("Cast", indices, to=TensorProto.INT32)]
 
 
 def _pad(graph: Graph, eqn: Any, x: Value, filler: Value) -> Value:
@@ -167,6 +173,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "split": _split,
     "stack": _stack,
     "gather": _gather,
+    "top_k": _top_k,
     "pad": _pad,
     "dot_general": _dot,
     "conv_general_dilated": _convolution,

@@ -1,16 +1,22 @@
 """Neighbourhood graphs of any number of points, as arrays (n_edges, 2) of pairs of rows."""
 
+import math
+
 import numpy as np
 from scipy import sparse
+from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 from sklearn.neighbors import NearestNeighbors
 
+from jlpae._geometry.search import Neighbors, distances_between
+from jlpae._math.distances import Metric
 from jlpae._math.graphs import SLACK, cknn_joins, cknn_reach
 
 # With more rows and more columns than these, a tree no longer prunes, and a full search is faster.
 _TREE_ROWS = 2000
 _TREE_COLUMNS = 15
 _BLOCK_ENTRIES = 2**22
+_BRIDGE_ROWS = 1500
 
 
 def nearest_others(points: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -55,6 +61,32 @@ def length_matrix(edges: np.ndarray, lengths: np.ndarray, n_rows: int) -> sparse
     """A weighted graph for SciPy, to which a weight of 0 would be no edge."""
     ends = tuple(edges.T.astype(np.int32))
     return sparse.csr_array((np.maximum(lengths, 1e-100), ends), (n_rows, n_rows))
+
+
+def connected_lengths(neighbors: Neighbors, points: np.ndarray, metric: Metric) -> sparse.csr_array:
+    """The graph of the neighbours, with short further edges that join all its parts."""
+    lengths = neighbors.distances.astype(float).ravel()
+    graph = length_matrix(list_edges(neighbors.indices), lengths, len(points))
+    n_parts, parts = csgraph.connected_components(graph, directed=False)
+    return graph + _bridges(parts, points, metric) if n_parts > 1 else graph
+
+
+def _bridges(parts: np.ndarray, points: np.ndarray, metric: Metric) -> sparse.csr_array:
+    """They are found among a sample of each part's rows."""
+    chosen = np.union1d(
+        np.unique(parts, return_index=True)[1],
+        np.arange(0, len(parts), math.ceil(len(parts) / _BRIDGE_ROWS)),
+    )
+    gaps = distances_between(points[chosen], points[chosen], metric).astype(float)
+    apart = parts[chosen, None] != parts[chosen]
+    # The tree crosses each part for next to nothing, so all its other edges are bridges.
+    step = 1e-6 * (gaps.max() or 1)
+    tree = csgraph.minimum_spanning_tree(
+        sparse.csr_array(np.where(apart, gaps + 2 * step, step))
+    ).tocoo()
+    crossing = apart[tree.row, tree.col]
+    ends = chosen[tree.row[crossing]], chosen[tree.col[crossing]]
+    return sparse.csr_array((tree.data[crossing], ends), (len(parts), len(parts)))
 
 
 def _suits_tree(points: np.ndarray) -> bool:

@@ -119,17 +119,18 @@ def from_flax(
         fitted, own_metric = _around(module, row_shape)._replace(mean=statistics.mean), None
         parameters = {name: getattr(module, name) for name in ("encoder", "decoder", "prior")}
         parameters["n_components"] = fitted.architecture.n_components
-    fitted = fitted._replace(params=_used_params(fitted, params), unit=1.0)
+    fitted = fitted._replace(params=jax.device_put(_used_params(fitted, params)), unit=1.0)
     pools = Pools(
         source,
         fitted.preprocessing,
         feature_shape=fitted.architecture.feature_shape,
         own_metric=own_metric,
-        n_neighbors=parameters.get("n_neighbors", N_NEIGHBORS) + 1,
+        n_neighbors=parameters.get("n_neighbors", N_NEIGHBORS),
         min_rows=1,
         seed=0,
     )
-    fitted = calibrate(fitted, source, pools, parameters.get("metric", "euclidean"))
+    z = inference.encode_some(fitted, source, pools.first.rows)
+    fitted = calibrate(fitted, source, pools.first, z, parameters.get("metric", "euclidean"))
     return parameters, fitted, _summary(fitted, source)
 
 

@@ -35,6 +35,8 @@ _MIDDLE = Dial(
     noise=0.6,
     n_steps=4000,
 )
+# Above 0.5, a new fit follows a layout, and only the noise and the steps count. The rest is for
+# checkpoints of format version 1, and updates of the models that they became.
 _STOPS = {
     0.0: _MIDDLE._replace(weight=0.0, noise=0.0, n_steps=3000),
     0.5: _MIDDLE,
@@ -53,6 +55,7 @@ _WITHOUT = {
     "exaggeration": {"exaggeration": 1.0, "early_exaggeration": 1.0},
     "rank_penalties": {"intrusion": 0.0, "extrusion": 0.0},
     "local_kernels": {"width_power": 0.0},
+    "coarse_graph": {},  # a part of the layout
 }
 
 

@@ -11,15 +11,24 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from jlpae._data import hosts, rows
-from jlpae._data.inputs import as_latents, as_names, as_seed, as_source, shows_progress
+from jlpae._data.inputs import (
+    as_latents,
+    as_names,
+    as_seed,
+    as_source,
+    is_in_memory,
+    shows_progress,
+)
 from jlpae._data.preprocessing import from_features
 from jlpae._geometry.paths import shortest_path, spread_along
 from jlpae._lpae import bridge, inference, model_file, novelty, quality
 from jlpae._lpae.fit import fit
 from jlpae._lpae.loop import Callback, Run
-from jlpae._lpae.parameters import as_parameters, choose_devices, warn_if_few_rows
+from jlpae._lpae.parameters import as_parameters, choose_devices
 from jlpae._lpae.settings import Settings
 from jlpae._lpae.summary import FitSummary
+from jlpae._lpae.task import Previous, check_same_model, make_task
+from jlpae._lpae.training_map import TrainingMap
 from jlpae._math.distances import Metric
 from jlpae._math.losses import GraphFn
 from jlpae._models.autoencoder import AutoEncoder
@@ -57,17 +66,31 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         Our best way to train, or the published method and nothing else.
     n_neighbors : int
         k of the graph.
-    metric : "euclidean", "cosine" or callable
-        A callable is a JAX function of two flat rows, which it gets after `standardize`.
+    metric : str or callable
+        "euclidean", "cosine", "correlation", "manhattan", "jaccard" or "hamming". A callable is a
+        JAX function of two flat rows, which it gets after `standardize`.
     neighbor_emphasis : "auto" or float in [0, 1]
-        0 is the paper's loss alone, and 1 puts neighbours before distances. "auto" is 0.5, but
-        falls to 0 for data that lies flat, and is 0 unless the graph is CkNN.
+        0 is the paper's loss alone. Up to 0.5, a smooth network keeps neighbours too. Above 0.5,
+        the map follows a layout of free points, which opens gaps between clusters. "auto" is 0 for
+        data that lies flat, 0.5 for curves and surfaces, and 0.75 for data of many dimensions. It
+        is 0 unless the graph is CkNN.
+    label_weight : float in [0, 1]
+        How far the labels `y` of `fit` shape the map. At 0 they are ignored.
+    density_weight : float in [0, 1]
+        1 keeps dense regions dense. 0 spreads the rows evenly, so that one can look inside them.
     reconstruction_bound : "auto" or float
         ξ_rec: the squared reconstruction error allowed, as a share of the data's variance.
     topology_bound : "auto" or float
         ξ_topo, with a prior: the topology loss allowed, as a share of the mean squared edge length.
     standardize : bool
         Scale each column to unit variance. Otherwise the data keeps its geometry.
+    normalize_counts : bool
+        For raw counts: first scale each row to a sum of 10,000, and take log(1 + x).
+    init : array (n, n_components), optional
+        A layout of the training rows to start from. It is not saved.
+    warm_start : bool
+        Let `fit` update a fitted model, given old and new rows together. The map keeps its
+        orientation and unit, and the rows' preprocessing stays as it is.
     architecture : "auto", "swiss_roll", "mocap", "coil20" or "cifar10"
         The names are those of the paper's Table 14; "cifar10" is convolutional. Under
         ``recipe="paper"``, "auto" is "cifar10" for RGB images and "mocap" for all else.
@@ -84,6 +107,8 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
 
     Attributes
     ----------
+    embedding_ : array (n, n_components)
+        The map of the training rows, after a fit on rows in memory. It is not saved.
     constraints_ : dict
         For each constraint, its `value` over the last 50 batches, its `bound`, and whether it was
         `met`, to within 5%.
@@ -109,7 +134,7 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
     (100, 2)
     """
 
-    _PRIVATE_STATE = ("_fitted", "_fitted_with", "_summary", "constraints_")
+    _PRIVATE_STATE = ("_fitted", "_fitted_with", "_summary", "constraints_", "_embedding")
 
     def __init__(
         self,
@@ -121,9 +146,14 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         n_neighbors: int = 9,
         metric: Metric = "euclidean",
         neighbor_emphasis: float | str = "auto",
+        label_weight: float = 0.0,
+        density_weight: float = 1.0,
         reconstruction_bound: float | str = "auto",
         topology_bound: float | str = "auto",
         standardize: bool = False,
+        normalize_counts: bool = False,
+        init: Any = None,
+        warm_start: bool = False,
         architecture: str = "auto",
         encoder: nn.Module | None = None,
         decoder: nn.Module | None = None,
@@ -143,7 +173,12 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         self.neighbor_emphasis = neighbor_emphasis
         self.reconstruction_bound = reconstruction_bound
         self.topology_bound = topology_bound
+        self.label_weight = label_weight
+        self.density_weight = density_weight
         self.standardize = standardize
+        self.normalize_counts = normalize_counts
+        self.init = init
+        self.warm_start = warm_start
         self.architecture = architecture
         self.encoder = encoder
         self.decoder = decoder
@@ -159,6 +194,7 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         X: Any,
         y: Any = None,
         *,
+        graph: Any = None,
         callbacks: Sequence[Callback] = (),
         checkpoint_dir: PathLike | None = None,
         feature_names: Sequence[str] | None = None,
@@ -167,9 +203,14 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
 
         Parameters
         ----------
-        X : array (n, ...), data frame, sparse matrix, memory map or HDF5 data set
+        X : array (n, ...), data frame, sparse matrix, AnnData, memory map or HDF5 data set
             Large data is read a part at a time. On several hosts, each passes the same `X`.
-        y : ignored
+        y : array (n,), optional
+            Classes, as numbers or text, if `label_weight` is above 0. -1, None and NaN mark rows
+            that have none.
+        graph : sparse matrix or array (n, n), optional
+            Distances from each row to its neighbours, or to all rows. They take the place of
+            `metric` in shaping the map, which then has their unit.
         callbacks : sequence of callables
             Each gets a dict with the newest entries of `history_`, every 50 steps. If one returns
             True, the fit stops.
@@ -189,11 +230,32 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
             callbacks=callbacks,
             verbose=shows_progress(self.verbose),
         )
-        source, row_shape, names = self._training_rows(X, feature_names)
-        warn_if_few_rows(parameters, source.shape[0])
-        fitted, summary = fit(parameters, source, row_shape, run, checkpoint_dir)
+        previous = self._previous() if self.warm_start and hasattr(self, "_fitted") else None
+        if previous:
+            source, row_shape = self._source(X), self.input_shape_
+            names = getattr(self, "feature_names_in_", None)
+        else:
+            source, row_shape, names = self._training_rows(X, feature_names)
+        task = make_task(parameters, source, row_shape, y, graph, previous)
+        fitted, summary, z = fit(task, run, checkpoint_dir)
         self._adopt(fitted, summary, names, source.dtype)
+        self._embedding = TrainingMap(fitted, source, z) if is_in_memory(source) else None
         return self
+
+    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> np.ndarray:
+        """`fit`, and then `transform` of the same rows."""
+        self.fit(X, y, **fit_params)
+        return self.embedding_.copy() if self._embedding else self.transform(X)
+
+    @property
+    def embedding_(self) -> np.ndarray:
+        check_is_fitted(self)
+        if self._embedding is None:
+            raise AttributeError(
+                "embedding_ is kept only after a fit on rows in memory, and is not saved. "
+                "Use transform(X), which gives the same map."
+            )
+        return self._embedding.get().astype(self._dtype, copy=False)
 
     def transform(self, X: Any) -> np.ndarray:
         """Map rows to (n, n_components), in the units of the data's distances.
@@ -201,7 +263,9 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         With a prior, this is the posterior's mean. Float64 rows give float64, others float32.
         """
         source = self._source(X)
-        return inference.encode(self._fitted, source)[0].astype(self._result_type(source.dtype))
+        z = inference.encode(self._fitted, source)[0]
+        quality.warn_if_on_another_scale(self._fitted, source)
+        return z.astype(self._result_type(source.dtype))
 
     def inverse_transform(self, Z: Any) -> np.ndarray:
         """Decode points of the map to rows, in the data's own units and shape."""
@@ -363,10 +427,10 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         Entries of `params` that the module does not use, such as a classifier head, are left out.
         """
         model = cls()
-        source, row_shape, names = model._training_rows(X, None)
+        source, row_shape, names = cls._training_rows(model, X, None)
         parameters, fitted, summary = bridge.from_flax(module, params, source, row_shape)
         model.set_params(**parameters)
-        model._adopt(fitted, summary, names, source.dtype)
+        cls._adopt(model, fitted, summary, names, source.dtype)
         return model
 
     def _seed(self, checkpoint_dir: PathLike | None) -> int:
@@ -375,6 +439,10 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         if checkpoint_dir is None or self.random_state is not None:
             return seed
         return (checkpoints.stored_description(checkpoint_dir) or {}).get("random_state", seed)
+
+    def _previous(self) -> Previous:
+        check_same_model(self._fitted_with, self._own_parameters())
+        return Previous(self._fitted, self._summary.neighbor_emphasis)
 
     def _training_rows(
         self, X: Any, feature_names: Sequence[str] | None
@@ -406,6 +474,7 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         dtype: np.dtype,
     ) -> None:
         self._fitted, self._summary = fitted, summary
+        self._embedding: TrainingMap | None = None
         self._fitted_with = self._own_parameters()
         self._dtype = self._result_type(dtype)
         self._n_features_out = fitted.architecture.n_components

@@ -1,49 +1,67 @@
 """A whole fit, as a list of stages."""
 
-from jlpae._data import rows
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
 from jlpae._lpae.calibration import calibrate
 from jlpae._lpae.features import choose_features
-from jlpae._lpae.inference import FittedAutoEncoder, full_precision
+from jlpae._lpae.inference import FittedAutoEncoder, encode_some, full_precision
 from jlpae._lpae.loop import Run
-from jlpae._lpae.parameters import Parameters
 from jlpae._lpae.pools import Pools
-from jlpae._lpae.recipes import choose_architecture, choose_batch_size, choose_plan
+from jlpae._lpae.recipes import choose_architecture, choose_batch_size, choose_plan, survey_pool
 from jlpae._lpae.resuming import open_checkpoints, train_or_resume
-from jlpae._lpae.start_layout import choose_layout
-from jlpae._lpae.summary import FitSummary, summarise_fit
+from jlpae._lpae.summary import FitSummary, summarise_fit, warn_if_pca_is_as_good
+from jlpae._lpae.task import Task
 from jlpae._support.atomic import PathLike
 from jlpae._support.signals import sigterm_as_ctrl_c
 
 
-def fit(
-    parameters: Parameters,
-    source: rows.Source,
-    row_shape: tuple[int, ...],
-    run: Run,
-    checkpoint_dir: PathLike | None,
-) -> tuple[FittedAutoEncoder, FitSummary]:
+class Result(NamedTuple):
+    fitted: FittedAutoEncoder
+    summary: FitSummary
+    embedding: np.ndarray | None  # of all training rows, if the fit has encoded them anyway
+
+
+def fit(task: Task, run: Run, checkpoint_dir: PathLike | None) -> Result:
+    parameters = task.parameters
     with (
         full_precision(),
         sigterm_as_ctrl_c(),
-        open_checkpoints(checkpoint_dir, parameters, source, run.seed) as checkpoints,
+        open_checkpoints(checkpoint_dir, task, run.seed) as checkpoints,
     ):
-        architecture = choose_architecture(parameters, row_shape)
-        preprocessing = choose_features(parameters, architecture, source, run.seed)
-        pools = Pools(
-            source,
-            preprocessing,
-            feature_shape=architecture.feature_shape,
-            own_metric=parameters.own_metric,
-            n_neighbors=parameters.n_neighbors + 1,
-            min_rows=choose_batch_size(parameters, architecture),
-            seed=run.seed,
-        )
-        layout = choose_layout(pools.first(), architecture, parameters)
-        plan = choose_plan(parameters, architecture, layout, pools.size)
-        plan, outcome = train_or_resume(parameters, plan, pools, layout, run, checkpoints)
-        model = plan.model(parameters)
-        trained = FittedAutoEncoder(
-            plan.architecture, model, outcome.params, preprocessing, row_shape
-        )
-        fitted = calibrate(trained, source, pools, parameters.metric)
-        return fitted, summarise_fit(plan, outcome, fitted, len(run.devices))
+        with run.progress("Reading rows"):
+            architecture = choose_architecture(task)
+            preprocessing = choose_features(task, architecture, run.seed)
+        with run.progress("Finding neighbours"):
+            pools = Pools(
+                task.source,
+                preprocessing,
+                feature_shape=architecture.feature_shape,
+                own_metric=parameters.own_metric,
+                n_neighbors=parameters.n_neighbors,
+                min_rows=choose_batch_size(parameters, architecture),
+                seed=run.seed,
+                graph=task.graph,
+            )
+            survey = survey_pool(parameters, pools.first)
+        plan = choose_plan(task, architecture, survey, pools)
+        begun, outcome = train_or_resume(task, plan, pools, survey, run, checkpoints)
+        plan, pool = begun.plan, begun.pools.first
+
+        with run.progress("Calibrating"):
+            model = plan.model(parameters)
+            trained = FittedAutoEncoder(
+                plan.architecture,
+                model,
+                jax.device_put(outcome.params),
+                preprocessing,
+                task.row_shape,
+            )._replace(layout_spread=float(begun.places.spread) if begun.places else 0.0)
+            z = encode_some(trained, task.source, pool.rows)
+            unit = task.previous.fitted.unit if task.previous else None
+            fitted = calibrate(trained, task.source, pool, z, parameters.metric, unit)
+        summary = summarise_fit(plan, outcome, fitted, len(run.devices))
+        warn_if_pca_is_as_good(task, summary, pool, plan.architecture)
+        return Result(fitted, summary, z * fitted.unit if len(z) == task.source.shape[0] else None)

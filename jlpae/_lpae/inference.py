@@ -12,7 +12,8 @@ import numpy as np
 from jax import Array
 
 from jlpae._data import rows
-from jlpae._data.preprocessing import Preprocessing, from_features, to_features
+from jlpae._data.preprocessing import Preprocessing, check_counts, from_features, to_features
+from jlpae._data.sizes import Sizes
 from jlpae._models.architectures import Architecture
 from jlpae._models.autoencoder import AutoEncoder
 from jlpae._support.errors import InputError
@@ -39,9 +40,10 @@ class FittedAutoEncoder(NamedTuple):
     unit: float = 1.0  # the length, in the data, of 1 in the networks' latent space
     mixture: Mixture | None = None
     novelty: tuple[float, ...] = ()  # see `novelty.py`
-    mean: np.ndarray | None = (
-        None  # of the training rows, if the preprocessing does not centre them
-    )
+    # Of the training rows, if the preprocessing does not centre them.
+    mean: np.ndarray | None = None
+    layout_spread: float = 0.0  # if a layout was followed, 1 in the latent space in its units
+    sizes: Sizes | None = None
 
 
 class Functions(NamedTuple):
@@ -56,6 +58,7 @@ def encode(fitted: FittedAutoEncoder, source: rows.Source) -> tuple[np.ndarray, 
     for part in rows.block_slices(source):
         block = rows.take(source, part)
         rows.check_finite(block, part)
+        check_counts(fitted.preprocessing, block)
         with np.errstate(over="ignore", invalid="ignore"):
             features = to_features(fitted.preprocessing, block)
             parts.append(_in_blocks(_posterior, fitted, features))
@@ -64,11 +67,26 @@ def encode(fitted: FittedAutoEncoder, source: rows.Source) -> tuple[np.ndarray, 
     return both[:, 0], both[:, 1]
 
 
+def encode_some(fitted: FittedAutoEncoder, source: rows.Source, indices: np.ndarray) -> np.ndarray:
+    """The posterior's mean for the rows at some sorted indices."""
+    parts = rows.block_slices(source, 0, len(indices))
+    return np.concatenate([encode(fitted, rows.take(source, indices[part]))[0] for part in parts])
+
+
+def encode_features(fitted: FittedAutoEncoder, features: np.ndarray) -> np.ndarray:
+    """From the networks' inputs to their latent space."""
+    return _in_blocks(_posterior, fitted, features.reshape(len(features), -1))[:, 0]
+
+
 def decode(fitted: FittedAutoEncoder, z: np.ndarray) -> np.ndarray:
     """Flat rows in the data's units."""
+    return from_features(fitted.preprocessing, decode_features(fitted, z))
+
+
+def decode_features(fitted: FittedAutoEncoder, z: np.ndarray) -> np.ndarray:
     features = _in_blocks(_decode, fitted, z / fitted.unit)
     _check_result(features, 0, "Z")
-    return from_features(fitted.preprocessing, features.astype(float))
+    return features.astype(float)
 
 
 def log_density(fitted: FittedAutoEncoder, z: np.ndarray) -> np.ndarray:

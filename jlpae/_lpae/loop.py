@@ -28,6 +28,13 @@ class Run(NamedTuple):
     callbacks: Sequence[Callback] = ()
     verbose: bool = False
 
+    def progress(self, title: str, total: int = 1, unit: str = "step", **options: Any) -> tqdm:
+        """A bar for one stage, which makes way for the next."""
+        silent = not (self.verbose and hosts.is_first())
+        return tqdm(
+            desc=title, total=total, unit=unit, disable=silent, **{"leave": False, **options}
+        )
+
 
 class Outcome(NamedTuple):
     state: TrainState
@@ -61,9 +68,8 @@ def train(
     """Go on up to step `until`. The state that comes back is that of a whole, sound round."""
     step = now.step
     rounds = range(step // ROUND_STEPS if step < until else until, math.ceil(until / ROUND_STEPS))
-    silent = not (run.verbose and hosts.is_first())
     with (
-        tqdm(desc=title, total=until, initial=step, unit="step", disable=silent) as bar,
+        run.progress(title, until, initial=step, leave=True) as bar,
         contextlib.closing(pools.for_rounds(rounds)) as stream,
     ):
         try:

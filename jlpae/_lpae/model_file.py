@@ -10,6 +10,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jlpae._data.preprocessing import Preprocessing
+from jlpae._data.sizes import Sizes
 from jlpae._lpae.inference import FittedAutoEncoder, Mixture, weight_shapes
 from jlpae._lpae.parameters import is_code
 from jlpae._lpae.settings import Settings
@@ -29,6 +30,7 @@ def pack(
     parts = describe_parts(given)
     plain = {name: value for name, value in parameters.items() if name not in given}
     plain["settings"] = plain["settings"] and dataclasses.asdict(plain["settings"])
+    plain["init"] = None  # it has a point for every training row
     if isinstance(plain["random_state"], np.random.RandomState | np.random.Generator):
         plain["random_state"] = None
     preprocessing = fitted.preprocessing
@@ -40,10 +42,13 @@ def pack(
         "architecture": dataclasses.asdict(fitted.architecture),
         "row_shape": fitted.row_shape,
         "preprocessing": {
-            name: getattr(preprocessing, name) for name in ("row_length", "scale", "reach")
+            name: getattr(preprocessing, name)
+            for name in ("row_length", "scale", "reach", "row_mean", "counts")
         },
         "unit": fitted.unit,
         "novelty": fitted.novelty,
+        "layout_spread": fitted.layout_spread,
+        "sizes": fitted.sizes,
         "report": {**summary._asdict(), "history": list(summary.history)},
     }
     groups: dict[str, Any] = {
@@ -91,6 +96,8 @@ def unpack(
         mixture,
         (_positive("usual error", usual_error), usual_density, _positive("spread", spread)),
         take_array(arrays, "mean", (math.prod(row_shape),)) if "mean" in arrays else None,
+        float(header.get("layout_spread", 0)),
+        Sizes(*map(float, header["sizes"])) if header.get("sizes") else None,
     )
     summary = FitSummary(**header["report"])
     n_records = len(take_array(arrays, "history/step", (None,)))
@@ -138,6 +145,8 @@ def _preprocessing(
         scale=_positive("scale", numbers["scale"]),
         axes=axes,
         reach=float(numbers["reach"]),
+        row_mean=None if numbers.get("row_mean") is None else float(numbers["row_mean"]),
+        counts=bool(numbers.get("counts")),
     )
 
 

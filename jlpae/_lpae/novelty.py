@@ -3,7 +3,7 @@
 import numpy as np
 
 from jlpae._data import rows
-from jlpae._data.preprocessing import to_features
+from jlpae._data.preprocessing import to_features, unproject
 from jlpae._lpae import inference
 from jlpae._lpae.inference import FittedAutoEncoder
 
@@ -17,14 +17,8 @@ def squared_errors(fitted: FittedAutoEncoder, source: rows.Source, z: np.ndarray
     unprojected = preprocessing._replace(axes=None)
     errors = []
     for part in rows.block_slices(source):
-        restored = inference.decode(fitted, z[part]) - preprocessing.shift
-        restored = (
-            restored / preprocessing.column_scale / (preprocessing.row_length or 1)
-            - preprocessing.center
-        )
-        differences = (
-            to_features(unprojected, rows.take(source, part)) - restored / preprocessing.scale
-        )
+        restored = unproject(preprocessing, inference.decode_features(fitted, z[part]))
+        differences = to_features(unprojected, rows.take(source, part)) - restored
         errors.append((differences**2).sum(axis=1))
     return np.concatenate(errors)
 

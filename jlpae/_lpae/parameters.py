@@ -8,15 +8,23 @@ from typing import Any
 import flax.linen as nn
 import jax
 import numpy as np
+from sklearn.utils.validation import check_array
 
 from jlpae._data.inputs import MIN_ROWS
 from jlpae._lpae.settings import Settings
-from jlpae._math.distances import METRICS, Metric
+from jlpae._math.distances import ANGULAR_METRICS, Metric, check_metric
 from jlpae._math.graphs import knn_graph, spanning_tree_graph
 from jlpae._math.losses import GraphFn
 from jlpae._models.architectures import PRESETS, PRIORS
 from jlpae._models.priors.base import Prior
-from jlpae._support.errors import InputError, check_choice, check_integer, check_number, warn
+from jlpae._support.errors import (
+    InputError,
+    as_input_error,
+    check_choice,
+    check_integer,
+    check_number,
+    warn,
+)
 from jlpae._training.terms import constraint_names
 
 # Each maps the number of neighbours and δ to the trainer's keywords. A new graph is one more line.
@@ -48,15 +56,19 @@ class Parameters:
     settings: Settings
     n_steps: int | None
     batch_size: int | None
+    label_weight: float
+    density_weight: float
+    normalize_counts: bool
+    init: np.ndarray | None
+    warm_start: bool
 
     @property
     def own_metric(self) -> Metric | None:
-        """The function that measures the rows, or None if the networks' inputs are measured.
+        """What measures the rows, or None if Euclidean distances of the networks' inputs serve.
 
-        Those serve both named metrics: under the cosine metric they have unit length, and chords
-        order them as angles do.
+        Under an angular metric the inputs have unit length, and chords order them as angles do.
         """
-        return self.metric if callable(self.metric) else None
+        return None if self.metric in ("euclidean", *ANGULAR_METRICS) else self.metric
 
     @property
     def constraints(self) -> tuple[str, ...]:
@@ -80,11 +92,17 @@ def as_parameters(parameters: dict[str, Any]) -> Parameters:
         check_integer(name, given[name])
     check_choice("recipe", given["recipe"], ("auto", "paper"))
     check_choice("architecture", given["architecture"], ("auto", *PRESETS))
-    check_choice("standardize", given["standardize"], (True, False, np.True_, np.False_))
+    for name in ("standardize", "normalize_counts", "warm_start"):
+        check_choice(name, given[name], (True, False, np.True_, np.False_))
+    for name in ("label_weight", "density_weight"):
+        check_number(name, given[name], high=1, closed=True)
     check_choice("verbose", given["verbose"], ("auto", True, False, 0, 1))
-    for name, choices in [("graph", (*GRAPHS, None)), ("metric", METRICS)]:
-        if not callable(given[name]):
-            check_choice(name, given[name], choices)
+    if hasattr(given["graph"], "shape"):
+        raise InputError("A matrix of distances goes to fit: LPAE().fit(X, graph=distances).")
+    if not callable(given["graph"]):
+        check_choice("graph", given["graph"], (*GRAPHS, None))
+    check_metric(given["metric"])
+    given["init"] = _as_init(given["init"], given["n_components"])
     if not isinstance(given["prior"], Prior):
         check_choice("prior", given["prior"], (None, *PRIORS))
     elif given["prior"].n_components != given["n_components"]:
@@ -145,7 +163,30 @@ def choose_devices(n_devices: Any) -> tuple[Any, ...]:
     return tuple(available[:n_devices])
 
 
+def _as_init(init: Any, n_components: int) -> np.ndarray | None:
+    if init is None:
+        return None
+    if isinstance(init, str):
+        raise InputError(
+            f"init must be a layout of shape (n_rows, {n_components}), not {init!r}. "
+            "For a start by name, use Settings(start=...)."
+        )
+    with as_input_error():
+        z = check_array(init, dtype=float, input_name="init")
+    if z.shape[1] != n_components:
+        raise InputError(f"init has {z.shape[1]} columns, but n_components={n_components}.")
+    return z
+
+
 def _check_combination(given: dict[str, Any]) -> None:
+    has_emphasis = given["recipe"] == "auto" and given["graph"] and given["neighbor_emphasis"] != 0
+    if (given["label_weight"] or given["density_weight"] < 1) and not has_emphasis:
+        raise InputError(
+            "label_weight and density_weight act on neighbours. They need recipe='auto', a graph, "
+            "and a neighbor_emphasis above 0."
+        )
+    if given["metric"] == "jaccard" and given["standardize"]:
+        raise InputError("metric='jaccard' asks which cells are 0, which standardize would undo.")
     if given["neighbor_emphasis"] and given["recipe"] == "paper":
         raise InputError("recipe='paper' has no neighbor_emphasis. Use recipe='auto' with it.")
     if given["neighbor_emphasis"] and given["graph"] is None:

@@ -1,52 +1,66 @@
-"""Pools: random parts of the data, held on the device with their nearest neighbours.
+"""Pools: parts of the data, with their nearest neighbours. Batches come from one at a time.
 
-Batches are drawn from one pool at a time. That bounds both memory and the neighbour search,
-whatever the number of rows. Small data is a single pool.
+That bounds both memory and the neighbour search, whatever the number of rows. Small data is a
+single pool, and so are the rows of a layout.
 """
 
-import functools
+import copy
 import math
 from collections.abc import Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jlpae._data import hosts, rows
 from jlpae._data.preprocessing import Preprocessing, measured, tame_outliers, to_features
-from jlpae._math.distances import Metric, pairwise_distances
+from jlpae._geometry.search import Neighbors, nearest_neighbors
+from jlpae._lpae.given_graph import GivenGraph, as_points
+from jlpae._math.distances import Metric
 from jlpae._math.padding import padded
-from jlpae._support.errors import InputError
+from jlpae.layout._init import resample
 
 POOL_ROWS = 8192
 _POOL_ENTRIES = 2**25
 _RESIDENT_ENTRIES = 2**26
-_SEARCH_ROWS = 256
 _WIDEST_LOG_RATIO = 4  # of a row's radius to the typical one
+# Beyond the graph's k: how many neighbours training uses, and how many a layout does.
+_MORE_FOR_TRAINING, MORE_FOR_LAYOUT = 1, 6
 
 
 class Pool(NamedTuple):
-    """On the device, copies of the first rows fill each array up to `padded_size`."""
+    rows: np.ndarray  # (m,), sorted indices into the data
+    x: np.ndarray  # (m, ...), the networks' inputs
+    own_points: np.ndarray | None  # (m, d), what `metric` measures, if not the inputs
+    metric: Metric
+    neighbors: Neighbors
+    weights: np.ndarray  # (m,), how many rows of the data each stands for
+    aux: dict[str, np.ndarray]  # what the trainer's terms are told of each row
 
-    x: Array  # (m, ...), the networks' inputs
-    points: Array | None  # (m, d), the rows that a user's own metric measures
-    neighbors: Array  # (m, k), nearest first; copies of a row are not its neighbours
-    distances: Array  # (m, k)
-    aux: dict[str, Array]  # what the trainer's terms are told of each row
+    @property
+    def points(self) -> np.ndarray:
+        return self.x.reshape(len(self.x), -1) if self.own_points is None else self.own_points
+
+    def typical(self, size: int) -> np.ndarray:
+        """Sorted places in the pool of a fair sample of the data. Some may come twice."""
+        return resample(self.weights)[rows.sample_indices(len(self.rows), size, 0)]
+
+
+class DevicePool(NamedTuple):
+    """What training reads. Copies of the first rows fill each array up to `padded_size`."""
+
+    x: Array
+    points: Array | None
+    neighbors: Array
+    draws: Array  # each row as often as its weight deserves
+    aux: dict[str, Array]
     n_rows: int
-
-    def on_host(self) -> Any:
-        """The pool in NumPy, without the filling."""
-        arrays = self._replace(n_rows=None)  # type: ignore[arg-type]
-        real = jax.tree.map(lambda array: np.asarray(array)[: self.n_rows], arrays)
-        return real._replace(n_rows=self.n_rows)
 
 
 class Pools:
-    """Splits the rows into pools of one size, and loads them ahead of their use."""
+    """Splits the rows into random pools of one size, and loads them ahead of their use."""
 
     def __init__(
         self,
@@ -58,81 +72,101 @@ class Pools:
         n_neighbors: int,
         min_rows: int,
         seed: int,
+        graph: GivenGraph | None = None,
     ) -> None:
-        self._source, self._preprocessing, self._feature_shape = (
-            source,
-            preprocessing,
-            feature_shape,
-        )
-        self._own_metric, self._n_neighbors = own_metric, n_neighbors
+        self.source, self._preprocessing, self._feature_shape = source, preprocessing, feature_shape
+        self._own_metric, self._graph = own_metric if graph is None else None, graph
+        self._n_neighbors = n_neighbors
         n = source.shape[0]
-        width = int(np.prod(feature_shape)) + (rows.n_columns(source) if own_metric else 0)
-        usual = max(min(POOL_ROWS, _POOL_ENTRIES // width), 2 * min_rows)
+        self.width = math.prod(feature_shape) + (rows.n_columns(source) if own_metric else 0)
+        usual = max(min(POOL_ROWS, _POOL_ENTRIES // self.width), 2 * min_rows)
         # One pool that is a little too large keeps more true neighbours than two small ones.
-        self.count = 1 if n <= 1.5 * usual else math.ceil(n / usual)
-        self.size = math.ceil(n / self.count)
+        self.count = 1 if n <= 1.5 * usual or graph else math.ceil(n / usual)
         self._order = np.random.default_rng(seed).permutation(n)
-        self._fit_on_device = n * width <= _RESIDENT_ENTRIES
-        self._loaded: dict[int, Pool] = {}
-
-    def first(self) -> Pool:
-        if 0 not in self._loaded:
-            self._loaded[0] = self._assemble(self._read(0))
-        return self._loaded[0]
+        self._fit_on_device = n * self.width <= _RESIDENT_ENTRIES
+        self._loaded: dict[int, DevicePool] = {}
+        self.first = self.load(self.indices(0))
 
     def indices(self, index: int) -> np.ndarray:
         """Which rows of the data a pool holds. The last is filled up with rows of the first."""
-        places = np.arange(index * self.size, (index + 1) * self.size)
-        return np.sort(self._order.take(places, mode="wrap"))
+        size = math.ceil(len(self._order) / self.count)
+        return np.sort(self._order.take(np.arange(index * size, (index + 1) * size), mode="wrap"))
 
-    def for_rounds(self, rounds: range) -> Generator[Pool]:
+    def only(self, pool: Pool) -> Self:
+        """All batches from this one pool."""
+        single = copy.copy(self)
+        vars(single).update(count=1, first=pool, _loaded={})
+        return single
+
+    def load(self, indices: np.ndarray, n_axes: int | None = None) -> Pool:
+        """With `n_axes`, neighbours are sought in only so many of the inputs."""
+        return self._assemble(indices, self._read(indices), n_axes)
+
+    def features(self, block: rows.Block) -> np.ndarray:
+        features = to_features(self._preprocessing, block)
+        return tame_outliers(self._preprocessing, features).astype(np.float32)
+
+    def first_on_device(self) -> DevicePool:
+        if 0 not in self._loaded:
+            self._loaded[0] = self._to_device(self.first)
+        return self._loaded[0]
+
+    def for_rounds(self, rounds: range) -> Generator[DevicePool]:
         """One pool for each round. Which one depends only on the round's number and the last."""
         keep = self._fit_on_device and 2 * self.count <= rounds.stop
         # A pool that will be dropped again is used for long enough to be worth loading.
         stay = 1 if keep else 3
         return self._stream([number // stay % self.count for number in rounds], keep=keep)
 
-    def _stream(self, wanted: Sequence[int], *, keep: bool) -> Generator[Pool]:
+    def _stream(self, wanted: Sequence[int], *, keep: bool) -> Generator[DevicePool]:
+        first = self.first_on_device()
         with ThreadPoolExecutor(1) as reader:
             reading: dict[int, Future[list[np.ndarray]]] = {}
             for position, index in enumerate(wanted):
                 if index not in self._loaded:
-                    parts = reading.pop(index).result() if index in reading else self._read(index)
+                    indices = self.indices(index)
+                    shares = (
+                        reading.pop(index).result() if index in reading else self._read(indices)
+                    )
                     if not keep:
-                        self._loaded = {0: self.first()}
-                    self._loaded[index] = self._assemble(parts)
+                        self._loaded = {0: first}
+                    self._loaded[index] = self._to_device(self._assemble(indices, shares))
                 soon = [i for i in wanted[position : position + 4] if i not in self._loaded]
                 if soon and not reading:
-                    reading[soon[0]] = reader.submit(self._read, soon[0])
+                    reading[soon[0]] = reader.submit(self._read, self.indices(soon[0]))
                 yield self._loaded[index]
 
-    def _read(self, index: int) -> list[np.ndarray]:
-        """This host's share of a pool: its features and, for a user's metric, its points."""
-        mine = self.indices(index)[hosts.my_share(self.size)]
-        pieces = []
-        for part in list(rows.block_slices(self._source, 0, len(mine))) or [slice(0, 0)]:
-            block = rows.take(self._source, mine[part])
-            piece = [tame_outliers(self._preprocessing, to_features(self._preprocessing, block))]
+    def _read(self, indices: np.ndarray) -> list[np.ndarray]:
+        """This host's share of a pool: its features and, for another metric, its points."""
+        mine, pieces = indices[hosts.my_share(len(indices))], []
+        for part in list(rows.block_slices(self.source, 0, len(mine))) or [slice(0, 0)]:
+            block = rows.take(self.source, mine[part])
+            pieces.append([self.features(block)])
             if self._own_metric:
-                piece.append(rows.dense(measured(self._preprocessing, block)))
-            pieces.append([array.astype(np.float32) for array in piece])
+                points = rows.dense(measured(self._preprocessing, block))
+                pieces[-1].append(points.astype(np.float32))
         return [np.concatenate(column) for column in zip(*pieces, strict=True)]
 
-    def _assemble(self, shares: list[np.ndarray]) -> Pool:
-        arrays = [padded(hosts.join_shares(share, self.size)) for share in shares]
-        x = jax.device_put(arrays[0].reshape(-1, *self._feature_shape))
-        points = jax.device_put(arrays[1]) if self._own_metric else None
-        neighbors, distances = _nearest(
-            x if points is None else points,
-            _first_copies(arrays[-1]),
-            n_neighbors=min(self._n_neighbors, self.size - 1),
-            metric=self._own_metric or "euclidean",
-        )
-        lengths = np.asarray(distances)[: self.size]
-        if not np.isfinite(lengths).all() or (lengths < 0).any():
-            raise InputError("metric must return finite distances that are not negative.")
-        aux = jax.device_put(jax.tree.map(padded, _radii(lengths)))
-        return Pool(x, points, neighbors, distances, aux, self.size)
+    def _assemble(
+        self, indices: np.ndarray, shares: list[np.ndarray], n_axes: int | None = None
+    ) -> Pool:
+        x, *own = (hosts.join_shares(share, len(indices)) for share in shares)
+        points, metric = own[0] if own else None, self._own_metric or "euclidean"
+        if self._graph is not None:
+            points, neighbors = as_points(self._graph, x), self._graph.neighbors
+        else:
+            k = min(self._n_neighbors + MORE_FOR_LAYOUT, len(x) - 1)
+            searched = x[:, :n_axes] if points is None else points
+            neighbors = nearest_neighbors(searched, k, metric=metric)
+        aux = _radii(neighbors.distances[:, : self._n_neighbors + _MORE_FOR_TRAINING])
+        x = x.reshape(-1, *self._feature_shape)
+        return Pool(indices, x, points, metric, neighbors, np.ones(len(x)), aux)
+
+    def _to_device(self, pool: Pool) -> DevicePool:
+        nearest = pool.neighbors.indices[:, : self._n_neighbors + _MORE_FOR_TRAINING]
+        draws = resample(pool.weights).astype(np.int32)
+        arrays = jax.tree.map(padded, (pool.x, pool.own_points, nearest, draws, pool.aux))
+        return DevicePool(*jax.device_put(arrays), n_rows=len(pool.x))
 
 
 def _radii(distances: np.ndarray) -> dict[str, np.ndarray]:
@@ -141,35 +175,3 @@ def _radii(distances: np.ndarray) -> dict[str, np.ndarray]:
     logs = np.log(np.maximum(radius, 1e-3 * radius.mean()) + 1e-30)
     ratio = np.exp((logs - logs.mean()).clip(-_WIDEST_LOG_RATIO, _WIDEST_LOG_RATIO))
     return {"radius": radius, "relative_radius": ratio}
-
-
-def _first_copies(x: np.ndarray) -> np.ndarray:
-    """For each row, the index of the first row that equals it."""
-    seen: dict[bytes, int] = {}
-    return np.array([seen.setdefault(row.tobytes(), i) for i, row in enumerate(x)], np.int32)
-
-
-@functools.partial(jax.jit, static_argnames=("n_neighbors", "metric"))
-def _nearest(
-    x: Array, originals: Array, *, n_neighbors: int, metric: Metric
-) -> tuple[Array, Array]:
-    index = jnp.arange(len(x))
-
-    def search(block: Array) -> tuple[Array, Array]:
-        distances = pairwise_distances(x[block], x, metric=metric)
-        allowed = (originals == index) & (originals[block, None] != index)
-        distances = jnp.where(jnp.isnan(distances), -jnp.inf, distances)  # so that it is noticed
-        closeness, neighbors = jax.lax.top_k(jnp.where(allowed, -distances, -jnp.inf), n_neighbors)
-        return neighbors, -closeness
-
-    size = min(_SEARCH_ROWS, len(x))
-    blocks = jnp.arange(math.ceil(len(x) / size) * size).reshape(-1, size) % len(x)
-    neighbors, distances = (
-        a.reshape(-1, n_neighbors)[: len(x)] for a in jax.lax.map(search, blocks)
-    )
-    # With too few distinct rows, the nearest stands in for the rest, or else the row itself.
-    missing = jnp.arange(n_neighbors) >= (originals == index).sum() - 1
-    return (
-        jnp.where(missing, jnp.where(missing[0], index, neighbors[:, 0])[:, None], neighbors),
-        jnp.where(missing, jnp.where(missing[0], 0, distances[:, :1]), distances),
-    )

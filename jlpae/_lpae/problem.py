@@ -10,6 +10,7 @@ import numpy as np
 import optax
 from jax import Array
 
+from jlpae import layout
 from jlpae._lpae.emphasis import Dial, dial_at, neighbor_term
 from jlpae._lpae.parameters import GRAPHS, Parameters
 from jlpae._lpae.recipes import Plan
@@ -17,6 +18,7 @@ from jlpae._math.constraints import Constraint
 from jlpae._math.distances import Metric
 from jlpae._math.losses import GraphFn
 from jlpae._math.trees import Aux, Params
+from jlpae._models.anchors import FIXED_PARAMS, AnchorEncoder
 from jlpae._models.autoencoder import AutoEncoder
 from jlpae._training.terms import Output, TermFn
 from jlpae._training.trainer import Trainer, make_trainer
@@ -49,6 +51,7 @@ class Problem:
     paper: bool = dataclasses.field(metadata=_STATIC)
     batch_size: int = dataclasses.field(metadata=_STATIC)
     batches: str = dataclasses.field(metadata=_STATIC)
+    follows_layout: bool = dataclasses.field(metadata=_STATIC)
     n_steps: int
     learning_rate: float
     input_noise: float | None
@@ -65,19 +68,22 @@ def make_problem(parameters: Parameters, plan: Plan) -> Problem:
     rules = {name: _constraint(parameters, plan, name, bound) for name, bound in bounds.items()}
     if plan.bounds is None:  # a bound that cannot be met keeps a delayed objective out
         rules = {name: rule._replace(bound=-1.0, rate=0.0) for name, rule in rules.items()}
+    dial = dial_at(plan.emphasis, settings.omit)
+    dial = dial._replace(width_power=parameters.density_weight * dial.width_power)
     return Problem(
         model=plan.model(parameters),
         graph=parameters.graph,
         n_neighbors=parameters.n_neighbors,
         delta=settings.delta,
-        metric=parameters.own_metric or "euclidean",
+        metric="euclidean" if plan.has_given_graph else parameters.own_metric or "euclidean",
         paper=parameters.recipe == "paper",
         batch_size=plan.batch_size,
         batches=settings.batches,
         n_steps=plan.n_steps,
         learning_rate=float(settings.learning_rate),
         input_noise=float(settings.input_noise) if settings.input_noise else None,
-        dial=dial_at(plan.emphasis, settings.omit) if plan.emphasis else None,
+        follows_layout=plan.follows_layout,
+        dial=dial if plan.emphasis and not plan.follows_layout else None,
         constraints=rules,
         delay_objective=bool(settings.delay_objective) if plan.bounds else has_prior,
     )
@@ -99,6 +105,8 @@ def build_trainer(problem: Problem) -> Trainer:
 
 
 def terms_of(problem: Problem) -> dict[str, TermFn]:
+    if problem.follows_layout:
+        return {"layout": functools.partial(_layout, problem)}
     return {} if problem.dial is None else {"neighbors": functools.partial(_neighbors, problem)}
 
 
@@ -130,6 +138,8 @@ def _optimizer(problem: Problem) -> optax.GradientTransformation:
     if problem.paper:
         return optax.adam(problem.learning_rate)
     adam = optax.adam(functools.partial(_rise_and_fall, problem), b2=0.99)
+    if isinstance(problem.model.encoder, AnchorEncoder):
+        return optax.masked(adam, _all_but_fixed)  # Adam's pass over the centres would cost most
     if problem.batches != "patches":
         return adam
     return optax.chain(adam, optax.masked(optax.scale(_PACE_ON_PATCHES), _only_encoder))
@@ -145,6 +155,14 @@ def _rise_and_fall(problem: Problem, step: Array) -> Array:
 
 def _only_encoder(params: Params) -> dict[str, bool]:
     return {name: name == "encoder" for name in params}
+
+
+def _all_but_fixed(params: Params) -> Params:
+    return jax.tree.map_with_path(lambda path, _: path[-1].key not in FIXED_PARAMS, params)
+
+
+def _layout(problem: Problem, params: Params, output: Output, x: Array, aux: Aux) -> Array:
+    return layout.loss(output.z, aux["place"]) * (_WEIGHT_OVER_KL if problem.model.prior else 1)
 
 
 def _neighbors(problem: Problem, params: Params, output: Output, x: Array, aux: Aux) -> Array:

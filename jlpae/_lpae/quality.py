@@ -5,15 +5,19 @@ from scipy import sparse
 
 from jlpae._data import rows
 from jlpae._data.preprocessing import measured
+from jlpae._data.sizes import scale_mismatch
 from jlpae._lpae.inference import FittedAutoEncoder, encode
 from jlpae._lpae.novelty import squared_errors
 from jlpae._math.distances import Metric
+from jlpae._support.errors import warn
 from jlpae.metrics import _judging as judging
+
+_SIZE_ROWS = 256
 
 
 def standardized(fitted: FittedAutoEncoder, block: rows.Block, metric: Metric) -> rows.Block:
     preprocessing = fitted.preprocessing
-    if metric == "euclidean" and sparse.issparse(block):
+    if metric in ("euclidean", "manhattan", "hamming") and sparse.issparse(block):
         # Centring changes no distance, and would make the rows dense.
         preprocessing = preprocessing._replace(shift=np.zeros(1))
     return measured(preprocessing, block)
@@ -39,3 +43,14 @@ def _figures(
 ) -> dict[str, float]:
     error = squared_errors(fitted, sample, z).sum() * fitted.preprocessing.scale**2
     return judging.judge(standardized(fitted, sample, metric), z, error, metric)
+
+
+def warn_if_on_another_scale(fitted: FittedAutoEncoder, source: rows.Source) -> None:
+    if fitted.sizes is None:
+        return
+    preprocessing, sizes = fitted.preprocessing, fitted.sizes
+    if preprocessing.counts or (preprocessing.row_length and not preprocessing.shift.any()):
+        sizes = sizes._replace(usual=0.0)  # the model ignores a row's length
+    some = rows.sample_indices(source.shape[0], rows.affordable_rows(source, _SIZE_ROWS), 0)
+    if cause := scale_mismatch(sizes, rows.take(source, some)):
+        warn(f"X seems to be on another scale: {cause}. Was it prepared in the same way?")

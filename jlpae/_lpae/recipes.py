@@ -6,16 +6,32 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from jlpae._data import rows
+from jlpae._geometry.search import distances_between
 from jlpae._lpae.emphasis import dial_at
+from jlpae._lpae.features import SAMPLE_ROWS
 from jlpae._lpae.parameters import Parameters
+from jlpae._lpae.pools import Pool, Pools
+from jlpae._lpae.selection import LAYOUT_ROWS
 from jlpae._lpae.settings import Settings
-from jlpae._lpae.start_layout import StartLayout
+from jlpae._lpae.task import Task
 from jlpae._models.architectures import PRESETS, Architecture, build_model
 from jlpae._models.autoencoder import AutoEncoder
 from jlpae._models.priors.vamp import VampPrior
 from jlpae._support.errors import InputError
+from jlpae.layout._anchors import n_anchors_for
+from jlpae.layout._survey import CLUSTERS, CURVES, Survey, judged_rows, survey
 
 T = TypeVar("T")
+
+_LEAST_ANCHOR_ROWS = 300
+_LEAST_SIGNAL_AXES = 16
+# Anchors are found by the inputs' own distances, which must keep this share of the neighbours.
+_LEAST_AGREEMENT, _AGREEMENT_RANKS = 0.6, (10, 30)
+# The number of rows, and the steps that they get.
+_ANCHOR_STEPS = ([1000, 10_000, 60_000], [600, 1000, 2000])
+_PAPER_STEPS = 5000
+_UPDATE_SHARE = 1 / 4  # of a new fit's steps and, for a network, of its learning rate
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +44,9 @@ class Plan:
     batch_size: int
     settings: Settings  # with no None left that the fit reads
     bounds: dict[str, float] | None = None  # by constraint; None until they have been found
+    # The networks are held to a layout of free points. Otherwise the neighbour loss shapes the map.
+    follows_layout: bool = False
+    has_given_graph: bool = False
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Plan":
@@ -39,7 +58,11 @@ class Plan:
         return build_model(self.architecture, **parameters.own_networks)
 
 
-def choose_architecture(parameters: Parameters, row_shape: tuple[int, ...]) -> Architecture:
+def choose_architecture(task: Task) -> Architecture:
+    """Without anchors, which `choose_plan` may add."""
+    if task.previous:
+        return task.previous.fitted.architecture
+    parameters, row_shape = task.parameters, task.row_shape
     preset, size, settings = parameters.architecture, parameters.n_components, parameters.settings
     paper = parameters.recipe == "paper"
     if preset is None and (
@@ -81,35 +104,125 @@ def choose_batch_size(parameters: Parameters, architecture: Architecture) -> int
     return parameters.batch_size or (64 if architecture.networks == "convolutional" else 256)
 
 
-def choose_plan(
-    parameters: Parameters, architecture: Architecture, layout: StartLayout, n_rows: int
-) -> Plan:
+def survey_pool(parameters: Parameters, pool: Pool) -> Survey:
+    start = parameters.settings.start
+    name = "pca" if start == "random" else None if start == "layout" else start
+    return survey(pool.points, pool.neighbors, pool.metric, parameters.n_components, name)
+
+
+def choose_plan(task: Task, architecture: Architecture, found: Survey, pools: Pools) -> Plan:
+    parameters, pool = task.parameters, pools.first
     paper, given = parameters.recipe == "paper", parameters.settings
-    emphasis = parameters.neighbor_emphasis
-    if emphasis is None:
-        # Data that lies flat needs no help: equation 1 alone keeps it, and exactly.
-        need = np.interp(layout.recall, [0.7, 0.85], [0.5, 0.0])
-        emphasis = 0.0 if paper or parameters.graph != "cknn" else round(float(need), 1)
-    projected, dial = architecture.is_projected, dial_at(emphasis)
-    batch_size = min(choose_batch_size(parameters, architecture), n_rows)
-    batches = "pairs" if emphasis else "uniform"
-    start = _given(given.start, "random" if paper else layout.name)
+    can_anchor = _can_anchor(task, architecture, pool)
+    emphasis = _choose_emphasis(task, found, can_anchor=can_anchor)
+    follows_layout = emphasis > CURVES or task.labels is not None
+    if task.previous:
+        follows_layout = bool(task.previous.fitted.layout_spread) or task.labels is not None
+    if follows_layout and can_anchor:
+        architecture = _with_anchors(task, architecture, pool)
+
+    start = found.start
+    if emphasis == CURVES and not (parameters.neighbor_emphasis and found.emphasis == CLUSTERS):
+        start = "layout"
+    start = _given(given.start, "random" if paper else start)
+    batches = "pairs" if emphasis and not follows_layout else "uniform"
     if not paper and start == "isomap" and emphasis < 0.3 and parameters.graph not in (None, "sne"):
         # The graph of a thin sample has edges between a sheet's layers, which would fold it again.
         batches = "patches"
+    learning_rate = 4e-3 if architecture.is_projected else 1e-3
+    if task.previous and not architecture.n_anchors:
+        learning_rate *= _UPDATE_SHARE
+    noise = _given(given.input_noise, dial_at(emphasis).noise)
     settings = dataclasses.replace(
         given,
-        learning_rate=_given(given.learning_rate, 4e-3 if projected else 1e-3),
+        learning_rate=_given(given.learning_rate, learning_rate),
         multiplier_rate=_given(given.multiplier_rate, 0.01),
         delay_objective=_given(given.delay_objective, paper),
         start=start,
         batches=_given(given.batches, batches),
         # The noise's size comes from distances, which under another metric are not the inputs'.
-        input_noise=0.0 if parameters.own_metric else _given(given.input_noise, dial.noise),
+        input_noise=noise if pool.own_points is None else 0.0,
     )
-    n_steps = 5000 if paper else dial.n_steps
-    n_steps = 50 * round(n_steps * np.interp(n_rows, [100, 1000], [0.25, 1]) / 50)
-    return Plan(architecture, emphasis, parameters.n_steps or n_steps, batch_size, settings)
+    n_steps = parameters.n_steps or _choose_steps(task, architecture, emphasis, len(pool.rows))
+    batch_size = min(choose_batch_size(parameters, architecture), len(pool.rows))
+    return Plan(
+        architecture,
+        emphasis,
+        n_steps,
+        batch_size,
+        settings,
+        None,
+        follows_layout,
+        bool(task.graph),
+    )
+
+
+def _choose_emphasis(task: Task, found: Survey, *, can_anchor: bool) -> float:
+    parameters = task.parameters
+    if parameters.neighbor_emphasis is not None:
+        return parameters.neighbor_emphasis
+    if task.previous:
+        return task.previous.emphasis or (0.0 if task.labels is None else CLUSTERS)
+    if task.labels is not None or parameters.density_weight < 1:
+        return CLUSTERS
+    if parameters.recipe == "paper" or parameters.graph != "cknn":
+        return 0.0
+    return found.emphasis if can_anchor else min(found.emphasis, CURVES)
+
+
+def _choose_steps(task: Task, architecture: Architecture, emphasis: float, n_rows: int) -> int:
+    if architecture.n_anchors:
+        n_steps = np.interp(task.source.shape[0], *_ANCHOR_STEPS)
+        n_steps *= 1 if task.parameters.prior is None else 2
+    else:
+        n_steps = _PAPER_STEPS if task.parameters.recipe == "paper" else dial_at(emphasis).n_steps
+        n_steps *= np.interp(n_rows, [100, 1000], [0.25, 1])
+    return 50 * round(n_steps * (_UPDATE_SHARE if task.previous else 1) / 50)
+
+
+def _can_anchor(task: Task, architecture: Architecture, pool: Pool) -> bool:
+    if task.previous:
+        return architecture.n_anchors > 0
+    is_default = architecture.is_projected and task.parameters.settings.encoder_hidden is None
+    if not is_default or len(np.unique(pool.neighbors.indices)) < _LEAST_ANCHOR_ROWS * 0.9:
+        return False
+    return pool.own_points is None or _agreement(pool) >= _LEAST_AGREEMENT
+
+
+def _agreement(pool: Pool) -> float:
+    """The share of the rows' neighbours that are also near by the inputs' Euclidean distances."""
+    some = judged_rows(len(pool.rows))
+    by_metric, by_inputs = (
+        np.argsort(distances_between(points[some], points[some], metric), axis=1)[:, :count]
+        for points, metric, count in zip(
+            (pool.points, pool.x), (pool.metric, "euclidean"), _AGREEMENT_RANKS, strict=True
+        )
+    )
+    return float((by_metric[:, 1:, None] == by_inputs[:, None]).any(axis=2).mean())
+
+
+def _with_anchors(task: Task, architecture: Architecture, pool: Pool) -> Architecture:
+    n_axes = (
+        architecture.n_encoded_axes if task.previous else _signal_axes(task, architecture, pool)
+    )
+    n_anchors = n_anchors_for(min(task.source.shape[0], LAYOUT_ROWS))
+    return dataclasses.replace(architecture, n_anchors=n_anchors, n_encoded_axes=n_axes)
+
+
+def _signal_axes(task: Task, architecture: Architecture, pool: Pool) -> int:
+    """How many principal axes stand out from noise, which in few, wide rows is most of them.
+
+    Pure noise has no eigenvalue above the edge of the Marchenko-Pastur law.
+    """
+    d, n_axes = rows.n_columns(task.source), architecture.n_axes
+    if n_axes == d:
+        return n_axes
+    n = min(task.source.shape[0], rows.affordable_rows(task.source, SAMPLE_ROWS))
+    variances = (pool.x.astype(float) ** 2).mean(axis=0)
+    noise = np.cumsum(variances[::-1])[::-1][1:] / (d - np.arange(1, n_axes + 1))
+    stands_out = variances[:n_axes] > noise * (1 + math.sqrt(d / n)) ** 2
+    count = int(np.append(stands_out, False).argmin())
+    return min(max(count, _LEAST_SIGNAL_AXES, 2 * architecture.n_components), n_axes)
 
 
 def _given(value: T | None, default: T) -> T:

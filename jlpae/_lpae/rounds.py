@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlpae._lpae.pools import Pool
+from jlpae._lpae.pools import DevicePool
 from jlpae._lpae.problem import Problem, build_trainer, terms_of
 from jlpae._training.batch import Batch
 from jlpae._training.parallel import AXIS_NAME, split_batch, wait_on_cpu
@@ -35,7 +35,7 @@ def run_round(
     problem: Problem,
     devices: tuple[jax.Device, ...],
     state: TrainState,
-    pool: Pool,
+    pool: DevicePool,
     seed: int,
     n_steps: int,
 ) -> tuple[TrainState, TrainInfo]:
@@ -90,7 +90,7 @@ def _compiled(
 def _steps(
     problem: Problem,
     state: TrainState,
-    pool: Pool,
+    pool: DevicePool,
     seed: Array,
     draws: Array,
     count: Array,
@@ -129,9 +129,9 @@ def _steps(
     )
 
 
-def _select(problem: Problem, pool: Pool, everything: Batch, draw: Array) -> Batch:
+def _select(problem: Problem, pool: DevicePool, everything: Batch, draw: Array) -> Batch:
     n_groups, walk_length = _batch_shape(problem)
-    starts, n_walkers = draw[:n_groups], problem.batch_size - n_groups
+    starts, n_walkers = pool.draws[draw[:n_groups]], problem.batch_size - n_groups
     walkers = jnp.resize(starts, (n_walkers,))
     for turns in draw[n_groups:].reshape(walk_length, n_walkers):
         walkers = pool.neighbors[walkers, turns]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from jlpae._support.errors import InputError, check_choice, check_integer, check_number
 
-_OMISSIBLE = ("exaggeration", "rank_penalties", "local_kernels")
+_OMISSIBLE = ("exaggeration", "rank_penalties", "local_kernels", "coarse_graph")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,19 +23,21 @@ class Settings:
     delay_objective : bool
         `InitialPhaseKL`: leave the objective out until every constraint has been met once.
     encoder_hidden, decoder_hidden : tuple of int
-        The widths of the dense networks' hidden layers.
+        The widths of the dense networks' hidden layers. With `encoder_hidden`, the encoder is such
+        a network, and never made of anchors.
     n_pseudo_inputs : int
         Of the VAMP prior.
-    start : "pca", "isomap" or "random"
-        The layout that the networks are fitted to first. The default networks have no random
-        start: with "random" they begin as PCA.
+    start : "pca", "isomap", "layout" or "random"
+        What the map starts from. "layout" is a layout of free points, which itself starts from PCA
+        or Isomap. The default network encoder has no random start: it then begins as PCA.
     batches : "uniform", "pairs" or "patches"
         What a batch is made of: random rows, pairs of neighbours, or groups of 16 near rows.
     input_noise : float
         The length of the noise on the encoder's input, as a share of each row's kNN radius.
         There is none under your own metric.
-    omit : tuple of "exaggeration", "rank_penalties" and "local_kernels"
-        Parts of the neighbour loss to leave out, to see what they buy.
+    omit : tuple of "exaggeration", "local_kernels", "coarse_graph" and "rank_penalties"
+        Parts of the recipe to leave out, to see what they buy. Only a layout has the coarse graph,
+        and only a fit that follows no layout has the rank penalties.
     checkpoint_every : int
         The number of steps between checkpoints, rounded up to a multiple of 50.
 
@@ -70,7 +72,7 @@ class Settings:
             elif name in ("n_pseudo_inputs", "checkpoint_every"):
                 check_integer(name, value)
             elif name == "start":
-                check_choice(name, value, ("pca", "isomap", "random"))
+                check_choice(name, value, ("pca", "isomap", "layout", "random"))
             elif name == "batches":
                 check_choice(name, value, ("uniform", "pairs", "patches"))
             elif name.endswith("_hidden"):

@@ -3,14 +3,20 @@
 import math
 from typing import NamedTuple
 
+from jlpae._lpae.bounds import error_of_pca
 from jlpae._lpae.inference import FittedAutoEncoder
 from jlpae._lpae.loop import History, Outcome
+from jlpae._lpae.pools import Pool
 from jlpae._lpae.recipes import Plan
+from jlpae._lpae.task import Task
 from jlpae._math.constraints import find_multipliers
+from jlpae._models.architectures import Architecture
 from jlpae._support.errors import warn
 
 # A value under an active constraint hovers around its bound.
 _TOLERANCE = 1.05
+# Where PCA loses less than this, the data is flat, and there is nothing to beat.
+_NEGLIGIBLE_ERROR = 0.1
 
 
 class ConstraintResult(NamedTuple):
@@ -64,3 +70,21 @@ def summarise_fit(
     return FitSummary(
         results, history, outcome.stop_reason, plan.emphasis, noise_variance, n_devices
     )
+
+
+def warn_if_pca_is_as_good(
+    task: Task, summary: FitSummary, pool: Pool, architecture: Architecture
+) -> None:
+    """Of a fit that chose its own length and bound. Others are short or loose on purpose."""
+    parameters = task.parameters
+    is_automatic = parameters.n_steps is None and parameters.reconstruction_bound is None
+    if not (is_automatic and architecture.is_projected and summary.stop_reason == "finished"):
+        return
+    ours = summary.constraints["reconstruction"].value
+    linear = error_of_pca(pool, architecture.n_components)
+    if ours >= linear > _NEGLIGIBLE_ERROR and pool.own_points is None:
+        warn(
+            f"The decoder is no better than PCA of the same size: it loses {ours:.0%} of the "
+            f"training rows' variance, and PCA {linear:.0%}. The map may still show neighbours, "
+            "but do not rely on decoded rows. Raise n_components for better ones."
+        )

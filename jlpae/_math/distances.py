@@ -2,17 +2,22 @@
 
 import functools
 from collections.abc import Callable
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from jlpae._math.meshes import on_any_mesh
-from jlpae._support.errors import InputError, check_choice
+from jlpae._support.errors import InputError
 
+Rows = TypeVar("Rows", Array, np.ndarray)
 Metric = str | Callable[[Array, Array], Array]
-METRICS = ("euclidean", "cosine")
+METRICS = ("euclidean", "cosine", "correlation", "manhattan", "jaccard", "hamming")
+# These ignore a row's length.
+ANGULAR_METRICS = ("cosine", "correlation")
 
 # Up to this many columns, plain differences are as fast as a matrix product, and exact.
 _FEW_COLUMNS = 4
@@ -31,9 +36,11 @@ def pairwise_distances(
         Trailing axes are flattened, so images may keep their shape.
     y : array (m, ...), optional
         Defaults to `x`.
-    metric : "euclidean", "cosine" or callable, static
-        "cosine" is one minus the cosine of the angle. A callable is a JAX function of two
-        flat rows that returns their distance.
+    metric : str or callable, static
+        "euclidean", "cosine", "correlation", "manhattan", "jaccard" or "hamming", as in SciPy. A
+        row of zeros under "cosine", or a constant one under "correlation", is at distance 0.5 from
+        any other kind of row. A callable is a JAX function of two flat rows that returns their
+        distance.
 
     Returns
     -------
@@ -51,10 +58,32 @@ def pairwise_distances(
         raise InputError(f"x has {a.shape[1]} columns, but y has {b.shape[1]}.")
     if callable(metric):
         return _custom_distances(a, b, metric)
-    check_choice("metric", metric, METRICS)
-    if metric == "cosine":
+    check_metric(metric)
+    if metric == "manhattan":
+        return jnp.abs(a[:, None] - b).sum(axis=2)
+    if metric == "hamming":
+        return (a[:, None] != b).mean(axis=2, dtype=a.dtype)
+    if metric == "jaccard":
+        return _jaccard_distances((a != 0).astype(a.dtype), (b != 0).astype(b.dtype))
+    if metric == "correlation":
+        a, b = centred_rows(a), centred_rows(b)
+    if metric in ANGULAR_METRICS:
         return squared_distances(unit_rows(a), unit_rows(b)) / 2
     return safe_sqrt(squared_distances(a, b))
+
+
+def check_metric(metric: Metric) -> None:
+    if not callable(metric) and not (isinstance(metric, str) and metric in METRICS):
+        raise InputError(
+            f"metric must be one of {', '.join(map(repr, METRICS))}, not {metric!r}. For any "
+            "other, a JAX function of two rows will do, such as lambda a, b: jnp.abs(a - b).max()."
+        )
+
+
+def centred_rows(x: Rows) -> Rows:
+    """Each row less its mean. Through its first cell, so that a constant row is exactly 0."""
+    shifted = x - x[:, :1]
+    return shifted - shifted.mean(axis=1, keepdims=True)
 
 
 def as_rows(x: ArrayLike) -> Array:
@@ -97,12 +126,24 @@ def unit_rows(x: Array) -> Array:
     return x / jnp.where(length > 0, length, 1)
 
 
+def _jaccard_distances(x: Array, y: Array) -> Array:
+    shared = jnp.matmul(x, y.T, precision="highest")
+    either = x.sum(axis=1)[:, None] + y.sum(axis=1) - shared
+    return (either - shared) / jnp.maximum(either, 1)
+
+
 def _custom_distances(x: Array, y: Array, metric: Callable[[Array, Array], Array]) -> Array:
     def distance(a: Array, b: Array) -> Array:
         # The user's function need not have a gradient between equal rows.
         same = jnp.all(a == b)
         a, b = (jnp.where(same, jax.lax.stop_gradient(row), row) for row in (a, b))
-        value = metric(a, b)
+        try:
+            value = metric(a, b)
+        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+            raise InputError(
+                "JAX cannot trace this metric. Write it with jax.numpy, without NumPy, SciPy or "
+                f"an `if` on its values ({type(error).__name__})."
+            ) from error
         if jnp.shape(value) != ():
             raise InputError(
                 f"metric must return one number for two rows, not shape {jnp.shape(value)}."

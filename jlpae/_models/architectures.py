@@ -5,6 +5,7 @@ from typing import Any
 
 import flax.linen as nn
 
+from jlpae._models.anchors import AnchorEncoder
 from jlpae._models.autoencoder import AutoEncoder
 from jlpae._models.networks import MLP, ConvDecoder, ConvEncoder
 from jlpae._models.priors.base import Prior
@@ -40,6 +41,12 @@ class Architecture:
     n_pseudo_inputs: int = 256
     widen_prior: bool = False
     initial_std: float = 0.02
+    n_anchors: int = 0  # if any, they take the place of the projected encoder
+
+    @property
+    def n_decoded_axes(self) -> int:
+        """Anchors leave out the axes that hold only noise, and so does their decoder."""
+        return self.n_encoded_axes if self.n_anchors else self.n_axes
 
     @property
     def is_projected(self) -> bool:
@@ -56,8 +63,8 @@ class Architecture:
         shapes = (*stored.feature_shape, *stored.encoder_hidden, *stored.decoder_hidden)
         for size in (stored.n_components, stored.prior_width, stored.n_pseudo_inputs, *shapes):
             check_integer("each size of the networks", size)
-        for size in (stored.n_axes, stored.n_encoded_axes):
-            check_integer("each number of axes", size, minimum=0)
+        for size in (stored.n_axes, stored.n_encoded_axes, stored.n_anchors):
+            check_integer("each number of axes or anchors", size, minimum=0)
         return stored
 
 
@@ -80,15 +87,15 @@ def build_model(
     n_outputs = architecture.n_components * (2 if architecture.prior else 1)
     networks: tuple[nn.Module, nn.Module]
     if architecture.networks == "projected":
+        sizes = architecture.n_encoded_axes, architecture.n_components, n_outputs
         networks = (
-            ProjectedEncoder(
-                architecture.encoder_hidden,
-                architecture.n_encoded_axes,
-                architecture.n_components,
-                n_outputs,
-            ),
+            AnchorEncoder(architecture.n_anchors, *sizes)
+            if architecture.n_anchors
+            else ProjectedEncoder(architecture.encoder_hidden, *sizes),
             ProjectedDecoder(
-                architecture.decoder_hidden, architecture.n_axes, *architecture.feature_shape
+                architecture.decoder_hidden,
+                architecture.n_decoded_axes,
+                *architecture.feature_shape,
             ),
         )
     elif architecture.networks == "convolutional":

@@ -35,6 +35,7 @@ class Checkpoint(NamedTuple):
     plan: dict[str, Any]
     arrays: dict[str, np.ndarray]
     history: dict[str, np.ndarray]
+    layout: dict[str, np.ndarray]  # that the fit follows, if any
 
     def state(self, like: PyTree) -> PyTree:
         """The stored arrays in the structure of `like`."""
@@ -72,9 +73,9 @@ class Checkpoints:
     def __exit__(self, *exception: object) -> None:
         self._held.close()
 
-    def begin(self, plan: Mapping[str, Any]) -> None:
-        """Note what was asked for, and what the recipe chose."""
-        self._plan = plan
+    def begin(self, plan: Mapping[str, Any], layout: Mapping[str, Any]) -> None:
+        """Note what the recipe chose, and the layout. Every checkpoint will hold them."""
+        self._plan, self._layout = plan, {name: np.asarray(a) for name, a in layout.items()}
 
     def newest(self) -> Checkpoint | None:
         if (stored := stored_description(self._folder)) is None:
@@ -87,7 +88,8 @@ class Checkpoints:
             # A folder that an older release began may hold checkpoints of both versions.
             version = int(content.get("format_version", 1))
             self._plan, arrays = upgrade_checkpoint(stored, content["state"], version)
-            return Checkpoint(place, self._plan, arrays, content["history"])
+            self._layout = content.get("layout", {})
+            return Checkpoint(place, self._plan, arrays, content["history"], self._layout)
         except ImportError:
             raise
         except Exception as error:  # Orbax and TensorStore raise many kinds
@@ -113,9 +115,8 @@ class Checkpoints:
             temporary.write_text(_as_json({**stamp, **self._description, "plan": self._plan}))
         arrays = {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(state)}
         with _checkpointer() as checkpointer:
-            checkpointer.save(
-                self._place(step), {**stamp, "state": arrays, "history": dict(history)}
-            )
+            content = {**stamp, "state": arrays, "history": dict(history), "layout": self._layout}
+            checkpointer.save(self._place(step), content)
         for old in _saved_steps(self._folder)[:-_N_KEPT]:
             shutil.rmtree(self._place(old))
 

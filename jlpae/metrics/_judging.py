@@ -6,11 +6,11 @@ from collections.abc import Mapping
 import numpy as np
 from scipy import sparse
 from sklearn.decomposition import PCA
-from sklearn.preprocessing import normalize
 
 from jlpae._data import rows
 from jlpae._math.distances import Metric
 from jlpae._support.errors import InputError
+from jlpae.metrics._distances import comparable
 from jlpae.metrics._scores import Distortion, distortion, evaluate
 
 MIN_ROWS = 3
@@ -32,11 +32,6 @@ def judged_sample(source: rows.Source) -> rows.Block:
     sample = rows.take(source, chosen)
     rows.check_finite(sample, chosen)
     return sample
-
-
-def comparable(x: rows.Block, metric: Metric) -> rows.Block:
-    """Under the cosine metric a row's length does not count, not even in its reconstruction."""
-    return normalize(x) if metric == "cosine" else x
 
 
 def judge(x: rows.Block, z: np.ndarray, squared_error: float, metric: Metric) -> dict[str, float]:

@@ -1,21 +1,22 @@
 """The scores of a map, from its rows and their places."""
 
-from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from scipy.spatial.distance import cdist
 from scipy.stats import spearmanr
+from sklearn.decomposition import PCA
 
-from jlpae._math.distances import METRICS, Metric, pairwise_distances
-from jlpae._support.errors import InputError, check_choice, check_integer
+from jlpae._data.rows import dense
+from jlpae._geometry.search import EXACT_ROWS, search
+from jlpae._math.distances import ANGULAR_METRICS, Metric, check_metric
+from jlpae._support.errors import InputError, check_integer
+from jlpae.metrics._distances import comparable, distance_blocks, pair_distances
 
-_BLOCK_ENTRIES = 2**21
 _GLOBAL_ROWS = 5000
-# Up to this many columns, differences are about as fast as a matrix product.
-_FEW_COLUMNS = 16
+_SEARCH_AXES = 128
+_EXTRA_CANDIDATES = 3  # for each neighbour, where the search is on principal axes
 
 
 class Distortion(NamedTuple):
@@ -50,7 +51,7 @@ def evaluate(
     z : array (n, n_components)
     n_neighbors : int
         k, less than n / 2.
-    metric : "euclidean", "cosine" or callable
+    metric : str or callable
         For `x`, as in `pairwise_distances`.
     random_state : int
         Above 5,000 rows, "global" uses a sample of 5,000, drawn with this seed. All other
@@ -101,17 +102,49 @@ def distortion(
 ) -> Distortion:
     """Each row's local stretch and share of false neighbours. Arguments are as in `evaluate`.
 
+    Past 16,384 rows the neighbours are approximate, as in `nearest_neighbors`.
+
     Examples
     --------
     >>> x = np.random.default_rng(0).normal(size=(50, 2))
     >>> float(distortion(x, 2 * x).stretch[0])
     2.0
     """
-    found = _compare(*_checked(x, z, n_neighbors, metric), n_neighbors, metric)
-    in_x, in_z = found.x_edges.mean(axis=1), found.x_edges_in_z.mean(axis=1)
+    rows, points = _checked(x, z, n_neighbors, metric)
+    if len(points) <= EXACT_ROWS:
+        found = _compare(rows, points, n_neighbors, metric)
+        x_edges, x_edges_in_z, outside = found.x_edges, found.x_edges_in_z, found.outside
+    else:
+        near_x, x_edges = _search(rows, n_neighbors, metric)
+        x_edges_in_z = _lengths(points, near_x, "euclidean")
+        near_z = _search(points, n_neighbors, "euclidean")[0]
+        outside = _lengths(rows, near_z, metric) > x_edges[:, -1:]
+    in_x, in_z = x_edges.mean(axis=1), x_edges_in_z.mean(axis=1)
     # A row whose neighbours are all copies of it has no length to stretch.
     stretch = np.divide(in_z, in_x, out=np.ones_like(in_x), where=in_x > 0)
-    return Distortion(stretch, found.outside.mean(axis=1))
+    return Distortion(stretch, outside.mean(axis=1))
+
+
+def _search(x: Any, k: int, metric: Metric) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's k nearest, and their exact distances. Wide rows are searched on principal axes."""
+    points, searched, count = x, metric, k
+    if metric in ("euclidean", *ANGULAR_METRICS):
+        points, searched = comparable(x, metric), "euclidean"
+        if x.shape[1] > 2 * _SEARCH_AXES:
+            sample = points[:: x.shape[0] // EXACT_ROWS + 1]
+            points = PCA(_SEARCH_AXES, random_state=0).fit(sample).transform(points)
+            count = _EXTRA_CANDIDATES * k
+        points = dense(points) - points.mean(axis=0)
+        points = points / (np.abs(points).max() or 1)  # for float32
+    candidates = search(dense(points).astype(np.float32), count, searched).indices
+    lengths = _lengths(x, candidates, metric)
+    best = np.argsort(lengths, axis=1, kind="stable")[:, :k]
+    return np.take_along_axis(candidates, best, 1), np.take_along_axis(lengths, best, 1)
+
+
+def _lengths(x: Any, ends: np.ndarray, metric: Metric) -> np.ndarray:
+    starts = np.repeat(np.arange(len(ends)), ends.shape[1])
+    return pair_distances(x, starts, ends.ravel(), metric).reshape(ends.shape)
 
 
 class _Comparison(NamedTuple):
@@ -127,7 +160,9 @@ class _Comparison(NamedTuple):
 
 def _compare(x: Any, z: np.ndarray, k: int, metric: Metric) -> _Comparison:
     parts = []
-    for (start, d_x), (_, d_z) in zip(_blocks(x, metric), _blocks(z, "euclidean"), strict=True):
+    for (start, d_x), (_, d_z) in zip(
+        distance_blocks(x, metric), distance_blocks(z, "euclidean"), strict=True
+    ):
         own = np.arange(len(d_x))
         d_x[own, start + own] = d_z[own, start + own] = np.inf
         near_x, near_z = _nearest(d_x, k), _nearest(d_z, k)
@@ -167,48 +202,6 @@ def _ranks(distances: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return ranks
 
 
-def _blocks(x: Any, metric: Metric) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield the distance matrix in blocks of rows, each with the index of its first."""
-    n = x.shape[0]
-    size = max(_BLOCK_ENTRIES // n, 1)
-    distances_fn = _distances_fn(x, metric)
-    for start in range(0, n, size):
-        yield start, distances_fn(slice(start, start + size))
-
-
-def _distances_fn(x: Any, metric: Metric) -> Callable[[slice], np.ndarray]:
-    if callable(metric):
-        x = x.toarray() if sparse.issparse(x) else x
-        return lambda rows: np.array(pairwise_distances(x[rows], x, metric=metric), float)
-    if metric == "cosine":
-        lengths = np.sqrt((x * x).sum(axis=1))[:, None]
-        chords = _distances_fn(x * (1 / np.where(lengths > 0, lengths, 1)), "euclidean")
-        return lambda rows: chords(rows) ** 2 / 2
-    if sparse.issparse(x):
-        return _product_distances_fn(sparse.csr_array(x), np.arange(x.shape[0]))
-    if x.shape[1] <= _FEW_COLUMNS:
-        return lambda rows: cdist(x[rows], x)
-    # Copies must tie exactly, which a matrix product does not promise. Shifting by a median that
-    # is itself a value avoids cancellation, and keeps whole numbers whole.
-    _, first, copies = np.unique(x, axis=0, return_index=True, return_inverse=True)
-    return _product_distances_fn(x - np.quantile(x, 0.5, axis=0, method="lower"), first[copies])
-
-
-def _product_distances_fn(x: Any, originals: np.ndarray) -> Callable[[slice], np.ndarray]:
-    norms = (x * x).sum(axis=1)
-    copies = np.flatnonzero(originals != np.arange(len(originals)))
-
-    def distances(rows: slice) -> np.ndarray:
-        products = x[rows] @ x.T
-        sums = norms[rows, None] + norms
-        squares = sums - 2 * (products.toarray() if sparse.issparse(products) else products)
-        squares[squares <= 1e-14 * sums] = 0
-        squares[:, copies] = squares[:, originals[copies]]
-        return np.sqrt(squares, out=squares)
-
-    return distances
-
-
 def _global_correlation(x: Any, z: np.ndarray, metric: Metric, seed: int) -> float:
     if len(z) > _GLOBAL_ROWS:
         chosen = np.sort(np.random.default_rng(seed).choice(len(z), _GLOBAL_ROWS, replace=False))
@@ -219,7 +212,7 @@ def _global_correlation(x: Any, z: np.ndarray, metric: Metric, seed: int) -> flo
 
 def _every_seventh_pair(x: Any, metric: Metric) -> np.ndarray:
     kept, seen = [], 0
-    for start, block in _blocks(x, metric):
+    for start, block in distance_blocks(x, metric):
         above_diagonal = block[np.triu(np.ones(block.shape, bool), start + 1)]
         kept.append(above_diagonal[-seen % 7 :: 7].copy())
         seen += len(above_diagonal)
@@ -237,8 +230,7 @@ def _tiny(edges: np.ndarray) -> float:
 
 def _checked(x: Any, z: Any, n_neighbors: int, metric: Metric) -> tuple[Any, np.ndarray]:
     check_integer("n_neighbors", n_neighbors)
-    if not callable(metric):
-        check_choice("metric", metric, METRICS)
+    check_metric(metric)
     x = sparse.csr_array(x, dtype=float) if sparse.issparse(x) else np.asarray(x, float)
     z = np.asarray(z, float)
     if x.ndim < 2 or z.ndim != 2 or 0 in (*x.shape, *z.shape):

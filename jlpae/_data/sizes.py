@@ -1,0 +1,55 @@
+"""How large the numbers in some rows are, to notice data on another scale than was expected."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from jlpae._data.rows import Block
+
+_LEAST_ROWS = 10
+_FACTOR = 2.0
+# With few columns, a part of the data may well lie near 0, or on one side of it.
+_MANY_COLUMNS = 20
+_MANY_NEGATIVE = 0.2
+_COUNT_COLUMNS, _SMALL_COUNT = 100, 3
+
+
+class Sizes(NamedTuple):
+    shortest: float  # the length of a row, at its 1st percentile
+    usual: float
+    longest: float  # and at its 99th
+    negative: float  # the share of the cells that are
+
+
+def measure_sizes(block: Block) -> Sizes:
+    lengths = np.sqrt((block * block).sum(axis=1))
+    negative = (block < 0).sum() / np.prod(block.shape)
+    return Sizes(*np.quantile(lengths, [0.01, 0.5, 0.99]).tolist(), float(negative))
+
+
+def scale_mismatch(trained: Sizes, block: Block) -> str | None:
+    """How these rows as a whole differ from the training rows, if they do so grossly."""
+    if block.shape[0] < _LEAST_ROWS:
+        return None
+    found, is_wide = measure_sizes(block), block.shape[1] >= _MANY_COLUMNS
+    too_short = is_wide and found.usual < trained.shortest / _FACTOR
+    if trained.usual and (found.usual > _FACTOR * trained.longest or too_short):
+        return f"its rows are {found.usual / trained.usual:.2g} times as long as the training rows"
+    shares = sorted([trained.negative, found.negative])
+    if is_wide and shares[0] == 0 and shares[1] > _MANY_NEGATIVE:
+        return (
+            f"{found.negative:.0%} of its cells are negative, "
+            f"and {trained.negative:.0%} of the training rows' were"
+        )
+    return None
+
+
+def looks_like_counts(block: Block) -> bool:
+    """Many columns of whole numbers, most of them 0 or small, unlike pixels or flags."""
+    values = block.data if sparse.issparse(block) else block.ravel()
+    values = values[values != 0]
+    is_thin = block.shape[1] >= _COUNT_COLUMNS and 0 < len(values) < 0.7 * np.prod(block.shape)
+    if not is_thin or values.min() < 0 or (values % 1).any():
+        return False
+    return bool(np.median(values) <= _SMALL_COUNT and values.max() > 3 * _SMALL_COUNT)

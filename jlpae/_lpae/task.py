@@ -1,0 +1,80 @@
+"""What a fit is given: the parameters, the data, and perhaps a model to update."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jlpae._data import rows
+from jlpae._data.inputs import MIN_ROWS
+from jlpae._data.labels import as_classes
+from jlpae._lpae.given_graph import GivenGraph, as_graph
+from jlpae._lpae.inference import FittedAutoEncoder
+from jlpae._lpae.parameters import Parameters, warn_if_few_rows
+from jlpae._lpae.pools import MORE_FOR_LAYOUT
+from jlpae._support.errors import InputError, warn
+
+_FIXED_IN_AN_UPDATE = (
+    "n_components",
+    "prior",
+    "recipe",
+    "metric",
+    "standardize",
+    "normalize_counts",
+    "architecture",
+    "encoder",
+    "decoder",
+)
+
+
+class Previous(NamedTuple):
+    fitted: FittedAutoEncoder
+    emphasis: float
+
+
+class Task(NamedTuple):
+    parameters: Parameters
+    source: rows.Source
+    row_shape: tuple[int, ...]
+    labels: np.ndarray | None = None  # whole numbers, and -1 for none
+    graph: GivenGraph | None = None
+    previous: Previous | None = None
+
+
+def make_task(
+    parameters: Parameters,
+    source: rows.Source,
+    row_shape: tuple[int, ...],
+    y: Any,
+    graph: Any,
+    previous: Previous | None,
+) -> Task:
+    """Check what must go with the rows."""
+    n = source.shape[0]
+    if n < MIN_ROWS:
+        raise InputError(f"A fit needs at least {MIN_ROWS} rows, but n_samples = {n}.")
+    warn_if_few_rows(parameters, n)
+    if previous:  # the model's own map is the start
+        parameters = dataclasses.replace(parameters, init=None)
+    if parameters.init is not None and len(parameters.init) != n:
+        raise InputError(f"init has {len(parameters.init)} rows, but X has {n}.")
+    if parameters.label_weight and y is None:
+        raise InputError("label_weight needs labels: call fit(X, y).")
+    labels = as_classes(y, n).codes if parameters.label_weight else None
+    if labels is not None and labels.max() < 0:
+        warn("No row of y has a label, so the map is made without labels.")
+        labels = None
+    if graph is not None and parameters.graph is None:
+        raise InputError("With LPAE(graph=None) the map keeps no distances, so fit takes no graph.")
+    k = parameters.n_neighbors + MORE_FOR_LAYOUT
+    given = None if graph is None else as_graph(graph, n, k)
+    return Task(parameters, source, row_shape, labels, given, previous)
+
+
+def check_same_model(before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    if changed := [name for name in _FIXED_IN_AN_UPDATE if before[name] != now[name]]:
+        raise InputError(
+            f"warm_start updates the fitted model, so it cannot change {', '.join(changed)}. "
+            "Set warm_start=False for a new fit."
+        )

@@ -1,0 +1,92 @@
+"""An encoder that places a row by the anchors nearest to it."""
+
+from collections.abc import Mapping
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jlpae._math.trees import Aux
+
+N_NEAREST = 12
+_LOCAL_AXES = 16
+# An anchor at twice the squared distance of the nearest one has e⁻³ of its weight.
+_SHARPNESS = 3.0
+_N_SHIFTS = 4
+# Offsets from an anchor are short. With this gain, slopes and places suit one learning rate.
+_SLOPE_GAIN = 5.0
+_TINY = 1e-12
+FIXED_PARAMS = ("centres", "bandwidth")
+
+
+class AnchorEncoder(nn.Module):
+    """A blend of the local linear maps of a row's nearest anchors.
+
+    An anchor has a centre among the rows, a place on the map, and a slope for each of the first
+    16 columns. Where a row's anchors lie in different clusters, the blend moves to the cluster
+    with the most weight, and not into the gap between them. The map is continuous.
+
+    `aux["anchors"]`, if given, lists each row's nearest anchors, and spares the search.
+
+    Attributes
+    ----------
+    n_anchors : int
+    n_inputs : int
+        Columns after these are ignored.
+    n_components : int
+    n_outputs : int
+        With a prior, twice `n_components`.
+    """
+
+    n_anchors: int
+    n_inputs: int
+    n_components: int
+    n_outputs: int
+
+    @property
+    def slopes_shape(self) -> tuple[int, int, int]:
+        return self.n_anchors, self.n_outputs, min(self.n_inputs, _LOCAL_AXES)
+
+    @nn.compact
+    def __call__(self, x: Array, aux: Aux = None) -> Array:
+        zeros, n_axes = nn.initializers.zeros, self.slopes_shape[2]
+        centres = self.param("centres", zeros, (self.n_anchors, self.n_inputs))
+        bandwidth = self.param("bandwidth", nn.initializers.ones, ())
+        places = self.param("places", zeros, (self.n_anchors, self.n_outputs))
+        slopes = self.param("slopes", zeros, self.slopes_shape)
+        # Training moves places and slopes, and leaves it to the layout who is blended with whom.
+        centres, bandwidth, spots = jax.lax.stop_gradient((centres, bandwidth, places))
+
+        x = x.reshape(x.shape[0], -1)[:, : self.n_inputs]
+        is_listed = isinstance(aux, Mapping) and "anchors" in aux
+        nearest = aux["anchors"] if is_listed else nearest_anchors(centres, x)
+        offsets = x[:, None] - centres[nearest]
+        weights = _weights((offsets**2).sum(axis=2))
+        weights = _seek_mode(weights, spots[nearest][..., : self.n_components] / bandwidth)
+        moves = (slopes[nearest] * offsets[:, :, None, :n_axes]).sum(axis=3)
+        return (weights[..., None] * (places[nearest] + _SLOPE_GAIN * moves)).sum(axis=1)
+
+
+def nearest_anchors(centres: Array, x: Array) -> Array:
+    """The indices (n, N_NEAREST) of the nearest centres. Both are best centred."""
+    closeness = jnp.matmul(x, centres.T, precision="highest") - (centres**2).sum(axis=1) / 2
+    return jax.lax.top_k(closeness, min(N_NEAREST, len(centres)))[1]
+
+
+def _weights(squares: Array) -> Array:
+    """The farthest anchor weighs nothing, so the map does not jump when another takes its place."""
+    ratios = (squares + _TINY) / (squares.min(axis=1, keepdims=True) + _TINY)
+    weights = jnp.exp(-_SHARPNESS * (ratios - 1))
+    weights = weights - weights.min(axis=1, keepdims=True) + _TINY
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+def _seek_mode(weights: Array, spots: Array) -> Array:
+    """Mean shift: weigh down the anchors that lie far from the blend, a few times over."""
+    shifted = weights
+    for _ in range(_N_SHIFTS):
+        blend = (shifted[..., None] * spots).sum(axis=1, keepdims=True)
+        shifted = weights / (1 + ((spots - blend) ** 2).sum(axis=2)) ** 2
+        shifted = shifted / shifted.sum(axis=1, keepdims=True)
+    return shifted
