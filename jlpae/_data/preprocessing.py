@@ -117,6 +117,8 @@ def measured(preprocessing: Preprocessing, rows: Any) -> Any:
     rows = log_counts(rows) if preprocessing.counts else rows
     if sparse.issparse(rows) and not preprocessing.shift.any():
         return sparse.csr_array(rows * (1 / preprocessing.column_scale))  # the product is COO
+    if not preprocessing.shift.any() and (preprocessing.column_scale == 1).all():
+        return rows  # two passes over the rows fewer
     return (dense(rows) - preprocessing.shift) / preprocessing.column_scale
 
 
@@ -176,7 +178,9 @@ def _normalise(preprocessing: Preprocessing, rows: Any) -> Any:
     if preprocessing.row_length:
         rows = rows / preprocessing.row_length  # so that the squares fit into float32
         rows = rows / (_squared_lengths(rows)[:, None] + 1e-30) ** 0.5
-    return (rows - preprocessing.center) / preprocessing.scale
+    rows = rows - preprocessing.center
+    rows /= preprocessing.scale
+    return rows
 
 
 def _normalise_sparse(preprocessing: Preprocessing, rows: Any) -> _ShiftedSparse:
@@ -216,7 +220,7 @@ def _squared_lengths(rows: Any) -> Any:
         cells, weights, shifts = rows
         cross = weights @ (shifts @ shifts.T) - 2 * (cells @ shifts.T)
         return ((cells * cells).sum(axis=1) + (weights * cross).sum(axis=1)).clip(0)
-    return (rows**2).sum(axis=1)
+    return np.einsum("ij,ij->i", rows, rows) if isinstance(rows, np.ndarray) else (rows**2).sum(1)
 
 
 def _lengths(rows: Any) -> np.ndarray:

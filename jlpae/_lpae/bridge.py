@@ -129,8 +129,7 @@ def from_flax(
         min_rows=1,
         seed=0,
     )
-    z = inference.encode_some(fitted, source, pools.first.rows)
-    fitted = calibrate(fitted, source, pools.first, z, parameters.get("metric", "euclidean"))
+    fitted = calibrate(fitted, source, pools.first, parameters.get("metric", "euclidean"))[0]
     return parameters, fitted, _summary(fitted, source)
 
 

@@ -10,9 +10,10 @@ from sklearn.mixture import GaussianMixture
 from jlpae._data import rows
 from jlpae._data.preprocessing import measured
 from jlpae._data.sizes import measure_sizes
-from jlpae._lpae.inference import FittedAutoEncoder, Mixture
+from jlpae._lpae.inference import FittedAutoEncoder, Mixture, encode_some
 from jlpae._lpae.novelty import fit_novelty
 from jlpae._lpae.pools import Pool
+from jlpae._lpae.training_map import EAGER_ROWS
 from jlpae._math.distances import ANGULAR_METRICS, Metric
 from jlpae.metrics._distances import pair_distances
 
@@ -27,31 +28,41 @@ def calibrate(
     fitted: FittedAutoEncoder,
     source: rows.Source,
     pool: Pool,
-    z: np.ndarray,
     metric: Metric,
     unit: float | None = None,
-) -> FittedAutoEncoder:
-    """`z` holds the pool's rows in the networks' latent space. An update gives its `unit`."""
-    mixture = _fit_mixture(z[pool.typical(_MIXTURE_ROWS)]) if fitted.model.prior is None else None
-    fitted = fitted._replace(unit=unit or _unit(fitted, source, pool, z, metric), mixture=mixture)
-    some = np.unique(pool.typical(rows.affordable_rows(source, _NOVELTY_ROWS)))
-    block = rows.take(source, pool.rows[some])
-    novelty = fit_novelty(fitted, block, z[some] * fitted.unit)
-    return fitted._replace(novelty=novelty, sizes=measure_sizes(block))
-
-
-def _unit(
-    fitted: FittedAutoEncoder, source: rows.Source, pool: Pool, z: np.ndarray, metric: Metric
-) -> float:
-    """The median, over neighbours, of their distance in the data over that in the latent space."""
+) -> tuple[FittedAutoEncoder, np.ndarray]:
+    """Also returns the map of the rows that it encoded. An update gives its `unit`."""
     indices, distances = (part[:, :_EDGES_OF_A_ROW] for part in pool.neighbors)
     edges = rows.sample_indices(indices.size, _EDGES, 0)
     ends = np.stack([edges // indices.shape[1], np.ravel(indices)[edges]])
-    if pool.own_points is not None:
-        d_x = np.ravel(distances)[edges].astype(float)
-    else:
+    typical = pool.typical(_MIXTURE_ROWS)
+    some = np.unique(pool.typical(rows.affordable_rows(source, _NOVELTY_ROWS)))
+    needed = np.arange(len(pool.rows))
+    if len(needed) > EAGER_ROWS:
+        needed = np.unique(np.concatenate([*ends, typical, some]))
+    z = np.zeros((len(pool.rows), fitted.architecture.n_components))
+    z[needed] = encode_some(fitted, source, pool.rows[needed])
+
+    unit = unit or _unit(fitted, source, pool, z, metric, ends, np.ravel(distances)[edges])
+    mixture = _fit_mixture(z[typical]) if fitted.model.prior is None else None
+    fitted, block = fitted._replace(unit=unit, mixture=mixture), rows.take(source, pool.rows[some])
+    novelty = fit_novelty(fitted, block, z[some] * unit)
+    return fitted._replace(novelty=novelty, sizes=measure_sizes(block)), z[needed] * unit
+
+
+def _unit(
+    fitted: FittedAutoEncoder,
+    source: rows.Source,
+    pool: Pool,
+    z: np.ndarray,
+    metric: Metric,
+    ends: np.ndarray,
+    d_x: np.ndarray,
+) -> float:
+    """The median, over some edges, of their length in the data over that in the latent space."""
+    if pool.own_points is None:
         # From the rows themselves, since the projection shortens distances.
-        parts, pairs = rows.block_slices(source, 0, len(edges)), pool.rows[ends]
+        parts, pairs = rows.block_slices(source, 0, len(d_x)), pool.rows[ends]
         d_x = np.concatenate([_lengths(fitted, source, pairs[:, part], metric) for part in parts])
     d_z = np.linalg.norm(z[ends[0]] - z[ends[1]], axis=1)
     usable = (d_x > 0) & (d_z > 0)

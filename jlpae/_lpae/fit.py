@@ -7,7 +7,7 @@ import numpy as np
 
 from jlpae._lpae.calibration import calibrate
 from jlpae._lpae.features import choose_features
-from jlpae._lpae.inference import FittedAutoEncoder, encode_some, full_precision
+from jlpae._lpae.inference import FittedAutoEncoder, full_precision
 from jlpae._lpae.loop import Run
 from jlpae._lpae.pools import Pools
 from jlpae._lpae.recipes import choose_architecture, choose_batch_size, choose_plan, survey_pool
@@ -59,9 +59,8 @@ def fit(task: Task, run: Run, checkpoint_dir: PathLike | None) -> Result:
                 preprocessing,
                 task.row_shape,
             )._replace(layout_spread=float(begun.places.spread) if begun.places else 0.0)
-            z = encode_some(trained, task.source, pool.rows)
             unit = task.previous.fitted.unit if task.previous else None
-            fitted = calibrate(trained, task.source, pool, z, parameters.metric, unit)
+            fitted, z = calibrate(trained, task.source, pool, parameters.metric, unit)
         summary = summarise_fit(plan, outcome, fitted, len(run.devices))
         warn_if_pca_is_as_good(task, summary, pool, plan.architecture)
-        return Result(fitted, summary, z * fitted.unit if len(z) == task.source.shape[0] else None)
+        return Result(fitted, summary, z if len(z) == task.source.shape[0] else None)

@@ -20,6 +20,7 @@ from jlpae._geometry.search import Neighbors, nearest_neighbors
 from jlpae._lpae.given_graph import GivenGraph, as_points
 from jlpae._math.distances import Metric
 from jlpae._math.padding import padded
+from jlpae._math.trees import Aux
 from jlpae.layout._init import resample
 
 POOL_ROWS = 8192
@@ -37,7 +38,7 @@ class Pool(NamedTuple):
     metric: Metric
     neighbors: Neighbors
     weights: np.ndarray  # (m,), how many rows of the data each stands for
-    aux: dict[str, np.ndarray]  # what the trainer's terms are told of each row
+    aux: dict[str, Aux]  # what the trainer's terms are told of each row
 
     @property
     def points(self) -> np.ndarray:
@@ -55,7 +56,7 @@ class DevicePool(NamedTuple):
     points: Array | None
     neighbors: Array
     draws: Array  # each row as often as its weight deserves
-    aux: dict[str, Array]
+    aux: dict[str, Aux]
     n_rows: int
 
 

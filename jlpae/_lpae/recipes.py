@@ -4,6 +4,7 @@ import dataclasses
 import math
 from typing import Any, TypeVar
 
+import jax
 import numpy as np
 
 from jlpae._data import rows
@@ -29,7 +30,8 @@ _LEAST_SIGNAL_AXES = 16
 # Anchors are found by the inputs' own distances, which must keep this share of the neighbours.
 _LEAST_AGREEMENT, _AGREEMENT_RANKS = 0.6, (10, 30)
 # The number of rows, and the steps that they get.
-_ANCHOR_STEPS = ([1000, 10_000, 60_000], [600, 1000, 2000])
+_ANCHOR_STEPS = ([1000, 10_000, 60_000], [500, 700, 2000])
+_ANCHOR_BATCH_ON_CPU, _ANCHOR_BATCH = 128, 1024
 _PAPER_STEPS = 5000
 _UPDATE_SHARE = 1 / 4  # of a new fit's steps and, for a network, of its learning rate
 
@@ -101,6 +103,10 @@ def choose_architecture(task: Task) -> Architecture:
 
 
 def choose_batch_size(parameters: Parameters, architecture: Architecture) -> int:
+    """A batch's size sets the scale of its graph, so it follows the device only under anchors."""
+    if architecture.n_anchors:
+        on_cpu = jax.default_backend() == "cpu"
+        return parameters.batch_size or (_ANCHOR_BATCH_ON_CPU if on_cpu else _ANCHOR_BATCH)
     return parameters.batch_size or (64 if architecture.networks == "convolutional" else 256)
 
 
@@ -132,7 +138,7 @@ def choose_plan(task: Task, architecture: Architecture, found: Survey, pools: Po
     learning_rate = 4e-3 if architecture.is_projected else 1e-3
     if task.previous and not architecture.n_anchors:
         learning_rate *= _UPDATE_SHARE
-    noise = _given(given.input_noise, dial_at(emphasis).noise)
+    noise = _given(given.input_noise, 0.0 if architecture.n_anchors else dial_at(emphasis).noise)
     settings = dataclasses.replace(
         given,
         learning_rate=_given(given.learning_rate, learning_rate),

@@ -5,7 +5,7 @@ import numpy as np
 from jlpae._data import rows
 from jlpae._lpae.inference import FittedAutoEncoder, encode
 
-_EAGER_ROWS = 2**16
+EAGER_ROWS = 2**14
 _WATCHED_ROWS = 64
 
 
@@ -13,7 +13,7 @@ class TrainingMap:
     def __init__(
         self, fitted: FittedAutoEncoder, source: rows.Source, z: np.ndarray | None
     ) -> None:
-        if z is None and source.shape[0] <= _EAGER_ROWS:
+        if z is None and source.shape[0] <= EAGER_ROWS:
             z = encode(fitted, source)[0]
         self._fitted, self._z = fitted, z
         self._source = source if z is None else None

@@ -27,7 +27,7 @@ class AnchorEncoder(nn.Module):
     16 columns. Where a row's anchors lie in different clusters, the blend moves to the cluster
     with the most weight, and not into the gap between them. The map is continuous.
 
-    `aux["anchors"]`, if given, lists each row's nearest anchors, and spares the search.
+    `aux["anchors"]`, if given, holds what `nearest_anchors` returns, and spares the search.
 
     Attributes
     ----------
@@ -60,18 +60,18 @@ class AnchorEncoder(nn.Module):
 
         x = x.reshape(x.shape[0], -1)[:, : self.n_inputs]
         is_listed = isinstance(aux, Mapping) and "anchors" in aux
-        nearest = aux["anchors"] if is_listed else nearest_anchors(centres, x)
-        offsets = x[:, None] - centres[nearest]
-        weights = _weights((offsets**2).sum(axis=2))
+        nearest, weights = aux["anchors"] if is_listed else nearest_anchors(centres, x)
         weights = _seek_mode(weights, spots[nearest][..., : self.n_components] / bandwidth)
-        moves = (slopes[nearest] * offsets[:, :, None, :n_axes]).sum(axis=3)
+        offsets = x[:, None, :n_axes] - centres[:, :n_axes][nearest]
+        moves = (slopes[nearest] * offsets[:, :, None]).sum(axis=3)
         return (weights[..., None] * (places[nearest] + _SLOPE_GAIN * moves)).sum(axis=1)
 
 
-def nearest_anchors(centres: Array, x: Array) -> Array:
-    """The indices (n, N_NEAREST) of the nearest centres. Both are best centred."""
+def nearest_anchors(centres: Array, x: Array) -> tuple[Array, Array]:
+    """The indices and the weights, each (n, N_NEAREST), of the nearest centres."""
     closeness = jnp.matmul(x, centres.T, precision="highest") - (centres**2).sum(axis=1) / 2
-    return jax.lax.top_k(closeness, min(N_NEAREST, len(centres)))[1]
+    nearest = jax.lax.top_k(closeness, min(N_NEAREST, len(centres)))[1]
+    return nearest, _weights(((x[:, None] - centres[nearest]) ** 2).sum(axis=2))
 
 
 def _weights(squares: Array) -> Array:

@@ -1,6 +1,7 @@
 """Building a model from a description that can be stored."""
 
 import dataclasses
+import math
 from typing import Any
 
 import flax.linen as nn
@@ -95,7 +96,8 @@ def build_model(
             ProjectedDecoder(
                 architecture.decoder_hidden,
                 architecture.n_decoded_axes,
-                *architecture.feature_shape,
+                math.prod(architecture.feature_shape),
+                waves=architecture.n_anchors > 0,
             ),
         )
     elif architecture.networks == "convolutional":

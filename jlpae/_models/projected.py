@@ -10,6 +10,7 @@ from jax import Array
 # Principal coordinates are small. These bring inputs and outputs to a size of about 1.
 _INPUT_GAIN = 4.0
 _LATENT_GAIN = 3.0
+_N_WAVES, _FREQUENCY = 32, 10.0
 
 
 class ProjectedEncoder(nn.Module):
@@ -32,17 +33,27 @@ class ProjectedEncoder(nn.Module):
 
 
 class ProjectedDecoder(nn.Module):
-    """Gives the first `n_axes` of `n_features` columns; the rest are 0."""
+    """Gives the first `n_axes` of `n_features` columns; the rest are 0.
+
+    With `waves`, it also sees sines and cosines of its input. A small network needs those to tell
+    many small clusters apart in few steps.
+    """
 
     hidden: tuple[int, ...]
     n_axes: int
     n_features: int
+    waves: bool = False
 
     @nn.compact
     def __call__(self, z: Array) -> Array:
         gains = self.param("gains", nn.initializers.ones, z.shape[1:])
         linear = _fit_columns(gains * z / _LATENT_GAIN, self.n_axes)
         correction = _Correction(self.hidden, self.n_axes, name="correction")
+        if self.waves:
+            # In more dimensions, points lie farther apart, and the clusters are easier to tell.
+            start = nn.initializers.normal(_FREQUENCY / z.shape[1])
+            phases = z @ self.param("frequencies", start, (z.shape[1], _N_WAVES))
+            z = jnp.concatenate([z, jnp.sin(phases), jnp.cos(phases)], axis=1)
         return _fit_columns(linear + correction(z) / _INPUT_GAIN, self.n_features)
 
 

@@ -89,12 +89,13 @@ def place_anchors(
     return {name: np.asarray(value, np.float32) for name, value in params.items()}
 
 
-def list_anchors(centres: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """Each row's nearest anchors, for `aux`."""
+def list_anchors(centres: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, ...]:
+    """`nearest_anchors` of many rows, for `aux`."""
     n, n_inputs = len(x), centres.shape[1]
     blocks = np.resize(np.arange(n), (math.ceil(n / _SEARCH_ROWS), _SEARCH_ROWS))
     on_device = jax.device_put(centres)
-    return np.concatenate([_nearest(on_device, x[block, :n_inputs]) for block in blocks])[:n]
+    found = [_nearest(on_device, x[block, :n_inputs]) for block in blocks]
+    return tuple(np.concatenate(part)[:n] for part in zip(*found, strict=True))
 
 
 _nearest = jax.jit(nearest_anchors)

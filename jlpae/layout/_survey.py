@@ -60,7 +60,8 @@ def survey(
     # Classical scaling of Euclidean distances is PCA, and it works for any other metric too.
     straight = distances_between(points[landmarks], points, metric).astype(float)
     flat = judge("pca", landmark_scaling(straight, landmarks, n_components))
-    if start == "pca" or (start is None and flat.recall > _FLAT_RECALL):
+    cannot_unfold = dimension > 2 * n_components + 1
+    if start == "pca" or (start is None and (flat.recall > _FLAT_RECALL or cannot_unfold)):
         return flat
     nearest = Neighbors(*(part[:, : _JUDGED_NEIGHBORS + 1] for part in neighbors))
     paths = connected_lengths(nearest, points, metric)
