@@ -8,19 +8,20 @@ import numpy as np
 import pandas as pd
 
 from jlpae._files.columns import table_from_frame
+from jlpae._files.streams import read_text
 from jlpae._files.table import Request, Table, located
-from jlpae._files.text import read_utf8
 from jlpae._support.errors import InputError
 
 Layout = list[tuple[str, int]]  # each joint of a frame, and how many channels it has
+_LARGEST_VALUE = 1e15
 
 
 def read_amc(path: Path, request: Request) -> Table:
     """Joint angles in degrees. The root is where the person stands, so it is only carried."""
-    text = read_utf8(path, request).decode()
+    text = read_text(path, request)
     values, names, numbers = parse_amc(text, path)
     is_angle = np.array([name not in ("root_0", "root_1", "root_2") for name in names])
-    angles = np.degrees(values) if re.search("(?im)^:RADIANS", text) else values
+    angles = np.degrees(values) if re.search(r"(?i)(^|[\r\n]):RADIANS", text) else values
     # Fixed joints jitter by 1e-14, which standardising would blow up.
     values = np.where(is_angle, wrap_degrees(angles), values).round(8)
     frame = pd.DataFrame(np.column_stack([numbers, values]), columns=["frame", *names])
@@ -73,6 +74,12 @@ def wrap_degrees(angles: np.ndarray) -> np.ndarray:
     return (angles + 180) % 360 - 180
 
 
+def _number(word: str, kind: type) -> float:
+    if abs(value := kind(word)) > _LARGEST_VALUE:
+        raise ValueError(word)
+    return value
+
+
 def _layout(joints: dict[str, list[float]]) -> Layout:
     return [(joint, len(values)) for joint, values in joints.items()]
 
@@ -85,12 +92,14 @@ def _split_frames(text: str, path: Path) -> list[tuple[int, dict[str, list[float
             continue
         try:
             if len(words) == 1:
-                frames.append((int(words[0]), {}))
+                frames.append((int(_number(words[0], int)), {}))
+            elif words[0] in frames[-1][1]:  # a frame's number was lost
+                raise ValueError(words[0])
             else:
-                frames[-1][1][words[0]] = [float(word) for word in words[1:]]
+                frames[-1][1][words[0]] = [_number(word, float) for word in words[1:]]
         except (ValueError, IndexError):
             raise InputError(
-                f"{path}, line {line_number}: expected a frame number, or a joint and its values "
-                f"after one, not {line.strip()[:60]!r}."
+                f"{path}, line {line_number}: expected a frame number or, after one, a new joint "
+                f"and its values, not {line.strip()[:60]!r}."
             ) from None
     return frames

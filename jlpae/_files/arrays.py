@@ -7,16 +7,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.io
 from scipy import sparse
 
-from jlpae._files.columns import table_from_frame, table_from_matrix
+from jlpae._files import cell_ranger
+from jlpae._files.columns import check_shape, table_from_frame, table_from_matrix
 from jlpae._files.failures import opening
+from jlpae._files.matlab import matlab_arrays
+from jlpae._files.streams import check_archive
 from jlpae._files.table import Request, Table, listing, located
+from jlpae._support import limits
 from jlpae._support.errors import InputError, import_extra
 
 IN_MEMORY_BYTES = 2**28
 _USUAL_KEYS = ("X", "x", "data")
+_SPARSE_PARTS = ("data", "indices", "indptr", "shape")
 
 
 def read_npy(path: Path, request: Request) -> Table:
@@ -32,6 +36,7 @@ def read_npy(path: Path, request: Request) -> Table:
 
 def read_npz(path: Path, request: Request) -> Table:
     with opening(path, "a NumPy archive"), path.open("rb") as file:
+        check_archive(path, limits.PACKED_ARRAYS)
         archive = np.lib.npyio.NpzFile(file)
         if {"format", "shape", "data"} <= set(archive.files):
             arrays = {"X": sparse.load_npz(path)}
@@ -42,17 +47,23 @@ def read_npz(path: Path, request: Request) -> Table:
 
 def read_mat(path: Path, request: Request) -> Table:
     with opening(path, "a MATLAB file"):
-        if scipy.io.matlab.matfile_version(str(path))[0] == 2:  # -v7.3 is HDF5, stored by column
-            content = {key: array[()].T for key, array in _hdf5_arrays(path).items()}
-        else:
-            content = scipy.io.loadmat(path, spmatrix=False)
-    arrays = {key: _from_cells(array) for key, array in content.items() if key[0] not in "_#"}
+        arrays = matlab_arrays(path)
     return _from_arrays(arrays, path, request)
 
 
 def read_hdf5(path: Path, request: Request) -> Table:
+    h5py = import_extra("h5py", extra="hdf5", purpose="Reading HDF5 files")
     with opening(path, "an HDF5 file"):
-        arrays = _hdf5_arrays(path)
+        file = h5py.File(path, "r")  # stays open for as long as one of its data sets is in use
+        if cell_ranger.matrix_groups(file):
+            return cell_ranger.read_group(file, path, request)
+        keys: list[str] = []
+        file.visit(keys.append)
+        arrays = {k: file[k] for k in keys if isinstance(file[k], h5py.Dataset) and file[k].shape}
+    # The parts of a sparse matrix are no rows.
+    for group in [key.removesuffix("indptr") for key in keys if key.endswith("indptr")]:
+        arrays = {k: a for k, a in arrays.items() if k.removeprefix(group) not in _SPARSE_PARTS}
+        request.say(f"{path}: skipped the sparse matrix /{group}. Save it as .npz or .h5ad.")
     return _from_arrays(arrays, path, request)
 
 
@@ -62,6 +73,7 @@ def as_rows(values: Any, source: object) -> Any:
         raise InputError(
             f"{source} must hold rows of real numbers, not {values.dtype} of shape {values.shape}."
         )
+    check_shape(source, values.shape, either_way=True)
     if sparse.issparse(values):
         return sparse.csr_array(values)
     if len(values.shape) == 1:
@@ -76,7 +88,9 @@ def _from_arrays(arrays: Mapping[str, Any], path: Path, request: Request) -> Tab
     values = as_rows(arrays[key], f"{path} ({key})")
     n, group = values.shape[0], key.rpartition("/")[0]
     vectors = {
-        name.rpartition("/")[2]: np.ravel(array).tolist()
+        name.rpartition("/")[2]: pd.Series(
+            np.ravel(array).tolist(), dtype=object if array.dtype.kind in "SUO" else None
+        )
         for name, array in arrays.items()
         if name != key
         and name.rpartition("/")[0] == group
@@ -90,12 +104,17 @@ def _from_arrays(arrays: Mapping[str, Any], path: Path, request: Request) -> Tab
 def _choose_array(arrays: Mapping[str, Any], path: Path, request: Request) -> str:
     shapes = listing(f"{key} {array.shape}" for key, array in arrays.items()) or "nothing"
     if request.key is not None:
-        if (key := request.key.lstrip("/")) not in arrays:
+        key = request.key.lstrip("/")
+        if (key := key if key in arrays else key.replace(".", "/")) not in arrays:
             raise InputError(f"{path} has no array {request.key}. It has {shapes}.")
         return key
     numeric = [key for key, array in arrays.items() if array.dtype.kind in "biuf"]
     matrices = [key for key in numeric if sum(size > 1 for size in arrays[key].shape) > 1]
-    usual = [key for key in numeric if key in _USUAL_KEYS and key in (matrices or numeric)]
+    usual = [
+        key
+        for key in numeric
+        if key.rpartition("/")[2] in _USUAL_KEYS and key in (matrices or numeric)
+    ]
     for candidates in (matrices, usual, numeric):
         if len(candidates) == 1:
             if len(arrays) > 1:
@@ -114,20 +133,3 @@ def _without_pickles(archive: Any, path: Path, request: Request) -> dict[str, np
                 raise
             request.say(f"{path}: skipped {key}, which holds pickled Python objects.")
     return arrays
-
-
-def _from_cells(array: Any) -> Any:
-    """MATLAB keeps strings in cell arrays, which SciPy gives as arrays of arrays."""
-    if array.dtype != object:
-        return array
-    return np.array([" ".join(map(str, np.ravel(cell))) for cell in array.flat])
-
-
-def _hdf5_arrays(path: Path) -> dict[str, Any]:
-    h5py = import_extra("h5py", extra="hdf5", purpose="Reading HDF5 files")
-    file = h5py.File(path, "r")  # stays open for as long as one of its data sets is in use
-    keys: list[str] = []
-    file.visit(keys.append)
-    return {
-        key: file[key] for key in keys if isinstance(file[key], h5py.Dataset) and file[key].shape
-    }

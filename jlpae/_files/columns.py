@@ -1,17 +1,22 @@
 """Sorting a file's columns into features and those that are only carried along."""
 
+import math
 import re
-import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from jlpae._files.names import find, match, pick, same_names, unguard, unique
-from jlpae._files.numbers import mostly_numbers, parse_column
+from jlpae._data.names import as_known, twin_ids
+from jlpae._files.carried import tidy, typed_if_exact
+from jlpae._files.layout import HEAD_ROWS
+from jlpae._files.names import cleaned, find, match, pick, same_names
+from jlpae._files.numbers import decimal_mark, mostly_numbers, parse_column, to_number
 from jlpae._files.table import Request, Table, listing, located
+from jlpae._files.vectors import vectors_in
+from jlpae._support import limits
 from jlpae._support.errors import InputError
 
 _ID_WORDS = {"id", "uuid", "barcode", "date", "datetime", "timestamp"}
@@ -19,8 +24,9 @@ _ID_NAMES = {
     *("index", "idx", "row", "row names", "zip", "zip code", "postcode", "subject"),
     *("label", "labels", "class", "target", "cluster", "category"),
 }
-_CLOCK_WORDS = {"time", "t", "frame"}
+_CLOCK_WORDS = {"time", "t", "frame", "step", "tick", "elapsed"}
 _MIN_COUNTER_ROWS = 10
+_ID_DIGITS = 16  # a float cannot hold so many
 _MAX_CARRIED_FROM_MATRIX = 20
 
 
@@ -31,26 +37,53 @@ def table_from_frame(
     *,
     named: bool = True,
     decimal: str | None = None,
+    is_european: bool = False,
     carry: Sequence[str] = (),
+    vectors: Mapping[str, np.ndarray] | None = None,
+    as_written: Callable[[list[int]], pd.DataFrame] | None = None,
+    exact: bool = False,
 ) -> Table:
-    """Split a located frame. The columns in `carry` are features only on request."""
-    if frame.empty:
+    """Split a located frame. The columns in `carry` are features only on request.
+
+    `vectors` are further columns with a vector in each cell, and `as_written` gives the columns at
+    some positions as the file's own text. `exact` is as in `tidy`.
+    """
+    if not len(frame):
         raise InputError(f"{source} has no rows of data.")
-    names = unique(frame.columns)
-    if named and not str(frame.columns[0]).strip():  # the row names of R and pandas
-        names = unique(["id" if "id" not in names else "row", *frame.columns[1:]])
-    frame = frame.set_axis(names, axis=1)
+    given = list(frame.columns)
+    if named and given and not str(given[0]).strip():  # the row names of R and pandas
+        given[0] = "id" if "id" not in given else "row"
+    frame = frame.set_axis(_unique_names(given, None, source, request), axis=1)
+    measured = [n for n in frame if n not in carry and _is_measurement(frame[n], request)]
+    in_text = _vectors_in_text(frame, len(measured), request) if vectors is None else {}
+    vectors = vectors or in_text
+    elements = {f"{n}_{j}": (n, j) for n, matrix in vectors.items() for j in range(matrix.shape[1])}
+    # An embedding's small numbers would drown beside a count of its tokens.
+    usual = {*elements, *(measured if len(measured) >= len(elements) else ())}
+    chosen = _choose([*frame, *elements], source, request, named=named, usual=usual)
 
-    def is_feature(name: str) -> bool:
-        return name not in carry and _is_measurement(frame[name])
+    def feature(name: str | None) -> np.ndarray:
+        if name in elements:
+            return vectors[elements[name][0]][:, elements[name][1]]
+        if name is None:
+            return np.full(len(frame), np.nan)
+        options = {"decimal": request.decimal, "usual": decimal, "is_european": is_european}
+        return parse_column(frame[name], **options)  # type: ignore[arg-type]
 
-    chosen = _choose(names, source, request, named=named, is_feature=is_feature)
-    values = np.full((len(frame), len(chosen)), np.nan)
-    for j, name in enumerate(chosen):
-        if name is not None:
-            values[:, j] = parse_column(frame[name], decimal=request.decimal, usual=decimal)
-    carried = frame.drop(columns=[name for name in chosen if name is not None])
-    return Table(values, _feature_names(chosen, request) if named else None, tidy(carried))
+    if len(vectors) == 1 and chosen == list(elements):
+        [values] = vectors.values()
+    else:
+        values = np.array([feature(name) for name in chosen], float).T
+    used = {*chosen, *(elements[name][0] for name in chosen if name in elements)}
+    kept = [j for j, name in enumerate(frame) if name not in used]
+    carried = frame.iloc[:, kept]
+    if as_written and kept:
+        carried = as_written(kept).apply(typed_if_exact).set_axis(carried.columns, axis=1)
+    if left_out := [n for n in elements if n not in used and elements[n][0] not in in_text]:
+        spread = pd.DataFrame({name: feature(name) for name in left_out}, carried.index)
+        carried = pd.concat([carried, spread], axis=1)
+    names = _feature_names(chosen, request) if named else None
+    return Table(values, names, tidy(carried, exact=exact or as_written is not None))
 
 
 def table_from_matrix(
@@ -59,11 +92,12 @@ def table_from_matrix(
     request: Request,
     *,
     names: Iterable[object] | None = None,
+    ids: Sequence[str] | None = None,
     carried: pd.DataFrame | None = None,
+    exact: bool = False,
 ) -> Table:
     """Wrap an array, all of whose columns are features unless the request says otherwise."""
-    if 0 in values.shape:
-        raise InputError(f"{source} has no data: its array has shape {values.shape}.")
+    check_shape(source, values.shape, either_way=request.transpose)
     carried = located(
         pd.DataFrame(index=range(values.shape[0])) if carried is None else carried, source
     )
@@ -72,18 +106,30 @@ def table_from_matrix(
             raise InputError(f"{source} holds images, so --columns and --exclude do not apply.")
         return Table(values, None, tidy(carried))
     named = names is not None
-    columns = unique([""] * values.shape[1] if names is None else names)
-    chosen = _choose(columns, source, request, named=named, is_feature=lambda name: True)
+    columns = _unique_names(
+        [""] * values.shape[1] if names is None else names, ids, source, request
+    )
+    chosen = _choose(columns, source, request, named=named, usual=set(columns))
     if chosen != columns:
         position = {name: j for j, name in enumerate(columns)}
         left_out = sorted(position.keys() - set(chosen), key=position.__getitem__)
         if len(left_out) > _MAX_CARRIED_FROM_MATRIX:
-            left_out = [name for name in left_out if name == find(request.label or "", columns)]
+            label = find(request.label or "", columns)
+            left_out = [name for name in left_out if name == label]
         for name in left_out:
             column = values[:, [position[name]]]
             carried[name] = (column.toarray() if sparse.issparse(column) else column)[:, 0]
         values = _take_columns(values, [position.get(name or "", -1) for name in chosen])
-    return Table(values, _feature_names(chosen, request) if named else None, tidy(carried))
+    features = _feature_names(chosen, request) if named else None
+    return Table(values, features, tidy(carried, exact=exact), twin_ids(columns, ids))
+
+
+def check_shape(source: object, shape: Sequence[int], *, either_way: bool = False) -> None:
+    if 0 in shape:
+        raise InputError(f"{source} has no data: its array has shape {tuple(shape)}.")
+    sizes = int(shape[0]), math.prod(map(int, shape[1:]))
+    limits.FILE_ROWS.check(source, max(sizes) if either_way else sizes[0])
+    limits.COLUMNS.check(source, min(sizes) if either_way else sizes[1])
 
 
 def is_identifier(name: str, cells: Iterable[Any]) -> bool:
@@ -93,15 +139,27 @@ def is_identifier(name: str, cells: Iterable[Any]) -> bool:
         return True
     if " ".join(words) in _ID_NAMES:
         return True
-    texts = [cell for cell in cells if isinstance(cell, str) and cell]
-    return all(map(str.isdecimal, texts)) and any(t[0] == "0" and len(t) > 2 for t in texts)
+    texts = [str(cell).strip() for cell in cells if not pd.isna(cell)]
+    is_code = ((text[0] == "0" and len(text) > 2) or len(text) >= _ID_DIGITS for text in texts)
+    return all(map(str.isdecimal, texts)) and any(is_code)
 
 
-def tidy(carried: pd.DataFrame) -> pd.DataFrame:
-    """Give carried columns one form, whichever way the file was saved."""
-    names = unique(carried.columns)
-    columns = [_tidy_column(column) for _, column in carried.items()]
-    return pd.concat(columns, axis=1, keys=names) if columns else carried
+def _unique_names(
+    given: Iterable[object], ids: Sequence[str] | None, source: object, request: Request
+) -> list[str]:
+    return as_known(cleaned(given), ids, request.names or (), request.ids, source)
+
+
+def _vectors_in_text(frame: pd.DataFrame, n_others: int, request: Request) -> dict[str, np.ndarray]:
+    """Beside more columns of plain numbers than it is long, a vector is a remark like any other."""
+    asked = " ".join([*request.columns, *(request.names or ())])
+    found = {}
+    for name in frame.columns[[dtype.kind == "O" for dtype in frame.dtypes]]:
+        is_wanted = name in asked if asked else name not in ",".join(request.exclude).split(",")
+        vectors = vectors_in(frame[name]) if is_wanted else None
+        if vectors is not None and (asked or vectors.shape[1] > n_others):
+            found[name] = vectors
+    return found
 
 
 def _choose(
@@ -110,7 +168,7 @@ def _choose(
     request: Request,
     *,
     named: bool,
-    is_feature: Callable[[str], bool],
+    usual: Collection[str],
 ) -> Sequence[str | None]:
     is_foreign = request.names_optional and not any(find(n, names) for n in request.names or ())
     if named and request.names and not (request.columns or is_foreign):
@@ -118,8 +176,16 @@ def _choose(
     aside = {*pick(request.exclude, names, source), find(request.label or "", names)}
     if request.columns:
         chosen = [name for name in pick(request.columns, names, source) if name not in aside]
+        # A vector's name stands for its elements.
+        chosen = [
+            e
+            for n in chosen
+            for e in (
+                pick([f"{n}_*"], names, source) if f"{n}_0" in usual and n not in usual else [n]
+            )
+        ]
     else:
-        chosen = [name for name in names if name not in aside and is_feature(name)]
+        chosen = [name for name in names if name not in aside and name in usual]
     if not chosen:
         raise InputError(
             f"{source} has no columns of numbers to use. It has {listing(names)}; "
@@ -135,24 +201,33 @@ def _feature_names(chosen: Sequence[str | None], request: Request) -> tuple[str,
     return tuple(name or wanted[j] for j, name in enumerate(chosen))
 
 
-def _is_measurement(column: pd.Series) -> bool:
+def _is_measurement(column: pd.Series, request: Request) -> bool:
     name = str(column.name)
+    if request.transpose:  # the columns are rows, and their names and order say nothing
+        return name != "id" and mostly_numbers(column.head(HEAD_ROWS))
     if column.dtype.kind in "iuf":
         values = column.to_numpy(float, na_value=np.nan)
-        return not (np.isnan(values).all() or is_identifier(name, ()) or _is_counter(name, values))
+        is_long = column.dtype.kind != "f" and (np.abs(values) >= 10 ** (_ID_DIGITS - 1)).any()
+        is_name = is_long or is_identifier(name, ()) or _is_counter(name, values)
+        return not (np.isnan(values).all() or is_name)
     if column.dtype.kind != "O" or isinstance(column.dtype, pd.CategoricalDtype):
         return False
     cells = column.tolist()
-    return not is_identifier(name, cells) and mostly_numbers(cells)
+    if is_identifier(name, cells) or not mostly_numbers(cells):
+        return False
+    mark = request.decimal or decimal_mark(cells[:HEAD_ROWS]) or "."
+    return not _is_counter(name, np.array([to_number(cell, mark) for cell in cells], float))
 
 
 def _is_counter(name: str, values: np.ndarray) -> bool:
-    """Whether a column numbers the rows, or is the clock of a recording."""
-    if len(values) < _MIN_COUNTER_ROWS:
+    """Whether a column numbers the rows, or is the clock of recordings. Both may start again."""
+    if len(values) < _MIN_COUNTER_ROWS or not np.isfinite(values).any():
         return False
-    steps = np.diff(values)
-    is_clock = bool(_CLOCK_WORDS.intersection(_words(name)[:1])) and np.mean(steps > 0) > 0.9
-    return bool(is_clock or np.all(steps == 1))
+    with np.errstate(invalid="ignore"):
+        steps = np.diff(values)
+    rises = np.mean(steps >= 0) > 0.8 and (steps > 0).sum() > 3 * (steps < 0).sum()
+    is_clock = bool(_CLOCK_WORDS.intersection(_words(name)[:1])) and rises
+    return bool(is_clock or (np.all((steps == 1) | (steps < 0)) and np.mean(steps == 1) >= 0.8))
 
 
 def _words(name: str) -> list[str]:
@@ -169,18 +244,3 @@ def _take_columns(values: Any, positions: list[int]) -> Any:
         gap = sparse.csr_array(np.full((values.shape[0], 1), np.nan, np.float32))
         values = sparse.hstack([values, gap], format="csr")
     return values[:, positions]
-
-
-def _tidy_column(column: pd.Series) -> pd.Series:
-    if column.dtype.kind == "f":
-        numbers = column.dropna()
-        is_whole = ((numbers.abs() < 2**53) & (numbers == numbers.round())).all()
-        return column.astype("Int64") if is_whole else column
-    if column.dtype.kind != "O" or isinstance(column.dtype, pd.CategoricalDtype):
-        return column
-    return column.astype(object).map(_tidy_text, na_action="ignore")
-
-
-def _tidy_text(cell: Any) -> str:
-    text = cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
-    return unguard(unicodedata.normalize("NFC", text).strip())

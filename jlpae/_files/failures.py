@@ -14,7 +14,7 @@ def opening(path: Path, kind: str) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
-    except (PermissionError, ImportError, MemoryError):
+    except (InputError, PermissionError, ImportError, MemoryError):
         raise
     except Exception as error:  # each library has its own kinds
         cause = " ".join(str(error).split()).rstrip(".")

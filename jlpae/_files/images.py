@@ -1,4 +1,4 @@
-"""Image files as one array (n, height, width, channels) in [0, 1]."""
+"""Image files as one array (n, height, width, channels). Whole numbers are scaled to [0, 1]."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,9 +7,11 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from jlpae._files.failures import opening
+from jlpae._support import limits
 from jlpae._support.errors import InputError
 
 ENDINGS = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".gif", ".webp", ".pgm", ".ppm")
+_SEVERAL_FRAMES = "it holds several frames; save each as a file of its own"
 _LUMINANCE = np.array([[0.299], [0.587], [0.114]], np.float32)
 
 
@@ -29,9 +31,39 @@ def read_images(paths: Sequence[Path], *, channels: int | None = None) -> np.nda
 
 
 def _read_image(path: Path) -> np.ndarray:
-    with opening(path, "an image"), Image.open(path) as file:
+    with opening(path, "an image"):
+        is_tiff = path.suffix.lower() in (".tif", ".tiff")
+        deep = _read_deep_tiff(path) if is_tiff else None
+        return _read_with_pillow(path) if deep is None else deep
+
+
+def _read_deep_tiff(path: Path) -> np.ndarray | None:
+    """Pillow cuts colour to 8 bits. It does read 8 and 16 bits of grey, under more compressions."""
+    import tifffile
+
+    with tifffile.TiffFile(path) as file:
+        page = file.pages.first
+        is_plain_grey = page.samplesperpixel == 1 and page.dtype in (np.uint16, np.float32)
+        bits = int(np.max(page.bitspersample))
+        if bits <= 8 or (is_plain_grey and bits in (16, 32)):
+            return None
+        if len(file.pages) > 1:
+            raise ValueError(_SEVERAL_FRAMES)
+        limits.COLUMNS.check(path, page.size)
+        pixels = page.asarray()
+    pixels = np.moveaxis(pixels, page.axes.index("S"), 2) if "S" in page.axes else pixels[..., None]
+    if pixels.dtype.kind != "f":
+        largest = 2 ** (bits - (pixels.dtype.kind == "i")) - 1
+        pixels = np.divide(pixels, largest, dtype=np.float32 if bits <= 16 else float)
+    has_alpha = pixels.shape[2] in (2, 4) and any(page.extrasamples)
+    return 1 - (1 - pixels[..., :-1]) * pixels[..., -1:] if has_alpha else pixels
+
+
+def _read_with_pillow(path: Path) -> np.ndarray:
+    with Image.open(path) as file:
+        limits.COLUMNS.check(path, file.width * file.height)
         if getattr(file, "n_frames", 1) > 1 and file.format != "MPO":  # MPO: a photo's preview
-            raise InputError("it holds several frames; save each as a file of its own")
+            raise ValueError(_SEVERAL_FRAMES)
         image = ImageOps.exif_transpose(file)
         if image.mode[0] in "IF":  # 16-bit or floating-point grey, which `convert` would clip
             return np.asarray(image, np.float32)[..., None] / (65535 if image.mode != "F" else 1)

@@ -1,28 +1,36 @@
 """Finding the table in a sheet of cells: past titles and notes, with or without a header."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from jlpae._files.numbers import Kind, decimal_mark, kind_of, mostly_numbers, to_number
+from jlpae._files.numbers import DASHES, Kind, decimal_mark, kind_of, mostly_numbers, to_number
 from jlpae._files.table import Request, listing
 from jlpae._support.errors import InputError
 
 Row = Sequence[Any]
 HEAD_ROWS = 200  # the layout is judged on this many rows
-_TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "average", "mean"}
+_YEARS = (1800, 2100)
+_LEAST_ROWS = 5  # under a row, for it to stand out from
+_LONG_SERIES = 10  # chance puts this many numbers in order once in a million rows
+# The third row of Orange's tables says which columns are no features.
+_ORANGE_FLAGS = {"class", "meta", "ignore", "weight", "c", "m", "i", "w"}
 
 
 class Layout(NamedTuple):
     header: list[str] | None
     start: int  # the index of the first row of data
     decimal: str | None  # the mark that the numbers prove, if any
+    flagged: list[str]  # the columns that the header says are no features
 
 
-def find_layout(rows: Sequence[Row], source: object, request: Request) -> Layout:
-    """Judge the first rows of a sheet. Blank cells are empty strings."""
+def find_layout(
+    rows: Sequence[Row], source: object, request: Request, numbers: Sequence[int] | None = None
+) -> Layout:
+    """Judge the first rows of a sheet, which have these `numbers`. Blank cells are ""."""
+    numbers = numbers or range(1, len(rows) + 1)
     filled = [i for i, row in enumerate(rows) if filled_width(row)]
     if not filled:
         raise InputError(f"{source} is empty.")
@@ -30,21 +38,16 @@ def find_layout(rows: Sequence[Row], source: object, request: Request) -> Layout
     width = max(map(filled_width, body))
     numeric = [j for j in range(width) if mostly_numbers(_cells(body, [j]))]
     header_at, start = _find_header(rows, filled, numeric or list(range(width)), source, request)
-    if skipped := [i + 1 for i in filled if i < start and i != header_at]:
+    header, flagged = None if header_at is None else [_name(cell) for cell in rows[header_at]], []
+    if header and header_at is not None and numeric and start < filled[-1]:
+        words = [str(cell).strip() for cell in rows[start]]
+        if start == header_at + 2 and any(words) and set(words) <= {"", *_ORANGE_FLAGS}:
+            start, flagged = start + 1, [n for n, word in zip(header, words, strict=False) if word]
+        elif _is_units(rows[start], numeric):
+            start += 1
+    if skipped := [numbers[i] for i in filled if i < start and i != header_at]:
         request.say(f"{source}: skipped as a title, notes or units: row {listing(skipped)}.")
-    header = None if header_at is None else [_name(cell) for cell in rows[header_at]]
-    return Layout(header, start, decimal_mark(_cells(rows[start:], numeric)))
-
-
-def trim(frame: pd.DataFrame, source: object, request: Request) -> pd.DataFrame:
-    """Drop a sheet's empty rows, its unnamed empty columns and a closing row of totals."""
-    present = frame.notna().to_numpy()
-    kept = present.any(axis=0) | (frame.columns != "")
-    frame = frame.loc[present.any(axis=1), kept]
-    if len(frame) > 2 and _is_totals(frame):
-        request.say(f"{source}: skipped as totals: row {frame.index[-1][1]}.")
-        return frame.iloc[:-1]
-    return frame
+    return Layout(header, start, decimal_mark(_cells(rows[start:], numeric)), flagged)
 
 
 def filled_width(row: Row) -> int:
@@ -88,22 +91,50 @@ def _numbers_are_names(row: Row, below: list[Row], numeric: list[int]) -> bool |
     columns = [j for j in numeric if j < len(row) and kind_of(row[j]) is Kind.NUMBER]
     has_words = _count(row, numeric)[1] > 0
     first, *rest = (_values(each, columns) for each in [row, *below])
-    if not rest or not _is_series(first) or np.mean([_is_series(each) for each in rest]) > 0.2:
+    if not rest or not columns or len(set(first)) < len(first):
         return None if has_words else False
     others = np.array(rest)
-    blends_in = (
-        np.all(others % 1 == 0) and others.min() <= first.min() <= first.max() <= others.max()
+    known = others[np.isfinite(others)]
+    blends_in = np.all(known % 1 == 0) and np.all(_is_within(first, others.ravel(), margin=0))
+    if _is_series(first) and np.mean([_is_series(each) for each in rest]) <= 0.2:
+        is_long = len(first) >= _LONG_SERIES and first[0] == 0
+        if has_words or not str(row[0]).strip() or is_long:
+            return True
+        if len(first) > 2 or first[0] == 0:
+            return None if blends_in or (len(first) < 6 and 1 < first[0] < 100) else True
+    is_whole = all(re.fullmatch(r"\d+", str(row[j]).strip()) for j in columns)
+    is_odd = len(rest) >= _LEAST_ROWS and (
+        (is_whole and np.mean(known % 1 == 0) < 0.1 and first.any())
+        or (is_whole and not _is_within(first, others, margin=1).any())
     )
-    if has_words or not str(row[0]).strip() or len(first) >= 6:
-        return True
-    if len(first) == 2 and first.tolist() != [0, 1]:
-        return False
-    return None if blends_in or (first[0] not in (0, 1) and first[0] < 100) else True
+    is_ordered = len(first) > 1 and abs(np.sign(np.diff(first)).sum()) == len(first) - 1
+    are_years = is_whole and _YEARS[0] <= first.min() and first.max() <= _YEARS[1]
+    if is_odd:
+        return True if is_ordered and (are_years or np.any(known % 1)) else None
+    are_rare_years = are_years and np.mean((_YEARS[0] <= known) & (known <= _YEARS[1])) < 0.3
+    return None if has_words or (is_ordered and are_rare_years) else False
+
+
+def _is_within(values: np.ndarray, others: np.ndarray, *, margin: float) -> np.ndarray:
+    """Whether each lies in the range of `others`, or within `margin` times that range of it."""
+    low, high = np.fmin.reduce(others), np.fmax.reduce(others)
+    return (low - margin * (high - low) <= values) & (values <= high + margin * (high - low))
+
+
+def _is_units(row: Row, numeric: list[int]) -> bool:
+    """A row under the header with no number, and with no name that would make it a row of gaps."""
+    cells = [str(cell).strip().lower() for cell in row]
+    n_numbers, n_words = _count(row, numeric)
+    is_nameless = all(
+        j in numeric or cell in ("", *DASHES, "unit", "units") for j, cell in enumerate(cells)
+    )
+    has_dashes = any(cell in DASHES for cell in _cells([cells], numeric))
+    return not n_numbers and (n_words > 0 or has_dashes) and is_nameless
 
 
 def _is_series(values: np.ndarray) -> bool:
     steps = np.diff(values)
-    if len(values) >= 10:  # chance puts this many in order once in a million rows
+    if len(values) >= _LONG_SERIES:
         return bool(np.all(steps > 0) or np.all(steps < 0))
     even = len(steps) > 0 and steps[0] > 0 and np.all(steps == steps[0])
     return bool(even and np.all(values % 1 == 0))
@@ -127,13 +158,6 @@ def _is_title(row: Row, data: Row) -> bool:
 def _is_label(row: Row) -> bool:
     """Whether a row is a line of text, or a key and its value."""
     return filled_width(row) <= 2 or str(row[0]).startswith("#") or not _count(row, None)[0]
-
-
-def _is_totals(frame: pd.DataFrame) -> bool:
-    for j, cell in enumerate(frame.iloc[-1].tolist()):
-        if isinstance(cell, str) and cell.strip(" :").lower() in _TOTALS:
-            return bool((frame.iloc[:, j] == cell).sum() == 1)  # else it is a category
-    return False
 
 
 def _count(row: Row, columns: list[int] | None) -> tuple[int, int]:

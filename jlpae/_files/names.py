@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+from jlpae._data.names import numbered
 from jlpae._files.table import Request, listing
 from jlpae._support.errors import InputError
 
@@ -19,15 +20,11 @@ def unguard(text: str) -> str:
 
 def unique(names: Iterable[object]) -> list[str]:
     """Name the unnamed by position, and number repeats as pandas does: a, a.1, a.2."""
-    seen: dict[str, None] = {}
-    for position, given in enumerate(names, start=1):
-        name = base = unguard(str(given).strip()) or f"column{position}"
-        repeats = 0
-        while name in seen:
-            repeats += 1
-            name = f"{base}.{repeats}"
-        seen[name] = None
-    return list(seen)
+    return numbered(cleaned(names))
+
+
+def cleaned(names: Iterable[object]) -> list[str]:
+    return [unguard(str(name).strip()) or f"column{j}" for j, name in enumerate(names, start=1)]
 
 
 def find(wanted: str, names: Sequence[str]) -> str | None:
@@ -69,7 +66,10 @@ def match(names: Sequence[str], source: object, request: Request) -> list[str | 
             "list them in order with --columns."
         )
     if not request.allow_absent:
-        raise InputError(f"{message} Add them, or fill them in with --missing mean.")
+        raise InputError(
+            f"{message} Add them. Or, if they were not measured, "
+            "--missing mean gives them the training rows' means."
+        )
     request.say(message)
     return found
 
@@ -84,7 +84,7 @@ def _expand(part: str, names: Sequence[str]) -> list[str]:
     first, colon, last = part.partition(":")
     if colon and (start := find(first or "1", names)) and (end := find(last or names[-1], names)):
         return list(names[names.index(start) : names.index(end) + 1])
-    return fnmatch.filter(names, part)
+    return fnmatch.filter(names, part) or fnmatch.filter(names, f"{part}_[0-9]*")  # or a vector
 
 
 def _fold(name: str) -> str:

@@ -19,6 +19,7 @@ _MISSING = {
     *("nan", "-nan", "nat", "null", "none", "nil", "missing", "#n/a", "#na", "#nv"),
     *("#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"),
 }
+DASHES = ("-", "--", "–", "—")
 _TRUTH = {"true": 1.0, "false": 0.0}
 _GROUPING = {".": ",", ",": "."}
 _SPACED_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([ '’]\d{3})+([.,]\d*)?")
@@ -70,25 +71,29 @@ def to_number(cell: Any, mark: str = ".") -> float | None:
     if kind is Kind.WORD:
         return _TRUTH.get(str(cell).strip().lower())
     if not isinstance(cell, str):
-        return float(cell)
+        return float(str(cell) if isinstance(cell, int) else cell)  # text cannot overflow
     text = _tidy(cell)
     if mark not in _marks(text):
         return None
     return float(text.replace(_GROUPING[mark], "").replace(mark, "."))
 
 
-def parse_column(column: pd.Series, *, decimal: str | None, usual: str | None) -> np.ndarray:
+def parse_column(
+    column: pd.Series, *, decimal: str | None, usual: str | None, is_european: bool = False
+) -> np.ndarray:
     """A column, indexed by file and row, as floats.
 
-    `decimal` is the mark that the user gave, and `usual` the one that other columns prove.
+    `decimal` is the mark that the user gave, and `usual` the one that other columns prove. A file
+    `is_european` if it looks as if it came from where a point groups thousands.
     """
     if column.dtype.kind in "biuf":
         return column.to_numpy(float, na_value=np.nan)
     cells = column.tolist()
     mark = decimal or _commonest(_proofs(cells)) or usual
+    doubts_point = mark is None and (is_european or _mixes_sizes(cells))
     values = [to_number(cell, mark or ".") for cell in cells]
     for row, (cell, value) in enumerate(zip(cells, values, strict=True)):
-        if problem := _problem(cell, value, mark):
+        if problem := _problem(cell, value, mark, doubts_point=doubts_point):
             source, number = column.index[row]
             raise InputError(
                 f"{source}, row {number}, column {column.name}: {str(cell)[:40]!r} {problem}"
@@ -96,14 +101,23 @@ def parse_column(column: pd.Series, *, decimal: str | None, usual: str | None) -
     return np.array(values, float)
 
 
-def _problem(cell: Any, value: float | None, mark: str | None) -> str | None:
+def _problem(cell: Any, value: float | None, mark: str | None, *, doubts_point: bool) -> str | None:
     if value is None and kind_of(cell) is Kind.NUMBER:
         return f"does not have the decimal mark {mark!r}. Correct it, or pass --decimal."
     if value is None:
         return "is not a number. Correct it, or leave the column out with --exclude."
     if mark is None and isinstance(cell, str) and "," in cell:
         return "may have a decimal or a thousands comma. Pass --decimal , or --decimal . to say."
+    if doubts_point and isinstance(cell, str) and "." in cell and kind_of(cell) is Kind.NUMBER:
+        return "may have a decimal or a thousands point. Pass --decimal . or --decimal , to say."
     return None
+
+
+def _mixes_sizes(cells: list[Any]) -> bool:
+    """Whether a column is like 6.260 beside 620, which only thousands would bring into line."""
+    texts = [cell.strip("+- ") for cell in cells if isinstance(cell, str)]
+    whole = [int(text) for text in texts if text.isascii() and text.isdigit() and len(text) <= 3]
+    return max(whole, default=0) >= 10
 
 
 def _proofs(cells: Iterable[Any]) -> list[str]:

@@ -11,31 +11,26 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from jlpae._files import arrays, images, sheets
-from jlpae._files.amc import read_amc
-from jlpae._files.columns import table_from_matrix, tidy
-from jlpae._files.h5ad import read_h5ad
+from jlpae._files import images
+from jlpae._files.attaching import attach
+from jlpae._files.carried import stacked, tidy
+from jlpae._files.cell_ranger import lists_beside
+from jlpae._files.columns import table_from_matrix
+from jlpae._files.formats import READERS, ending, reader_for, refuse_other_formats
 from jlpae._files.table import Request, Table, listing
-from jlpae._files.text import read_text
 from jlpae._support.atomic import PathLike
 from jlpae._support.errors import InputError
 
-_READERS: dict[str, Callable[[Path, Request], Table]] = {
-    **dict.fromkeys([".csv", ".tsv", ".txt", ".tab", ".dat"], read_text),
-    **dict.fromkeys([".xlsx", ".xlsm", ".xls"], sheets.read_excel),
-    **dict.fromkeys([".parquet", ".pq"], sheets.read_parquet),
-    **dict.fromkeys([".h5", ".hdf5"], arrays.read_hdf5),
-    ".npy": arrays.read_npy,
-    ".npz": arrays.read_npz,
-    ".mat": arrays.read_mat,
-    ".h5ad": read_h5ad,
-    ".amc": read_amc,
-}
-_PACKED = (".gz", ".bz2", ".xz")
+_BARCODE = re.compile(r"[ACGT]{12,}")
 
 
 def read(paths: Sequence[PathLike], request: Request) -> Table:
     """Read files and folders. The first file decides the features; the others must have them."""
+    table = _read_all(paths, request)
+    return attach(table, request.labels, request) if request.labels else table
+
+
+def _read_all(paths: Sequence[PathLike], request: Request) -> Table:
     files = list_files(paths, request.say)
     if all(ending(path) in images.ENDINGS for path in files):
         channels = request.shape[-1] if request.shape and len(request.shape) == 3 else None
@@ -46,7 +41,10 @@ def read(paths: Sequence[PathLike], request: Request) -> Table:
     for path in files:
         tables.append(conform(_read_file(path, request), request))
         request = dataclasses.replace(
-            request, names=request.names or tables[0].names, shape=tables[0].values.shape[1:]
+            request,
+            names=request.names or tables[0].names,
+            ids=request.ids if request.names else tables[0].ids,
+            shape=tables[0].values.shape[1:],
         )
     if len(tables) == 1 and not Path(paths[0]).is_dir():
         return tables[0]
@@ -57,6 +55,7 @@ def list_files(paths: Sequence[PathLike], say: Callable[[str], None]) -> dict[Pa
     """Each file to read, and its name in the output."""
     files: dict[Path, str] = {}
     for path in map(Path, paths):
+        refuse_other_formats(path)
         if path.is_dir():
             prefix = path.parent if len(paths) > 1 else path
             found = {file: file.relative_to(prefix).as_posix() for file in _in_folder(path, say)}
@@ -68,12 +67,6 @@ def list_files(paths: Sequence[PathLike], say: Callable[[str], None]) -> dict[Pa
             raise InputError(f"{min(repeated)} is given twice.")
         files |= found
     return files
-
-
-def ending(path: Path) -> str:
-    """The ending that names a file's format: .csv for a.CSV and for a.csv.gz."""
-    name = path.name.lower()
-    return Path(name.rpartition(".")[0] if name.endswith(_PACKED) else name).suffix
 
 
 def conform(table: Table, request: Request) -> Table:
@@ -97,16 +90,33 @@ def _describe(shape: tuple[int, ...]) -> str:
 
 
 def _read_file(path: Path, request: Request) -> Table:
-    kind = ending(path) or ".csv"  # pipes have no ending
-    if kind in images.ENDINGS:
+    if ending(path) in images.ENDINGS:
         raise InputError(f"{path} is an image, and cannot be read together with tables.")
-    if kind not in _READERS:
-        raise InputError(f"{path} has an unknown ending. These are read: {', '.join(_READERS)}.")
-    if path.is_file() and not path.stat().st_size:
-        raise InputError(f"{path} is empty.")
-    if path.name.lower().endswith(_PACKED) and _READERS[kind] not in (read_text, read_amc):
-        raise InputError(f"{path} must be unpacked first.")
-    return _READERS[kind](path, request)
+    if request.transpose:
+        return _transposed(path, request)
+    table = reader_for(path)(path, request)
+    if table.names and all(map(_BARCODE.search, table.names[:10])):
+        request.say(
+            f"warning: The columns of {path} look like cells. To map those, pass --transpose."
+        )
+    return table
+
+
+def _transposed(path: Path, request: Request) -> Table:
+    """The file's header names the rows, and its first column of text the features."""
+    plain = dataclasses.replace(request, columns=(), exclude=(), label=None, names=None, ids={})
+    table = reader_for(path)(path, plain)
+    if len(table.values.shape) > 2:
+        raise InputError(f"{path} holds images, so --transpose does not apply.")
+    names = table.carried.iloc[:, 0].tolist() if table.carried.shape[1] else None
+    if table.carried.shape[1] > 1:
+        request.say(
+            f"{path}: left out {listing(table.carried.columns[1:])}, which hold no numbers."
+        )
+    values = table.values.T.tocsr() if sparse.issparse(table.values) else np.asarray(table.values).T
+    carried = pd.DataFrame({"id": table.names}) if table.names else None
+    turned = dataclasses.replace(request, transpose=False)
+    return table_from_matrix(values, path, turned, names=names, carried=carried)
 
 
 def _in_folder(folder: Path, say: Callable[[str], None]) -> list[Path]:
@@ -115,8 +125,10 @@ def _in_folder(folder: Path, say: Callable[[str], None]) -> list[Path]:
     for path in sorted(folder.rglob("*"), key=_natural_order):
         hidden = any(part.startswith((".", "~$")) for part in path.relative_to(folder).parts)
         kind = "image" if ending(path) in images.ENDINGS else ending(path)
-        if path.is_file() and not hidden and (kind == "image" or kind in _READERS):
+        if path.is_file() and not hidden and (kind == "image" or kind in READERS):
             groups[kind].append(path)
+    if any(map(lists_beside, groups.get(".mtx", ()))):  # Cell Ranger's folder
+        return groups[".mtx"]
     if not groups:
         raise InputError(f"The folder {folder} holds no tables, arrays, recordings or images.")
     # Among equals, .txt is the likeliest to be a note.
@@ -144,7 +156,9 @@ def _join(tables: list[Table], names: list[str]) -> Table:
         values = sparse.vstack([sparse.csr_array(part) for part in parts], format="csr")
     else:
         values = np.concatenate(parts)
-    carried = pd.concat([table.carried for table in tables])
+    carried = stacked([table.carried for table in tables])
     files = _file_columns(names).iloc[np.repeat(range(len(tables)), list(map(len, tables)))]
     both = pd.concat([files.reset_index(drop=True), carried.reset_index(drop=True)], axis=1)
-    return Table(values, tables[0].names, tidy(both).set_axis(carried.index))
+    return Table(
+        values, tables[0].names, tidy(both, exact=True).set_axis(carried.index), tables[0].ids
+    )

@@ -1,7 +1,8 @@
 """What a caller asks of the readers, and what every reader returns."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy import sparse
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """How to read. The first seven fields are the command line's flags of the same names."""
+    """How to read. The fields up to `labels` are the command line's flags of the same names."""
 
     columns: Sequence[str] = ()
     exclude: Sequence[str] = ()
@@ -20,7 +21,12 @@ class Request:
     header: bool | None = None
     decimal: str | None = None
     encoding: str | None = None
+    quotes: bool | None = None
+    keep_summaries: bool = False
+    transpose: bool = False
+    labels: Path | None = None
     names: Sequence[str] | None = None  # the features that a model or an earlier file has
+    ids: Mapping[str, str] = dataclasses.field(default_factory=dict)  # of those that are twins
     shape: tuple[int, ...] | None = None  # the shape of one of its rows
     names_optional: bool = False  # a file with none of `names` is taken in its own order
     allow_absent: bool = False  # some of `names` may be absent, and become missing cells
@@ -36,11 +42,13 @@ class Table:
     values : array (n, ...), which may be memory-mapped, sparse or an HDF5 data set
     names : the features' names, if the file has any
     carried : DataFrame of n rows, indexed by the file and the row in it (from 1)
+    ids : the IDs of the features that share a name, as some genes do
     """
 
     values: Any
     names: tuple[str, ...] | None
     carried: pd.DataFrame
+    ids: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return self.values.shape[0]
@@ -51,7 +59,7 @@ class Table:
             return self
         in_memory = type(self.values) is np.ndarray or sparse.issparse(self.values)
         values = self.values[rows] if in_memory else RowView(self.values, rows)
-        return Table(values, self.names, self.carried.iloc[rows])
+        return Table(values, self.names, self.carried.iloc[rows], self.ids)
 
     def split(self, rows: np.ndarray) -> tuple["Table", "Table"]:
         """The given rows, and the others."""

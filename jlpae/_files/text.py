@@ -1,174 +1,160 @@
-"""CSV, TSV and other delimited text, in whatever dialect and encoding it was saved."""
+"""CSV, TSV, word vectors and other tables of text. pandas types the features, and nothing else."""
 
-import bz2
-import codecs
-import csv
-import gzip
+import dataclasses
 import io
 import itertools
-import lzma
 import re
 import statistics
-import sys
-import zlib
+from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from jlpae._files.columns import is_identifier, table_from_frame
-from jlpae._files.layout import HEAD_ROWS, filled_width, find_layout, trim
-from jlpae._files.numbers import Kind, kind_of
+from jlpae._files.columns import table_from_frame
+from jlpae._files.dialects import Dialect, find_dialect, first_lines, lines_of, records
+from jlpae._files.layout import filled_width, find_layout
+from jlpae._files.names import unguard
+from jlpae._files.streams import read_text
+from jlpae._files.summaries import trim
 from jlpae._files.table import Request, Table, located
+from jlpae._support import limits
 from jlpae._support.errors import InputError
 
-_SEPARATORS = "\t;|, "  # the rarer a character is inside cells, the sooner it is tried
-_HEAD_BYTES = 2**20
-_DECOMPRESSORS = {
-    b"\x1f\x8b": gzip.decompress,
-    **{b"BZh%d" % level: bz2.decompress for level in range(1, 10)},
-    b"\xfd7zX": lzma.decompress,
-}
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_LONGEST_NUMBER = 1e15  # past this, a float would round a whole number
 
 
-def read_text(path: Path, request: Request) -> Table:
-    content = read_utf8(path, request)
-    lines = _first_lines(content)
-    separator = _find_separator(lines)
-    rows = _split(lines, separator)
-    header, start, decimal = find_layout(rows, path, request)
-    body = rows[start:]
-    if header is not None:
-        header = _align_header(header, body)
-    _check_widths(header, body, path, first_row=start + 1)
-    width = max(map(len, [header or [], *body]))
-    names = [*(header or []), *[""] * width][:width]
-    # IDs stay text, so that 007 keeps its zeros and a long number its digits.
-    columns = itertools.zip_longest(*body, fillvalue="")
-    as_text = [j for j, cells in enumerate(columns) if is_identifier(names[j], cells)]
-    try:
+def read_table(path: Path, request: Request) -> Table:
+    text, carry = read_text(path, request), []
+    if (n_words := _count_of_words(text)) is not None or ".vec" in path.suffixes:
+        request = dataclasses.replace(request, header=False, keep_summaries=True)
+        carry = ["column1"]
+        dialect = Dialect(" ", quoted=False)
+    else:
+        dialect = find_dialect(text, path, request)
+    lines = first_lines(text)
+    head = list(records(lines, dialect))
+    if sum(map(len, lines)) < len(text) and len(head) > 1:
+        head.pop()  # it may be cut within a cell
+    rows = [row for row, _ in head]
+    limits.TABLE_COLUMNS.check(path, max(map(len, rows), default=0))
+    if n_words is not None:
+        request.say(f"{path}: skipped row 1, which counts {n_words:,} words.")
+        rows[0] = []
+    header, start, decimal, flagged = find_layout(rows, path, request)
+    names = _names(header, rows[start:], path)
+    n_skipped = sum(map(len, lines[: head[start - 1][1]])) if start else 0
+    body = _Body(text[n_skipped:], dialect, len(names), path, start + 1, request.decimal or decimal)
+
+    frame = body.typed()
+    if doubtful := _doubtful_columns(frame, body):
+        frame[doubtful] = body.as_written(doubtful)
+    frame = trim(frame.set_axis(names, axis=1), path, request, named=header is not None)
+    is_plain = (frame.columns != "") | frame.notna().any().to_numpy()
+    places = np.flatnonzero(is_plain)  # without the unnamed, empty columns
+
+    def as_written(columns: Sequence[int]) -> pd.DataFrame:
+        return body.as_written(places[columns].tolist()).loc[frame.index].map(unguard, "ignore")
+
+    return table_from_frame(
+        frame.loc[:, is_plain],
+        path,
+        request,
+        named=header is not None,
+        decimal=decimal,
+        is_european=dialect.separator == ";",
+        carry=[*carry, *flagged],
+        as_written=as_written,
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class _Body:
+    """The lines under the header."""
+
+    text: str
+    dialect: Dialect
+    width: int
+    path: Path
+    first_row: int
+    decimal: str | None
+
+    def typed(self) -> pd.DataFrame:
+        try:
+            # The spare column takes the empty cell after a closing separator.
+            frame = self._read(decimal=self.decimal or ".")
+        except pd.errors.ParserError as error:
+            raise self._too_wide(str(error)) from error
+        if frame.pop(self.width).notna().any():
+            raise self._too_wide("a row has too many cells")
+        return frame
+
+    def as_written(self, columns: list[int]) -> pd.DataFrame:
+        return self._read(dtype=object, usecols=columns)
+
+    def _read(self, **options: object) -> pd.DataFrame:
+        separator = self.dialect.separator
+        # A first line of the full width keeps pandas from taking extra cells for an index.
+        ruler = separator.join(map(str, range(self.width + 1)))
         frame = pd.read_csv(
-            io.BytesIO(content),
+            io.BytesIO(f"{ruler}\n\n{self.text}".encode()),
             sep=r"\s+" if separator == " " else separator,
-            names=range(width),
-            skiprows=start,
-            dtype=dict.fromkeys(as_text, object),
-            decimal=request.decimal or decimal or ".",
             keep_default_na=False,
             na_values=[""],
             skip_blank_lines=False,  # keeps the rows' numbers those of the file
-            skipinitialspace=True,
             low_memory=False,
-        )
-    except pd.errors.ParserError as error:
-        cause = str(error).split("error: ")[-1].strip()
-        raise InputError(f"{path} has a stray separator or quote: {cause}.") from error
-    frame = located(frame.set_axis(names, axis=1), path, frame.index + start + 1)
-    frame = trim(frame, path, request)
-    return table_from_frame(frame, path, request, named=header is not None, decimal=decimal)
+            **self.dialect.options,
+            **options,
+        ).iloc[1:]
+        frame.columns = frame.columns.astype(int)
+        return located(frame, self.path, np.arange(len(frame)) + self.first_row)
+
+    def _too_wide(self, cause: str) -> InputError:
+        for number, (row, _) in enumerate(
+            records(lines_of(self.text), self.dialect), self.first_row
+        ):
+            if filled_width(row) > self.width or len(row) > self.width + 1:
+                return InputError(
+                    f"{self.path}, row {number} has {len(row)} cells, and the table has "
+                    f"{self.width} columns. A cell that holds the separator must be in quotes."
+                )
+        return InputError(f"{self.path} has a stray separator or quote: {cause.strip()}.")
 
 
-def read_utf8(path: Path, request: Request) -> bytes:
-    """The file's text, unpacked, as UTF-8 with Unix line ends. The path - is standard input."""
-    raw = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
-    for magic, decompress in _DECOMPRESSORS.items():
-        if raw.startswith(magic):
-            try:
-                raw = decompress(raw)
-            except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:
-                raise InputError(f"{path} cannot be unpacked: {error}.") from error
-    encoding = request.encoding or _find_encoding(raw, path, request)
-    try:
-        content = raw.decode(encoding).removeprefix("\ufeff").encode()
-    except (UnicodeError, LookupError) as error:
-        raise InputError(
-            f"{path} cannot be read as {encoding}: {error}. See --encoding."
-        ) from error
-    return content.replace(b"\r\n", b"\n").replace(b"\r", b"\n").replace(b"\0", b"")
+def _count_of_words(text: str) -> int | None:
+    """word2vec and fastText begin with the number of words and the length of their vectors."""
+    first, second, *_ = *itertools.islice(lines_of(text), 2), "", ""
+    counts = re.fullmatch(r"([0-9]{1,12}) ([0-9]{1,6})\s*", first)
+    is_vector = counts and len(second.strip("\r\n ").split(" ")) == int(counts[2]) + 1 > 2
+    return int(counts[1]) if counts and is_vector else None
 
 
-def _find_encoding(raw: bytes, path: Path, request: Request) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if raw.startswith(mark):
-            return encoding
-    head = raw[:4096]
-    for encoding, high_bytes in [("utf-16-le", head[1::2]), ("utf-16-be", head[::2])]:
-        if high_bytes.count(0) > 0.8 * len(high_bytes) > head.count(0) / 2:
-            return encoding
-    if len(re.findall(rb"[\x00-\x08]", head)) > 0.02 * len(head) + 2:
-        raise InputError(f"{path} is not text. Does its ending match its format?")
-    try:
-        raw.decode()
-    except UnicodeDecodeError:
-        request.say(f"{path}: not UTF-8, so read as Windows-1252. For another, pass --encoding.")
-        return "cp1252"
-    return "utf-8"
-
-
-def _first_lines(content: bytes) -> list[str]:
-    stream = io.BytesIO(content)
-    lines: list[str] = []
-    while len(lines) < 20 or (len(lines) < HEAD_ROWS and stream.tell() < _HEAD_BYTES):
-        if not (line := stream.readline()):
-            break
-        lines.append(line.decode())
-    return lines
-
-
-def _find_separator(lines: list[str]) -> str:
-    if lines and (declared := re.match(r'"?sep=(.)', lines[0])):  # Excel's convention
-        return declared[1]
-    widths = {}
-    for separator in _SEPARATORS:
-        rows = [row for row in _split(lines, separator) if filled_width(row)]
-        rows = rows[len(rows) // 2 :][:20]
-        widths[separator] = statistics.median_low(map(len, rows)) if rows else 0
-        has_number = [any(kind_of(cell) is Kind.NUMBER for cell in row) for row in rows]
-        if widths[separator] > 1 and 2 * sum(has_number) > len(rows):
-            return separator
-        if separator == "," and max(widths.values()) > 1:  # so spaces are part of the cells
-            break
-    return max(",;\t|", key=widths.__getitem__)
-
-
-def _split(lines: list[str], separator: str) -> list[list[str]]:
-    if separator == " ":
-        lines = [line.replace("\t", " ").strip() + "\n" for line in lines]
-    # Under the wrong separator, a wide row is one cell that is longer than the module allows.
-    limit = csv.field_size_limit(2**31 - 1)
-    try:
-        return list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-    finally:
-        csv.field_size_limit(limit)
-
-
-def _align_header(header: list[str], body: list[list[str]]) -> list[str]:
-    """Put each name over its column, for headers as NumPy and R write them."""
-    widths = [width for row in body if (width := filled_width(row))]
-    width = statistics.mode(widths) if widths else len(header)
+def _names(header: list[str] | None, body: list[list[str]], path: Path) -> list[str]:
+    """A name, perhaps empty, over each column, also for headers as NumPy and R write them."""
+    filled = [row for row in body if filled_width(row)]
+    if not filled:
+        raise InputError(f"{path} has no rows of data.")
+    if header is None:
+        return [""] * statistics.mode(map(len, filled))
+    width = statistics.mode(map(filled_width, filled))
     if header[0] == "#" and len(header) == width + 1:
         return header[1:]
     if len(header) == width - 1:  # R gives its row names no header
         return ["", *header]
-    return [header[0].removeprefix("# "), *header[1:]]
+    n_padding = max(len(row) for row in filled if filled_width(row) <= width) - len(header)
+    is_padded = all(filled_width(row) <= len(header) for row in filled)
+    return [header[0].removeprefix("# "), *header[1:], *[""] * (n_padding if is_padded else 0)]
 
 
-def _check_widths(
-    header: list[str] | None, body: list[list[str]], path: Path, *, first_row: int
-) -> None:
-    lengths = [len(row) for row in body if filled_width(row)]
-    if not lengths:
-        raise InputError(f"{path} has no rows of data.")
-    width = statistics.mode(lengths) if header is None else len(header)
-    for number, row in enumerate(body, start=first_row):
-        if filled_width(row) > width:
-            raise InputError(
-                f"{path}, row {number} has {filled_width(row)} cells, and the table has {width} "
-                "columns. A cell that holds the separator must be in quotes."
-            )
+def _doubtful_columns(frame: pd.DataFrame, body: _Body) -> list[int]:
+    """Those that pandas took for numbers, but whose text may say more: 007, 6.260, a long ID."""
+    numbers = frame.select_dtypes("number")
+    values = np.abs(numbers.to_numpy(float))
+    is_whole = ~(values % 1 > 0).any(axis=0)
+    has_zeros = re.search(r"0(?<![\w.:/-]0)(?<![0-9],0)[0-9]{2}", body.text) or re.search(
+        r",0[0-9]{2}", body.text if body.dialect.separator == "," else ""
+    )
+    doubtful = is_whole & (bool(has_zeros) | (values >= _LONGEST_NUMBER).any(axis=0))
+    if body.decimal is None:
+        doubtful |= ~is_whole & ~((values >= 1000) | ((values > 0) & (values < 1))).any(axis=0)
+    return numbers.columns[doubtful].tolist()

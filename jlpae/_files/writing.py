@@ -18,6 +18,7 @@ from jlpae._support.atomic import atomic_path, check_writable
 from jlpae._support.errors import InputError, import_extra
 
 _EXCEL_SHAPE = (1_048_575, 16_384)
+_EXCEL_DIGITS, _EXCEL_CHARACTERS = 15, 32_767
 _FORMULA = re.compile(FORMULA_START)
 
 
@@ -112,9 +113,18 @@ def _write_text(path: Path, result: Result) -> None:
 def _write_excel(path: Path, result: Result) -> None:
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
-    frame = _map_text(_joined(result), lambda text: ILLEGAL_CHARACTERS_RE.sub("\ufffd", text))
+    # The format writes a control character as _x0007_.
+    special = re.compile(rf"{ILLEGAL_CHARACTERS_RE.pattern}|\r")
+    frame = _map_text(
+        _joined(result), lambda text: special.sub(lambda c: f"_x{ord(c[0]):04X}_", text)
+    )
     if np.greater(frame.shape, _EXCEL_SHAPE).any():
         raise InputError(f"A table of shape {frame.shape} is too large for Excel. Write .csv.")
+    for name, column in frame.items():
+        if column.dtype.kind in "iu" and (column.dropna().abs() >= 10**_EXCEL_DIGITS).any():
+            frame[name] = column.astype(object).map(str, na_action="ignore")
+        elif column.dtype.kind == "O" and any(len(c) > _EXCEL_CHARACTERS for c in column.dropna()):
+            raise InputError(f"The column {name} has text that is too long for Excel. Write .csv.")
     zoned = frame.select_dtypes("datetimetz").columns  # Excel has no time zones
     with path.open("wb") as file, pd.ExcelWriter(file, engine="openpyxl") as workbook:
         frame.astype(dict.fromkeys(zoned, str)).to_excel(workbook, index=False)
@@ -155,7 +165,9 @@ def _arrays(result: Result, reserved: Sequence[str] = ()) -> dict[str, Any]:
         key = re.sub(r"^(?![A-Za-z])", "x", re.sub(r"\W", "_", str(name), flags=re.ASCII))[:60]
         while key in arrays or key in reserved:
             key += "_"
-        if column.dtype.kind not in "biuf":
+        # An array of whole numbers has no gaps, and one of floats too few digits for a long ID.
+        is_gappy = column.dtype.kind in "iu" and column.hasnans
+        if column.dtype.kind not in "biuf" or (is_gappy and (column.abs() > 2**53).any()):
             arrays[key] = column.astype(object).where(column.notna(), "").to_numpy().astype(str)
         else:
             arrays[key] = np.array(column.astype(float) if column.hasnans else column.tolist())

@@ -1,6 +1,7 @@
 """Writing a file so that a failure leaves the old one as it was."""
 
 import contextlib
+import errno
 import os
 import secrets
 import shutil
@@ -27,6 +28,10 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         if target.exists():
             shutil.copymode(target, temporary)
         temporary.replace(target)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise OSError(f"Cannot write {path}: {os.strerror(error.errno)}.") from error
+        raise
     finally:
         temporary.unlink(missing_ok=True)
 

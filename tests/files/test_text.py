@@ -83,7 +83,7 @@ def test_what_is_skipped_or_guessed_is_said(load):
     assert [note.split(": ", 1)[1] for note in notes] == [
         "not UTF-8, so read as Windows-1252. For another, pass --encoding.",
         "skipped as a title, notes or units: row 1.",
-        "skipped as totals: row 6.",
+        "skipped as totals or summaries: row 6. If they are data, pass --keep-summaries.",
     ]
 
 
@@ -166,11 +166,11 @@ def test_spellings_of_missing(load, word):
         (HEADER, "no rows of data"),
         ("a,b\nx,y\nz,w\n", "no columns of numbers"),
         (CLEAN.replace("Bo", "Bo, Jr"), "row 4 has 6 cells"),
-        (CLEAN + BODY * 100 + "1,2,3,4,5,6\n", "stray separator or quote.* line 305"),
-        (CLEAN + BODY * 100 + '010,"Al,1,2,3\n', "stray separator or quote"),
+        (CLEAN + BODY * 100 + "1,2,3,4,5,6\n", "row 305 has 6 cells"),
+        (CLEAN + '9,"Bo, Jr",1,2,3\n' * 300 + '010,"Al,1,2,3\n', "line 305 has a stray quote"),
         (CLEAN + CLEAN, "row 5, column a: 'a' is not a number"),
         (EUROPEAN.replace("8,5", "8.5"), "row 3, column b: '8.5' does not have the decimal mark"),
-        (gzip.compress(CLEAN.encode())[:-9], "cannot be unpacked"),
+        (gzip.compress(CLEAN.encode())[:-9], "cannot be read as a packed file"),
         (bytes(range(256)) * 4, "is not text"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "bytes",
