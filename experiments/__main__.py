@@ -13,7 +13,7 @@ from pathlib import Path
 from experiments import pages, records
 
 _FAMILIES = {
-    "cknn": "roll mocap coil20 cifar10 graphs",
+    "cknn": "roll mocap coil20 cifar10 sne graphs",
     "autoencoder": "peers ablation parameters rolls priors cifar novelty speed scale",
     "lllvm": "roll choice_of_k learning calibration usps stations speed",
 }

@@ -13,18 +13,20 @@ from experiments.records import Record
 from jlpae import datasets
 
 
-def _settings(model: str) -> Record:
-    settings = {"n_steps": 1000, "batch_size": 64, "n_draws": 1}
-    settings |= {"reconstruction_bound": 0.25, "delay_objective": False}
-    has_both = protocol.has_prior(model) and "-" in model
-    return settings | ({"topology_bound": 0.002} if has_both else {})
+# Twice the training loss at which the model with the same graph and no prior ended.
+_TOPOLOGY_BOUNDS = {"CkNN": 0.004, "VR": 0.004}
 
 
-TRIALS = protocol.trials(["AE", "AE-CkNN", "VAE", "NVP-CkNN", protocol.DEFAULT], _settings)
-FULL = [
-    trial | protocol.longer(trial, batch_size=512) | {"all_rows": True}
-    for trial in protocol.trials([*CIFAR10, protocol.DEFAULT], _settings)
-]
+def settings(model: str) -> Record:
+    chosen = {"n_steps": 1000, "batch_size": 64, "n_draws": 1}
+    chosen |= {"reconstruction_bound": 0.25, "delay_objective": False}
+    graph = model.partition("-")[2]
+    has_both = protocol.has_prior(model) and graph
+    return chosen | ({"topology_bound": _TOPOLOGY_BOUNDS[graph]} if has_both else {})
+
+
+TRIALS = protocol.trials([*CIFAR10, protocol.DEFAULT], settings)
+FULL = [trial | protocol.longer(trial, batch_size=512) | {"all_rows": True} for trial in TRIALS]
 QUICK = [trial | {"n_steps": 2} for trial in protocol.quick("VAE-CkNN")]
 
 
@@ -38,10 +40,14 @@ def _split(quick: bool, all_rows: bool) -> list[np.ndarray]:
     return np.split(rng.permutation(images), [int(0.8 * len(images))])
 
 
-def trial(model: str, quick: bool = False, all_rows: bool = False, **settings: Any) -> Record:
-    train, test = _split(quick, all_rows)
-    task = protocol.Task("cifar10", train, test, n_components=128, scored_together=1000)
-    return protocol.measure(task, model, **settings)
+def task(model: str, quick: bool = False, all_rows: bool = False) -> protocol.Task:
+    return protocol.Task(
+        "cifar10", *_split(quick, all_rows), n_components=128, scored_together=1000
+    )
+
+
+def trial(model: str, quick: bool = False, all_rows: bool = False, **chosen: Any) -> Record:
+    return protocol.measure(task(model, quick, all_rows), model, **chosen)
 
 
 def table(results: pd.DataFrame) -> pd.DataFrame:

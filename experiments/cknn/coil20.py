@@ -19,15 +19,15 @@ from jlpae import datasets
 _TOPOLOGY_BOUNDS = {"CkNN": 0.22, "VR": 0.45}
 
 
-def _settings(model: str) -> Record:
-    settings = {"n_steps": 2000, "batch_size": 256, "delta": 0.8}
+def settings(model: str) -> Record:
+    chosen = {"n_steps": 2000, "batch_size": 256, "delta": 0.8}
     if not protocol.has_prior(model):
-        return settings | {"reconstruction_bound": 0.3, "delay_objective": False}
+        return chosen | {"reconstruction_bound": 0.3, "delay_objective": False}
     bound = _TOPOLOGY_BOUNDS[model.partition("-")[2]]
-    return settings | {"reconstruction_bound": 0.35, "topology_bound": bound}
+    return chosen | {"reconstruction_bound": 0.35, "topology_bound": bound}
 
 
-TRIALS = protocol.trials([*COIL20, protocol.DEFAULT], _settings)
+TRIALS = protocol.trials([*COIL20, protocol.DEFAULT], settings)
 FULL = [trial | protocol.longer(trial, batch_size=1440) for trial in TRIALS]
 QUICK = protocol.quick("VHP-VR")
 
@@ -49,7 +49,7 @@ def next_views(objects: np.ndarray, angles: np.ndarray) -> np.ndarray:
     return following
 
 
-def trial(model: str, quick: bool = False, **settings: Any) -> Record:
+def task(model: str, quick: bool = False) -> protocol.Task:
     views = _views(quick)
     following = next_views(views.labels, views.coordinates[:, 0])
 
@@ -59,8 +59,11 @@ def trial(model: str, quick: bool = False, **settings: Any) -> Record:
     def correlation(z: np.ndarray) -> float:
         return np.corrcoef(steps(views.data), steps(z))[0, 1]
 
-    task = protocol.Task("coil20", views.data, views.data, correlation)
-    return protocol.measure(task, model, **settings)
+    return protocol.Task("coil20", views.data, views.data, correlation)
+
+
+def trial(model: str, quick: bool = False, **chosen: Any) -> Record:
+    return protocol.measure(task(model, quick), model, **chosen)
 
 
 def table(results: pd.DataFrame) -> pd.DataFrame:

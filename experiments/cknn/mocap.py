@@ -14,20 +14,20 @@ from jlpae import datasets
 
 _NOISE = 0.03
 # The paper does not say how often its noise is drawn. Each frame gets this many draws.
-_COPIES = 8
+COPIES = 8
 _TOPOLOGY_BOUNDS = {"CkNN": 0.2, "VR": 0.45, "SNE": 0.052}
 
 
-def _settings(model: str) -> Record:
-    settings = {"batch_size": 512, "n_starts": 3}
+def settings(model: str) -> Record:
+    chosen = {"batch_size": 512, "n_starts": 3}
     if not protocol.has_prior(model):
         plain = {"reconstruction_bound": 0.07, "delta": 0.9, "delay_objective": False}
-        return settings | {"n_steps": 6000, **plain}
+        return chosen | {"n_steps": 6000, **plain}
     bound = _TOPOLOGY_BOUNDS[model.partition("-")[2]]
-    return settings | {"n_steps": 1500, "reconstruction_bound": 0.15, "topology_bound": bound}
+    return chosen | {"n_steps": 1500, "reconstruction_bound": 0.15, "topology_bound": bound}
 
 
-TRIALS = protocol.trials([*MOCAP, protocol.DEFAULT], _settings)
+TRIALS = protocol.trials([*MOCAP, protocol.DEFAULT], settings)
 FULL = [trial | protocol.longer(trial) for trial in TRIALS]
 QUICK = protocol.quick("AE-VR", "VAMP-SNE")
 
@@ -40,13 +40,16 @@ def _split(quick: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return frames.data[train], frames.data[test], frames.labels[test]
 
 
-def trial(model: str, quick: bool = False, **settings: Any) -> Record:
+def task(model: str, quick: bool = False) -> protocol.Task:
     train, test, _ = _split(quick)
     # These two build their graph on all rows, where a frame's copies would be its neighbours.
-    copies = 1 if model in (protocol.DEFAULT, protocol.UMAP) else _COPIES
+    copies = 1 if model in (protocol.DEFAULT, protocol.UMAP) else COPIES
     noisy = np.random.default_rng(1).normal(np.tile(train, (copies, 1)), _NOISE)
-    task = protocol.Task("mocap", noisy.astype(np.float32), test)
-    return protocol.measure(task, model, **settings)
+    return protocol.Task("mocap", noisy.astype(np.float32), test)
+
+
+def trial(model: str, quick: bool = False, **chosen: Any) -> Record:
+    return protocol.measure(task(model, quick), model, **chosen)
 
 
 def table(results: pd.DataFrame) -> pd.DataFrame:

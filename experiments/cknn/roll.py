@@ -25,25 +25,25 @@ _WITH_PRIOR = {
 }
 
 
-def _settings(model: str) -> Record:
-    settings = {"n_steps": 1000, "batch_size": 256, "delta": 1.3, "delay_objective": False}
+def settings(model: str) -> Record:
+    chosen = {"n_steps": 1000, "batch_size": 256, "delta": 1.3, "delay_objective": False}
     if not protocol.has_prior(model):
-        return settings | {"reconstruction_bound": 0.05}
+        return chosen | {"reconstruction_bound": 0.05}
     graph = model.partition("-")[2]
-    return settings | {"reconstruction_bound": 0.02, "delta": 1.0, **_WITH_PRIOR[graph]}
+    return chosen | {"reconstruction_bound": 0.02, "delta": 1.0, **_WITH_PRIOR[graph]}
 
 
 TRIALS = protocol.trials(
     [*ROLL, protocol.DEFAULT],
-    lambda model: _settings(model) | ({} if protocol.has_prior(model) else {"n_starts": 3}),
+    lambda model: settings(model) | ({} if protocol.has_prior(model) else {"n_starts": 3}),
 )
 TRIALS += [
-    {"model": model, "seed": 0, **_settings(model), "batch_size": size, "figure": 5}
+    {"model": model, "seed": 0, **settings(model), "batch_size": size, "figure": 5}
     for model in ("AE-CkNN", "AE-VR")
     for size in (64, 128, 256, 512)
 ]
 TRIALS += [
-    {"model": model, "seed": seed, **_settings(model), "figure": 7}
+    {"model": model, "seed": seed, **settings(model), "figure": 7}
     for model in ("AE-CkNN", "AE-SNE")
     for seed in range(5)
 ]
@@ -59,9 +59,7 @@ def _test(quick: bool) -> datasets.Dataset:
     return datasets.swiss_roll(64 if quick else 2048, random_state=1)
 
 
-def trial(
-    model: str, figure: int = 0, quick: bool = False, all_rows: bool = False, **settings: Any
-) -> Record:
+def task(model: str, quick: bool = False, all_rows: bool = False) -> protocol.Task:
     n_rows = 64 if quick else _UMAP_ROWS if model == protocol.UMAP and not all_rows else 2**16
     train, test = datasets.swiss_roll(n_rows, random_state=0), _test(quick)
     geodesics = pdist(test.coordinates[:_COMPARED_ROWS])
@@ -69,8 +67,13 @@ def trial(
     def correlation(z: np.ndarray) -> float:
         return np.corrcoef(geodesics, pdist(z[:_COMPARED_ROWS]))[0, 1]
 
-    task = protocol.Task("swiss_roll", train.data, test.data, correlation)
-    return protocol.measure(task, model, **settings)
+    return protocol.Task("swiss_roll", train.data, test.data, correlation)
+
+
+def trial(
+    model: str, figure: int = 0, quick: bool = False, all_rows: bool = False, **chosen: Any
+) -> Record:
+    return protocol.measure(task(model, quick, all_rows), model, **chosen)
 
 
 def table(results: pd.DataFrame) -> pd.DataFrame:

@@ -32,7 +32,7 @@ GRAPHS: dict[str, Callable[[int, float], dict[str, Any]]] = {
     "cknn": lambda k, delta: {"graph_fn": "cknn", "n_neighbors": k, "delta": delta},
     "knn": lambda k, delta: {"graph_fn": functools.partial(knn_graph, n_neighbors=k)},
     "vr": lambda k, delta: {"graph_fn": spanning_tree_graph},
-    "sne": lambda k, delta: {"graph_fn": "sne"},
+    "sne": lambda k, delta: {"graph_fn": "sne", "delta": delta},
 }
 
 

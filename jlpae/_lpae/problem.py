@@ -35,6 +35,8 @@ _MAX_WEIGHT, _MAX_WEIGHT_OVER_KL = 1e2, 1e4
 _TYPICAL_BOUND = 0.1
 # Patches hardly resist bending, so full steps would let an unrolled sheet curl up again.
 _PACE_ON_PATCHES = 0.05
+# An anchor is in few batches, so Adam takes long steps on it, which would blur the map close up.
+_PACE_OF_ANCHORS = 0.4
 _STATIC = {"static": True}
 
 
@@ -74,7 +76,7 @@ def make_problem(parameters: Parameters, plan: Plan) -> Problem:
         model=plan.model(parameters),
         graph=parameters.graph,
         n_neighbors=parameters.n_neighbors,
-        delta=settings.delta,
+        delta=settings.kernel_length if parameters.graph == "sne" else settings.delta,
         metric="euclidean" if plan.has_given_graph else parameters.own_metric or "euclidean",
         paper=parameters.recipe == "paper",
         batch_size=plan.batch_size,
@@ -139,10 +141,13 @@ def _optimizer(problem: Problem) -> optax.GradientTransformation:
         return optax.adam(problem.learning_rate)
     adam = optax.adam(functools.partial(_rise_and_fall, problem), b2=0.99)
     if isinstance(problem.model.encoder, AnchorEncoder):
-        return optax.masked(adam, _all_but_fixed)  # Adam's pass over the centres would cost most
-    if problem.batches != "patches":
+        # Adam's pass over the fixed centres would cost more than all the rest.
+        adam, pace = optax.masked(adam, _all_but_fixed), _PACE_OF_ANCHORS
+    elif problem.batches == "patches":
+        pace = _PACE_ON_PATCHES
+    else:
         return adam
-    return optax.chain(adam, optax.masked(optax.scale(_PACE_ON_PATCHES), _only_encoder))
+    return optax.chain(adam, optax.masked(optax.scale(pace), _only_encoder))
 
 
 def _rise_and_fall(problem: Problem, step: Array) -> Array:

@@ -40,6 +40,8 @@ class Settings:
         and only a fit that follows no layout has the rank penalties.
     checkpoint_every : int
         The number of steps between checkpoints, rounded up to a multiple of 50.
+    kernel_length : float
+        Under ``graph="sne"``, in typical distances between neighbours of a batch.
 
     Examples
     --------
@@ -59,13 +61,14 @@ class Settings:
     input_noise: float | None = None
     omit: tuple[str, ...] = ()
     checkpoint_every: int = 500
+    kernel_length: float = 1.0
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             name, value = field.name, getattr(self, field.name)
             if value is None and field.default is None:
                 continue
-            if name in ("delta", "learning_rate"):
+            if name in ("delta", "learning_rate", "kernel_length"):
                 check_number(name, value)
             elif name in ("multiplier_rate", "input_noise"):
                 check_number(name, value, closed=True)

@@ -35,7 +35,11 @@ class ListedCkNN(NamedTuple):
     delta: float
 
 
-Regularizer = ListedCkNN | GraphFn | Literal["sne"]
+class SNE(NamedTuple):
+    length: float  # of its kernel, in typical edges between neighbours
+
+
+Regularizer = ListedCkNN | SNE | GraphFn
 
 
 def choose_regularizer(
@@ -43,10 +47,12 @@ def choose_regularizer(
 ) -> Regularizer | None:
     """From the arguments of `make_trainer`."""
     is_traced = isinstance(delta, jax.core.Tracer)
+    if not is_traced and not delta > 0:
+        raise InputError(f"delta must be above 0, not {delta!r}.")
+    if graph_fn == "sne" and n_neighbors == 9:
+        return SNE(delta)
     if graph_fn == "cknn":
         check_integer("n_neighbors", n_neighbors)
-        if not is_traced and not delta > 0:
-            raise InputError(f"delta must be above 0, not {delta!r}.")
         if not is_traced and delta <= 1:
             return ListedCkNN(n_neighbors, delta)
         return functools.partial(cknn_graph, n_neighbors=n_neighbors, delta=delta)
@@ -57,7 +63,7 @@ def choose_regularizer(
             "n_neighbors and delta are for graph_fn='cknn'. "
             "Bind the options of a function with functools.partial."
         )
-    return graph_fn
+    return graph_fn  # type: ignore[return-value]
 
 
 def data_geometry(
@@ -70,7 +76,7 @@ def data_geometry(
     if isinstance(graph_fn, ListedCkNN):
         return Geometry(distances, None, cknn_edges(distances, *graph_fn, batch.valid, axis_name))
     # SNE has no graph, but its kernel needs a length: that of a typical neighbour's edge.
-    graph_fn = knn_graph if isinstance(graph_fn, str) else graph_fn
+    graph_fn = knn_graph if isinstance(graph_fn, SNE) else graph_fn
     return Geometry(distances, build_graph(graph_fn, distances, batch.valid, axis_name), None)
 
 
@@ -85,8 +91,8 @@ def topology_loss(
     """Equation 1 as a share of the data graph's mean squared edge length, or the SNE loss."""
     d_x, data_graph, data_edges = geometry
     edge_square = _edge_square(geometry, valid, axis_name)
-    if isinstance(graph_fn, str):
-        length, d_z = jnp.sqrt(edge_square), block_distances(z, valid, axis_name)
+    if isinstance(graph_fn, SNE):
+        length, d_z = graph_fn.length * jnp.sqrt(edge_square), block_distances(z, valid, axis_name)
         return sne_divergence(d_x / length, d_z * (scale / length), valid, axis_name)
     if isinstance(graph_fn, ListedCkNN):
         assert data_edges is not None

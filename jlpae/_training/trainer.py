@@ -89,7 +89,7 @@ def make_trainer(
         works on lists of neighbours. That is faster than `cknn_graph`, and equal to it unless
         rows tie for k-th place.
     n_neighbors, delta : int (static) and float
-        k and δ, for "cknn".
+        k and δ, for "cknn". For "sne", δ is the kernel's length in typical neighbours' distances.
     metric : "euclidean", "cosine" or callable
     delay_objective : bool
         Leave the built-in objective out until every constraint has been met once, as in
