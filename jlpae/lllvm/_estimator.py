@@ -152,7 +152,7 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         graph: Any = None,
         feature_names: Sequence[str] | None = None,
     ) -> Self:
-        """GraphFit the posterior.
+        """Fit the posterior.
 
         Parameters
         ----------
@@ -197,7 +197,7 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
     def fit_transform(
         self, X: Any, y: Any = None, *, graph: Any = None, **options: Any
     ) -> np.ndarray:
-        """GraphFit, and return a copy of `embedding_`."""
+        """Fit, and return a copy of `embedding_`."""
         return self.fit(X, graph=graph, **options).embedding_.copy()
 
     def transform(self, X: Any) -> np.ndarray:

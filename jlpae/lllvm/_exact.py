@@ -6,7 +6,7 @@ d_x × d_x blocks of n × n.
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,7 @@ from jlpae._support.errors import InputError, check_number
 from jlpae.lllvm._linalg import inverse_and_log_det
 from jlpae.lllvm._problem import Problem, apply_laplacian, require_float64
 from jlpae.lllvm._settings import DEFAULT_PRECISION
+from jlpae.lllvm._terms import embedding_linear, embedding_prior, log_likelihood, map_linear, map_prior, roughness, select
 
 
 class State(NamedTuple):
@@ -93,13 +94,13 @@ def init(
     if (embedding is None) == (maps is None):
         raise InputError("Give init either an embedding or maps.")
     if gamma is None:
-        gamma = n_features * problem.rank / (2 * _roughness(problem, problem.y))
+        gamma = n_features * problem.rank / (2 * roughness(problem, problem.y))
     alpha, gamma = _precision("alpha", alpha), _precision("gamma", gamma)
     if embedding is not None:
         x = _start("embedding", embedding, (n,))
         x -= problem.same_piece @ x / problem.same_piece.sum(axis=1, keepdims=True)
-        roughness = 2 * _roughness(problem, x)
-        x *= jnp.sqrt(x.size / jnp.where(roughness > 0, roughness, 1))
+        energy = 2 * roughness(problem, x)
+        x *= jnp.sqrt(x.size / jnp.where(energy > 0, energy, 1))
         maps = jnp.zeros((n, n_features, x.shape[1]))
     else:
         maps = _start("maps", maps, (n, n_features))
@@ -109,7 +110,7 @@ def init(
         return state
     fitted, log_det, _ = update_maps(state, problem)
     # Only a step can report a failure, and an infinite γ makes the first one do so.
-    return _select(jnp.isfinite(log_det), fitted, state._replace(gamma=jnp.array(jnp.inf)))
+    return select(jnp.isfinite(log_det), fitted, state._replace(gamma=jnp.array(jnp.inf)))
 
 
 def step(state: State, problem: Problem, *, learn_alpha: bool = False) -> tuple[State, StepInfo]:
@@ -133,8 +134,8 @@ def step(state: State, problem: Problem, *, learn_alpha: bool = False) -> tuple[
         new = update_alpha(new, problem)
     likelihood, kl_x, kl_c = _terms(new, problem, misfit, log_det_x, log_det_c)
     ok = jnp.isfinite(likelihood - kl_x - kl_c)
-    likelihood, kl_x, kl_c = _select(ok, (likelihood, kl_x, kl_c), (-jnp.inf, jnp.inf, jnp.inf))
-    return _select(ok, new, state), StepInfo(likelihood - kl_x - kl_c, likelihood, kl_x, kl_c, ~ok)
+    likelihood, kl_x, kl_c = select(ok, (likelihood, kl_x, kl_c), (-jnp.inf, jnp.inf, jnp.inf))
+    return select(ok, new, state), StepInfo(likelihood - kl_x - kl_c, likelihood, kl_x, kl_c, ~ok)
 
 
 def elbo(state: State, problem: Problem) -> Array:
@@ -154,14 +155,10 @@ def elbo(state: State, problem: Problem) -> Array:
 
 def update_embedding(state: State, problem: Problem) -> tuple[State, Array]:
     """The best q(x) for this q(C), and log |Σx|."""
-    y, lap, maps = problem.y, problem.laplacian, _stacked_maps(state)
-    linear = (
-        (maps * (lap @ y)).sum(axis=2)
-        + (maps * y).sum(axis=2) @ lap
-        - ((lap @ maps) * y).sum(axis=2)
-    )
+    maps = _stacked_maps(state)
+    linear = embedding_linear(problem, maps)
     quadratic = phi(problem, _second_moment(maps, state.map_covariance), +1)
-    precision = state.gamma / 2 * quadratic + _each_block(_embedding_prior(state, problem), maps)
+    precision = state.gamma / 2 * quadratic + _each_block(embedding_prior(problem, state.alpha), maps)
     covariance, log_det = inverse_and_log_det(precision)
     mean = (state.gamma * (covariance @ linear.ravel())).reshape(linear.shape)
     return state._replace(embedding=mean.T, embedding_covariance=covariance), log_det
@@ -170,7 +167,7 @@ def update_embedding(state: State, problem: Problem) -> tuple[State, Array]:
 def update_maps(state: State, problem: Problem) -> tuple[State, Array, Array]:
     """The best q(C) for this q(x), log |ΣC|, and the misfit Q that results."""
     linear, quadratic = _map_likelihood(state, problem)
-    precision = state.gamma / 2 * quadratic + _each_block(_map_prior(problem), linear)
+    precision = state.gamma / 2 * quadratic + _each_block(map_prior(problem), linear)
     covariance, log_det = inverse_and_log_det(precision)
     mean = (state.gamma * (covariance @ linear.reshape(len(covariance), -1))).reshape(linear.shape)
     state = state._replace(maps=mean.transpose(1, 2, 0), map_covariance=covariance)
@@ -221,8 +218,8 @@ def _phi_block(problem: Problem, w: Array, sign: int) -> Array:
 
 def _map_likelihood(state: State, problem: Problem) -> tuple[Array, Array]:
     """H and Φ₋(R): the terms of the misfit that are linear and quadratic in C."""
-    y, lap, x = problem.y, problem.laplacian, _stacked_embedding(state)
-    linear = x * (lap @ y) - lap @ (x * y) + (lap @ x) * y
+    x = _stacked_embedding(state)
+    linear = map_linear(problem, x, problem.y)
     return linear, phi(problem, _second_moment(x, state.embedding_covariance), -1)
 
 
@@ -232,28 +229,22 @@ def _misfit(state: State, problem: Problem, linear: Array, quadratic: Array) -> 
     columns = maps.reshape(len(quadratic), -1)
     second = jnp.vdot(columns, quadratic @ columns)
     second += maps.shape[2] * jnp.vdot(quadratic, state.map_covariance)
-    return _roughness(problem, problem.y) - jnp.vdot(maps, linear) + second / 4
+    return roughness(problem, problem.y) - jnp.vdot(maps, linear) + second / 4
 
 
 def _terms(
     state: State, problem: Problem, misfit: Array, log_det_x: Array, log_det_c: Array
 ) -> tuple[Array, Array, Array]:
     """The expected log-likelihood and the KL divergences of q(x) and q(C)."""
-    y, (n, n_features) = problem.y, problem.y.shape
-    log_det_y = problem.log_det_map_prior + problem.rank * jnp.log(state.gamma)
-    likelihood = (
-        -state.gamma * misfit
-        - problem.epsilon / 2 * jnp.vdot(y, problem.same_piece @ y)
-        + n_features / 2 * (log_det_y - n * jnp.log(2 * jnp.pi))
-    )
+    likelihood = log_likelihood(problem, state.gamma, misfit)
     kl_x = _kl(
         (_stacked_embedding(state), state.embedding_covariance, log_det_x),
-        _embedding_prior(state, problem),
+        embedding_prior(problem, state.alpha),
         jnp.log(state.alpha + 2 * problem.eigenvalues).sum(),
     )
     kl_c = _kl(
         (_stacked_maps(state), state.map_covariance, log_det_c),
-        _map_prior(problem),
+        map_prior(problem),
         problem.log_det_map_prior,
     )
     return likelihood, kl_x, kl_c
@@ -266,14 +257,6 @@ def _kl(posterior: tuple[Array, Array, Array], precision: Array, log_det_precisi
     blocks = sum(covariance[r * n : (r + 1) * n, r * n : (r + 1) * n] for r in range(d))
     each = jnp.vdot(precision, blocks) - d * n - log_det - d * log_det_precision
     return (jnp.vdot(mean, precision @ mean) + n_columns * each) / 2
-
-
-def _embedding_prior(state: State, problem: Problem) -> Array:
-    return state.alpha * jnp.eye(len(problem.y)) + 2 * problem.laplacian
-
-
-def _map_prior(problem: Problem) -> Array:
-    return problem.epsilon * problem.same_piece + 2 * problem.laplacian
 
 
 def _stacked_embedding(state: State) -> Array:
@@ -291,14 +274,6 @@ def _second_moment(mean: Array, covariance: Array) -> Array:
 
 def _each_block(precision: Array, stacked: Array) -> Array:
     return jnp.kron(jnp.eye(len(stacked)), precision)
-
-
-def _roughness(problem: Problem, values: Array) -> Array:
-    return jnp.vdot(values, problem.laplacian @ values)
-
-
-def _select(condition: Array, if_true: Any, if_false: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
 def _precision(name: str, value: ArrayLike) -> Array:

@@ -1,4 +1,4 @@
-"""What stays fixed during an exact fit: the data, and what the updates need of the graph."""
+"""What stays fixed during an exact or sampled fit: the data, and what the updates need of the graph."""
 
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jlpae._support.errors import InputError, check_number
-from jlpae.lllvm._graph import Graph, as_graph, laplacian_of, pieces_of
+from jlpae.lllvm._graph import Graph, as_graph, laplacian_of, piece_means, pieces_of
 from jlpae.lllvm._settings import DEFAULT_PRECISION
 
 # Neighbour lists are padded to a multiple of this, so that similar graphs share a compilation.
@@ -26,6 +26,7 @@ class Problem(NamedTuple):
     epsilon: Array
     rank: Array  # of L: rows less pieces
     log_det_map_prior: Array  # log |εZ + 2L|
+    map_prior_root: Array  # times its transpose, εZ + 2L
     neighbors: Array | None  # (groups, _SLOTS, n), padded with the row itself; None if dense
 
 
@@ -63,6 +64,9 @@ def prepare(y: Any, graph: Any, *, epsilon: float = DEFAULT_PRECISION) -> Proble
     same_piece = (pieces[:, None] == pieces).astype(np.float64)
     averaging = same_piece / sizes[pieces]
     positive = np.linalg.eigvalsh(laplacian)[len(sizes) :]
+    # Unlike εZ + 2L itself, this has a Cholesky factor however small ε is.
+    root, size = np.linalg.cholesky(laplacian + averaging), sizes[pieces, None]
+    root_means = piece_means(root, pieces)[pieces]
     fields = {
         "y": y,
         "laplacian": laplacian,
@@ -72,6 +76,7 @@ def prepare(y: Any, graph: Any, *, epsilon: float = DEFAULT_PRECISION) -> Proble
         "epsilon": np.float64(epsilon),
         "rank": np.float64(len(positive)),
         "log_det_map_prior": np.log(epsilon * sizes).sum() + np.log(2 * positive).sum(),
+        "map_prior_root": np.sqrt(2) * (root - root_means) + np.sqrt(epsilon * size) * root_means,
         "neighbors": _neighbor_table(graph),
     }
     return Problem(**jax.device_put(fields))

@@ -29,7 +29,7 @@ NOTHING_REMOVED = Removed(np.empty((0, 2), np.intp), np.empty(0))
 
 
 def learn_graph(plan: EMPlan, graph: Graph) -> tuple[GraphFit, Removed]:
-    """GraphFit without any suspect, then put back each bundle that does not lower the ELBO."""
+    """Fit without any suspect, then put back each bundle that does not lower the ELBO."""
     bundles = suspect_bundles(plan.rows, graph)
     cleaned = without(graph, bundles)
     start = make_start(plan, cleaned)
