@@ -11,7 +11,9 @@ from scipy import sparse
 from sklearn.utils.validation import check_array, validate_data
 
 from jlpae._data import rows
-from jlpae._support.errors import InputError, as_input_error, check_integer
+from jlpae._data.cells import is_anndata, read_cells
+from jlpae._support import limits
+from jlpae._support.errors import InputError, as_input_error, check_integer, warn
 
 MIN_ROWS = 4
 
@@ -23,6 +25,7 @@ def as_source(estimator: Any, X: Any, *, fitting: bool) -> tuple[rows.Source, tu
         raise InputError("X must hold the rows themselves, not a file name or other text.")
     if np.ma.is_masked(X):
         raise InputError("X has masked cells. Drop their rows or fill them in.")
+    X, genes = _unwrapped(estimator, X, fitting=fitting)
     source = X
     if not _is_on_disk(X):
         is_table = hasattr(X, "columns") or sparse.issparse(X)
@@ -39,15 +42,43 @@ def as_source(estimator: Any, X: Any, *, fitting: bool) -> tuple[rows.Source, tu
     if len(source.shape) < 2 or 0 in source.shape:
         raise InputError(f"X must be rows of numbers, not of shape {source.shape}.")
     n, shape = source.shape[0], tuple(source.shape[1:])
+    limits.COLUMNS.check("X", math.prod(shape))
     if fitting and n < MIN_ROWS:
         raise InputError(f"A fit needs at least {MIN_ROWS} rows, but n_samples = {n}.")
     # Of anything but a table, scikit-learn needs to see only the number of columns.
     seen = X if hasattr(X, "columns") else np.empty((0, math.prod(shape)))
+    seen = seen if genes is None else _empty_table(genes)
     validate_data(estimator, seen, reset=fitting, skip_check_array=True)
     known = shape if fitting else estimator.input_shape_
     if len(shape) > 1 and len(known) > 1 and shape != known:  # flat rows fit any shape
         raise InputError(f"The model was fitted on rows of shape {known}, not {shape}.")
     return source, shape
+
+
+def _unwrapped(estimator: Any, X: Any, *, fitting: bool) -> tuple[Any, list[str] | None]:
+    """The matrix in an AnnData, with its genes' names, or in a pandas column of vectors."""
+    if is_anndata(X):
+        known = None if fitting else getattr(estimator, "feature_names_in_", None)
+        wanted = None if known is None else list(known)
+        values, genes = read_cells(X, wanted, {} if fitting else estimator.notes_)
+        return values, genes if fitting or wanted else None
+    column = X.iloc[:, 0] if hasattr(X, "iloc") and X.ndim == 2 and X.shape[1] == 1 else X
+    if not (hasattr(column, "iloc") and column.ndim == 1 and any(map(np.ndim, column.iloc[:100]))):
+        return X, None
+    shapes = [np.shape(cell) for cell in column]
+    usual = max(set(shapes), key=shapes.count)
+    if odd := [i for i, shape in enumerate(shapes) if shape != usual]:
+        raise InputError(
+            f"Row {column.index[odd[0]]} of X holds {shapes[odd[0]] or 'no vector'}, "
+            f"but the others hold vectors of shape {usual}."
+        )
+    return np.array(column.tolist()), None
+
+
+def _empty_table(columns: list[str]) -> Any:
+    import pandas as pd  # slow to load, but whoever has an AnnData has loaded it
+
+    return pd.DataFrame(np.empty((0, len(columns))), columns=columns)
 
 
 def as_names(names: Sequence[str] | None, n_columns: int) -> np.ndarray | None:
@@ -82,6 +113,15 @@ def shows_progress(verbose: Any) -> bool:
     if verbose != "auto":
         return bool(verbose)
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
+def check_dimensions(n_components: int, n_columns: int) -> None:
+    limits.COMPONENTS.check(f"n_components={n_components} (--dim)", n_components)
+    # Any surface of d dimensions, however knotted, fits into 2d + 1.
+    if n_components > 2 * n_columns + 1:
+        warn(
+            f"n_components={n_components} (--dim) is far more than the data's {n_columns} columns."
+        )
 
 
 def is_in_memory(source: rows.Source) -> bool:

@@ -33,9 +33,14 @@ def n_columns(source: Source) -> int:
     return int(np.prod(source.shape[1:]))
 
 
+def is_sparse(source: Source) -> bool:
+    """In memory or on disk."""
+    return hasattr(source, "nnz")
+
+
 def take(source: Source, index: np.ndarray | slice) -> Block:
     """Read rows, flattened. An array of indices must be sorted and free of repeats."""
-    if sparse.issparse(source):
+    if is_sparse(source):
         return sparse.csr_array(source[index], dtype=np.float64)
     rows = np.asarray(source[index], np.float64)
     return rows.reshape(len(rows), n_columns(source))
@@ -61,7 +66,7 @@ def sample_indices(n_rows: int, size: int, seed: int) -> np.ndarray:
 
 def affordable_rows(source: Source, wanted: int) -> int:
     """How many rows may be held at once: fewer than `wanted` if they are very wide."""
-    width = source.nnz / source.shape[0] if sparse.issparse(source) else n_columns(source)
+    width = source.nnz / source.shape[0] if is_sparse(source) else n_columns(source)
     return int(min(wanted, max(_SAMPLE_ENTRIES / max(width, 1), _MIN_SAMPLE_ROWS)))
 
 
@@ -106,7 +111,7 @@ def column_statistics(
     """
     n, d = source.shape[0], n_columns(source)
     # Sums about a row of the data do not cancel when the data is far from the origin.
-    origin = np.zeros(d) if sparse.issparse(source) else prepare(take(source, slice(0, 1)))[0]
+    origin = np.zeros(d) if is_sparse(source) else prepare(take(source, slice(0, 1)))[0]
     low, high, sums, squares = np.full(d, np.inf), np.full(d, -np.inf), np.zeros(d), np.zeros(d)
     share, first_bad = hosts.my_share(n), n
     for rows in block_slices(source, share.start, share.stop):

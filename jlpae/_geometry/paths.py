@@ -1,16 +1,33 @@
 """Paths through the latent space that stay where the data is."""
 
 import numpy as np
+from scipy import sparse
 from scipy.sparse import csgraph
+from scipy.spatial import KDTree
 
 from jlpae._geometry.edges import cknn_edges, edge_lengths, length_matrix, nearest_others
 from jlpae._support.errors import InputError
 
 
+class NoPathError(InputError):
+    def __init__(self, start: object, end: object) -> None:
+        super().__init__(
+            f"No path joins {start} and {end}: they lie in different parts of the latent CkNN "
+            "graph. To cross the shortest gaps, pass cross_gaps=True (--cross-gaps); for the "
+            "straight line, straight=True (--straight)."
+        )
+
+
+def central_row(z: np.ndarray, members: np.ndarray) -> int:
+    """Of some rows, the one nearest to their middle on the map."""
+    rows = np.flatnonzero(members)
+    return int(rows[np.linalg.norm(z[rows] - np.median(z[rows], axis=0), axis=1).argmin()])
+
+
 def shortest_path(
-    z: np.ndarray, start: int, end: int, n_neighbors: int, delta: float
-) -> np.ndarray:
-    """The rows on the shortest path in the CkNN graph of `z`, both ends included."""
+    z: np.ndarray, start: int, end: int, n_neighbors: int, delta: float, *, cross_gaps: bool = False
+) -> np.ndarray | None:
+    """The rows on the shortest path in the CkNN graph of `z`, both ends included, if any."""
     points, first, copies = np.unique(z, axis=0, return_index=True, return_inverse=True)
     source, target = copies[start], copies[end]
     if source == target:
@@ -18,16 +35,33 @@ def shortest_path(
     points = points / np.abs(points).max()  # so that their squares stay in range
     edges = cknn_edges(points, *nearest_others(points, min(n_neighbors, len(points) - 1)), delta)
     graph = length_matrix(edges, edge_lengths(points, edges), len(points))
+    if cross_gaps:
+        edges = np.vstack([edges, _gaps(points, graph, source, target)])
+        graph = length_matrix(edges, edge_lengths(points, edges), len(points))
     lengths, previous = csgraph.dijkstra(graph, False, source, return_predecessors=True)
     if np.isinf(lengths[target]):
-        raise InputError(
-            f"No path joins rows {start} and {end}: they lie in different parts of the latent CkNN "
-            "graph. For the straight line between them, pass straight=True (--straight)."
-        )
+        return None
     backwards = [target]
     while backwards[-1] != source:
         backwards.append(previous[backwards[-1]])
     return np.array([start, *first[backwards[-2:0:-1]], end])
+
+
+def _gaps(points: np.ndarray, graph: sparse.csr_array, source: int, target: int) -> np.ndarray:
+    """Edges that join the nearest part of the graph to those reached, until the target is."""
+    parts = csgraph.connected_components(graph, directed=False)[1]
+    gaps, nearest = np.full(len(points), np.inf), np.zeros(len(points), int)
+    is_reached, newest, bridges = np.zeros(len(points), bool), source, []
+    while parts[newest] != parts[target]:
+        members = np.flatnonzero(parts == parts[newest])
+        is_reached[members], gaps[members] = True, np.inf
+        others = np.flatnonzero(~is_reached)
+        distances, found = KDTree(points[members]).query(points[others])
+        closer = distances < gaps[others]
+        gaps[others[closer]], nearest[others[closer]] = distances[closer], members[found[closer]]
+        newest = int(gaps.argmin())
+        bridges.append([nearest[newest], newest])
+    return np.array(bridges, int).reshape(-1, 2)
 
 
 def spread_along(corners: np.ndarray, n_points: int) -> np.ndarray:

@@ -11,6 +11,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from jlpae._data import hosts, rows
+from jlpae._data.cells import gene_notes
 from jlpae._data.inputs import (
     as_latents,
     as_names,
@@ -19,10 +20,12 @@ from jlpae._data.inputs import (
     is_in_memory,
     shows_progress,
 )
+from jlpae._data.names import NOTE
 from jlpae._data.preprocessing import from_features
-from jlpae._geometry.paths import shortest_path, spread_along
+from jlpae._geometry.paths import spread_along
 from jlpae._lpae import bridge, inference, model_file, novelty, quality
 from jlpae._lpae.fit import fit
+from jlpae._lpae.interpolation import find_path
 from jlpae._lpae.loop import Callback, Run
 from jlpae._lpae.parameters import as_parameters, choose_devices
 from jlpae._lpae.settings import Settings
@@ -36,10 +39,11 @@ from jlpae._models.priors.base import Prior
 from jlpae._storage import checkpoints
 from jlpae._storage.estimators import StoredEstimator
 from jlpae._storage.model_file import Arrays, Header
+from jlpae._support import limits
 from jlpae._support.atomic import PathLike
-from jlpae._support.errors import InputError, check_integer, check_number
+from jlpae._support.errors import InputError, check_integer, check_number, warn
 from jlpae._support.forks import refuse_forked_child
-from jlpae._support.thresholds import check_enough, thresholds
+from jlpae._support.thresholds import check_enough, is_rough, thresholds, uncertainty
 from jlpae.metrics import Distortion
 from jlpae.metrics import _judging as judging
 
@@ -125,7 +129,8 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
     n_devices_ : int
         How many devices the fit used.
     notes_ : dict
-        What `save` was given to note in the file that this model was loaded from.
+        What `save` was given to note in the file that this model was loaded from. After a fit on
+        an AnnData, the IDs of any genes that share a name.
 
     Examples
     --------
@@ -238,7 +243,9 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
             source, row_shape, names = self._training_rows(X, feature_names)
         task = make_task(parameters, source, row_shape, y, graph, previous)
         fitted, summary, z = fit(task, run, checkpoint_dir)
+        twins = {k: v for k, v in self.notes_.items() if k == NOTE} if previous else gene_notes(X)
         self._adopt(fitted, summary, names, source.dtype)
+        self.notes_ = twins
         self._embedding = TrainingMap(fitted, source, z) if is_in_memory(source) else None
         return self
 
@@ -285,6 +292,7 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         """
         self._require_prior("sample")
         check_integer("n", n)
+        limits.check_made_rows("n", n, self._n_features_out if latent else self.n_features_in_)
         z = inference.sample_latents(self._fitted, as_seed(random_state), n)
         return z.astype(self._dtype) if latent else self._decoded(z)
 
@@ -315,14 +323,28 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         check_number("false_alarm_rate", false_alarm_rate, high=1)
         scores = self.score_samples(X)
         check_enough(len(scores), false_alarm_rate)
+        if is_rough(len(scores), false_alarm_rate):
+            warn(uncertainty(len(scores), false_alarm_rate))
         return thresholds(scores, [false_alarm_rate])[0]
 
     def interpolate(
-        self, X: Any, start: int, end: int, *, n_points: int = 16, straight: bool = False
+        self,
+        X: Any,
+        start: Any,
+        end: Any,
+        *,
+        n_points: int = 16,
+        straight: bool = False,
+        labels: Any = None,
+        cross_gaps: bool = False,
     ) -> Interpolation:
         """Go from row `start` of `X` to row `end`, along the latent CkNN graph of `X`.
 
-        If the graph does not join them, this raises a ValueError. `straight` takes the straight
+        The two are positions from 0, or text in the index of a data frame or an AnnData. With
+        `labels`, they are two of those classes, and the path joins their centres.
+
+        If the graph does not join them, this raises a ValueError. With `cross_gaps`, the path
+        crosses the shortest gaps between the graph's parts instead. `straight` takes the straight
         line, which may cross places where there is no data.
 
         Returns
@@ -334,26 +356,30 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         """
         check_integer("n_points", n_points, minimum=2)
         source = self._source(X)
-        for name, row in [("start", start), ("end", end)]:
-            check_integer(name, row, minimum=0)
-            if row >= source.shape[0]:
-                raise InputError(f"{name}={row}, but the rows go from 0 to {source.shape[0] - 1}.")
+        limits.check_made_rows("n_points", n_points, self.n_features_in_)
         z = inference.encode(self._fitted, source)[0]
-        path = np.array([start, end])
-        if not straight:
-            used = as_parameters(self._fitted_with)
-            path = shortest_path(z, start, end, used.n_neighbors, used.settings.delta)
+        path = find_path(
+            z,
+            {"start": start, "end": end},
+            labels,
+            X.index if hasattr(X, "iloc") else getattr(X, "obs_names", None),
+            as_parameters(self._fitted_with),
+            straight=straight,
+            cross_gaps=cross_gaps,
+        )
         latents = spread_along(z[path], n_points)
         return Interpolation(self._decoded(latents), latents, path)
 
-    def evaluate(self, X: Any) -> dict[str, float]:
+    def evaluate(self, X: Any, y: Any = None) -> dict[str, float]:
         """The figures of `metrics.evaluate`, on a seeded sample of at most 3,000 rows.
 
         "n_rows" is the sample's size, and "reconstruction" the squared error as a share of its
-        variance. Distances are the model's: after `standardize`, and under `metric`.
+        variance. Distances are the model's: after `standardize`, and under `metric`. With labels
+        `y`, "accuracy" and "accuracy_in_data" are `metrics.label_accuracy` of up to 20,000 rows.
         """
-        source = self._source(X)
-        return quality.evaluate(self._fitted, source, self._fitted_with["metric"])
+        source, metric = self._source(X), self._fitted_with["metric"]
+        figures = quality.evaluate(self._fitted, source, metric)
+        return figures if y is None else figures | judging.judge_labels(self, source, y, metric)
 
     def evaluate_draws(self, X: Any, n_draws: int = 50) -> dict[str, tuple[float, float]]:
         """The mean and standard deviation of `evaluate` over seeded draws from the posterior."""

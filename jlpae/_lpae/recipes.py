@@ -25,7 +25,8 @@ from jlpae.layout._survey import CLUSTERS, CURVES, Survey, judged_rows, survey
 
 T = TypeVar("T")
 
-_LEAST_ANCHOR_ROWS = 300
+_LEAST_ANCHOR_ROWS = 270  # distinct ones
+_MOST_ANCHOR_DIMENSIONS = 64
 _LEAST_SIGNAL_AXES = 16
 # Anchors are found by the inputs' own distances, which must keep this share of the neighbours.
 _LEAST_AGREEMENT, _AGREEMENT_RANKS = 0.6, (10, 30)
@@ -190,7 +191,8 @@ def _can_anchor(task: Task, architecture: Architecture, pool: Pool) -> bool:
     if task.previous:
         return architecture.n_anchors > 0
     is_default = architecture.is_projected and task.parameters.settings.encoder_hidden is None
-    if not is_default or len(np.unique(pool.neighbors.indices)) < _LEAST_ANCHOR_ROWS * 0.9:
+    is_default &= architecture.n_components <= _MOST_ANCHOR_DIMENSIONS
+    if not is_default or len(np.unique(pool.neighbors.indices)) < _LEAST_ANCHOR_ROWS:
         return False
     return pool.own_points is None or _agreement(pool) >= _LEAST_AGREEMENT
 

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jlpae._data import rows
-from jlpae._data.inputs import MIN_ROWS
+from jlpae._data.inputs import MIN_ROWS, check_dimensions
 from jlpae._data.labels import as_classes
 from jlpae._lpae.given_graph import GivenGraph, as_graph
 from jlpae._lpae.inference import FittedAutoEncoder
 from jlpae._lpae.parameters import Parameters, warn_if_few_rows
 from jlpae._lpae.pools import MORE_FOR_LAYOUT
+from jlpae._support import limits
 from jlpae._support.errors import InputError, warn
 
 _FIXED_IN_AN_UPDATE = (
@@ -54,6 +55,12 @@ def make_task(
     n = source.shape[0]
     if n < MIN_ROWS:
         raise InputError(f"A fit needs at least {MIN_ROWS} rows, but n_samples = {n}.")
+    check_dimensions(parameters.n_components, rows.n_columns(source))
+    limits.BATCH_ROWS.check(
+        f"batch_size={parameters.batch_size}", min(parameters.batch_size or 0, n)
+    )
+    neighbors = f"n_neighbors={parameters.n_neighbors} (--neighbors)"
+    limits.NEIGHBORS.check(neighbors, min(parameters.n_neighbors, n))
     warn_if_few_rows(parameters, n)
     if previous:  # the model's own map is the start
         parameters = dataclasses.replace(parameters, init=None)

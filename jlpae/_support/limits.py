@@ -30,6 +30,7 @@ BATCH_ROWS = Limit(16_384, "rows in a batch", "Use a smaller one: a batch compar
 MADE_ROWS = Limit(10_000_000, "rows at once", "Ask for them in parts.")
 MADE_CELLS = Limit(500_000_000, "numbers at once", "Ask for the rows in parts.")
 LLLVM_ROWS = Limit(100_000, "rows for the LL-LVM", "Fit a sample, or use LPAE (--method lpae).")
+GIBBS_UNKNOWNS = Limit(6000, "coordinates for the sampler", "Fit a sample, or use solver='auto'.")
 
 
 def check_made_rows(name: str, n_rows: int, n_columns: int) -> None:

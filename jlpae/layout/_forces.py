@@ -28,9 +28,9 @@ _CURVES = Forces(
 _CLUSTERS = Forces(
     exaggeration=1.9,
     early_exaggeration=8.0,
-    distance_weight=0.3,
+    distance_weight=0.4,
     early_distance_weight=10.0,
-    width_power=2.0,
+    width_power=1.9,
     rate=0.7,
 )
 _STOPS = {

@@ -13,7 +13,7 @@ _N_SAMPLED = 16  # edges of each row
 NEAR_SETS, COARSE_SETS = 4, 8
 _GROUP_ROWS = 512
 # Of an edge to a near row that CkNN does not join. Such edges often cross into a denser region.
-_UNJOINED_WEIGHT = 0.8
+_UNJOINED_WEIGHT = 0.65
 
 
 def near_graph(neighbors: Neighbors, k: int, delta: float | None) -> sparse.csr_array:

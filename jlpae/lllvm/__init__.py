@@ -1,7 +1,8 @@
 """The locally linear latent variable model (Park et al. 2015) as pure functions.
 
-`prepare` runs once on the host. `init`, `step` and `elbo` are pure and work under `jax.jit`.
-They need float64, so call them inside ``with lllvm.float64():``. The noise precision V⁻¹ of
+`prepare` runs once on the host. Variational EM is `init`, `step` and `elbo`, and the sampler is
+`gibbs_init` and `gibbs_step`. All of these are pure and work under `jax.jit`. They need
+float64, so call them inside ``with lllvm.float64():``. The noise precision V⁻¹ of
 the paper is γI. `jlpae.LLLVM` is the ready-made loop.
 
 Examples
@@ -23,7 +24,21 @@ True
 
 from jlpae.lllvm._device import float64
 from jlpae.lllvm._exact import State, StepInfo, elbo, init, step
+from jlpae.lllvm._gibbs import GibbsInfo, GibbsState, gibbs_init, gibbs_step
 from jlpae.lllvm._problem import prepare
 from jlpae.lllvm._settings import Settings
 
-__all__ = ["Settings", "State", "StepInfo", "elbo", "float64", "init", "prepare", "step"]
+__all__ = [
+    "GibbsInfo",
+    "GibbsState",
+    "Settings",
+    "State",
+    "StepInfo",
+    "elbo",
+    "float64",
+    "gibbs_init",
+    "gibbs_step",
+    "init",
+    "prepare",
+    "step",
+]

@@ -47,7 +47,7 @@ def draw_maps(
 
 
 def embedding_precision(problem: Problem, maps: Array, alpha: Array, gamma: Array) -> Array:
-    """(γ/2) Φ₊(CCᵀ) plus the prior's, of which only the blocks on and under the diagonal are set."""
+    """(γ/2) Φ₊(CCᵀ) plus the prior's, in the blocks on and under the diagonal only."""
     prior, centring = embedding_prior(problem, alpha), _centring(problem)
     middle = problem.pseudo_inverse, centring, problem.laplacian
 

@@ -8,23 +8,28 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clon
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from jlpae._data.cells import gene_notes
 from jlpae._data.inputs import as_latents, as_names, as_seed, as_source
 from jlpae._data.rows import dense
 from jlpae._storage.estimators import StoredEstimator
 from jlpae._storage.model_file import Arrays, Header
+from jlpae._support import limits
 from jlpae._support.atomic import PathLike
 from jlpae._support.errors import InputError, check_integer
 from jlpae.lllvm import Settings, _inputs, _model_file, _warnings
+from jlpae.lllvm._checking import Coverage, check_error_bars
 from jlpae.lllvm._fitting import model as predictions
 from jlpae.lllvm._fitting.compare import score_graphs
 from jlpae.lllvm._fitting.loop import (
     EMPlan,
     GraphFit,
+    anneal,
     check_memory,
     fit_graph,
     has_collapsed,
     make_start,
 )
+from jlpae.lllvm._fitting.sampling import N_SWEEPS, sample_posterior
 from jlpae.lllvm._fitting.shortcuts import NOTHING_REMOVED, Removed, learn_graph
 from jlpae.lllvm._graph import Graph, from_edges
 from jlpae.metrics import Distortion
@@ -32,6 +37,12 @@ from jlpae.metrics import _judging as judging
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_ERROR_BARS = {
+    "exact": "variational, which are often far too narrow",
+    "sparse": "variational with independent rows, which are far too narrow",
+    "gibbs": "from Gibbs sampling, which hold if the model suits the data",
+}
 
 
 class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
@@ -52,14 +63,16 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         `fit` also takes an adjacency matrix.
     learn_graph : bool
         Look for shortcuts in the graph, and remove those that lower the ELBO.
-    init : "isomap", "spectral", "random" or array (n, n_components)
-        The first two run on the model's graph.
-    solver : "auto", "exact" or "sparse"
-        "exact" keeps full covariances, at a cubic cost. "sparse" treats the rows as independent
+    init : "isomap", "spectral", "layout", "random" or array (n, n_components)
+        The first two run on the model's graph, and "layout" is that of `jlpae.layout`.
+    solver : "auto", "exact", "sparse" or "gibbs"
+        "gibbs" samples the posterior, and only its error bars hold on data from the model. The
+        others are variational. "exact" keeps full covariances, at a cubic cost. "sparse" treats the rows as independent
         under the posterior: its ELBO is a looser bound, and its error bars are narrower. "auto"
         is exact while rows × n_components is at most 2,000.
     n_steps : int or "auto"
-        EM iterations. "auto" does 50, and up to 200 while the ELBO is still rising.
+        EM iterations. "auto" does 50, and up to 200 while the ELBO is still rising. For
+        "gibbs", the sweeps of each chain, and "auto" is 1,000.
     standardize : bool
         Scale each column to variance 1 first.
     settings : jlpae.lllvm.Settings, optional
@@ -67,25 +80,33 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
     verbose : bool or "auto"
         A progress bar on standard error; "auto" shows it in a terminal or a notebook.
     random_state : int, NumPy generator or None
-        For ``init="random"``. The other starts need no seed.
+        For "gibbs", and for the starts "random" and "layout". Nothing else needs a seed.
 
     Attributes
     ----------
     embedding_ : array (n, n_components)
         Posterior means, in the units of the data's distances.
     embedding_covariance_ : array (n, n_components, n_components)
-        Each row's posterior covariance about the centre of its piece of the graph. These are
-        too narrow to read as confidence regions: see the manual.
+        Each row's posterior covariance about the centre of its piece of the graph. Test them on
+        your data with `check_error_bars`.
+    error_bars_ : str
+        Which kind of error bars those are, in a few words.
+    embedding_draws_ : array (n_chains, n_draws, n, n_components)
+        With "gibbs": the draws, rotated onto each other.
+    r_hat_ : float
+        With "gibbs": how far the chains disagree on γ and on distances between rows. 1 is best.
     local_maps_ : array (n, n_features, n_components)
         The change in the data, in its own units, per unit of `embedding_`.
     elbo_ : float
         In nats. Comparable between fits of the same rows, settings, solver, pieces and
-        `data_scale_`.
+        `data_scale_`. A sampler has none, so with "gibbs" it is that of the exact variational fit
+        that comes first: it scores the graph, and says nothing of the draws.
     elbo_history_ : array
         The ELBO after each step.
     n_iter_ : int
     converged_ : bool
-        Whether the last step gained less than 0.0001 nats for each number in the data.
+        Whether the last step gained less than 0.0001 nats for each number in the data. With
+        "gibbs", whether `r_hat_` is at most 1.1.
     graph_ : sparse array (n, n)
         The graph that was fitted. A repeated row has its edges at its first copy.
     removed_edges_ : array (m, 2)
@@ -156,7 +177,7 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
 
         Parameters
         ----------
-        X : array, DataFrame or sparse matrix (n, ...)
+        X : array, DataFrame, AnnData or sparse matrix (n, ...)
         y : ignored
         graph : array or sparse matrix (n, n), optional
             A symmetric adjacency matrix of 0 and 1, used in place of the built-in graph.
@@ -176,11 +197,18 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
             plan = plan._replace(data_scale=plan.data_scale / 5)
             _warnings.warn_about_retry(plan)
             fit, removed = self._solve(plan, graph)
+        draws = None
+        if self.solver == "gibbs":
+            n_sweeps = N_SWEEPS if self.n_steps == "auto" else int(self.n_steps)
+            n_chains = (self.settings or Settings()).n_chains
+            posterior, draws = sample_posterior(plan, fit, n_sweeps, n_chains)
+            fit = fit._replace(posterior=posterior, converged=True)
+            _warnings.warn_about_chains(draws.r_hat)
         _warnings.warn_about_fit(fit, plan)
         model = predictions.make_model(
             fit, data.rows, epsilon=plan.epsilon, n_neighbors=int(self.n_neighbors)
         )
-        return self._adopt(
+        self._adopt(
             _model_file.FittedLLLVM(
                 model=model,
                 scaling=data.scaling,
@@ -188,11 +216,14 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
                 row_shape=row_shape,
                 removed=removed,
                 history=fit.history,
-                converged=fit.converged,
-                solver=plan.solver,
+                converged=draws.r_hat <= _warnings.MOST_R_HAT if draws else fit.converged,
+                solver="gibbs" if draws else plan.solver,
                 data_scale=plan.data_scale,
+                draws=draws,
             )
         )
+        self.notes_ = gene_notes(X)
+        return self
 
     def fit_transform(
         self, X: Any, y: Any = None, *, graph: Any = None, **options: Any
@@ -235,15 +266,38 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         """The mean of trustworthiness and continuity, for scikit-learn's model selection."""
         return judging.one_score(self.evaluate(X))
 
-    def evaluate(self, X: Any) -> dict[str, float]:
+    def evaluate(self, X: Any, y: Any = None) -> dict[str, float]:
         """The figures of `metrics.evaluate`, as `LPAE.evaluate` gives them."""
         check_is_fitted(self)
         model, scaling = self._fitted.model, self._fitted.scaling
-        sample = judging.judged_sample(as_source(self, X, fitting=False)[0])
+        source = as_source(self, X, fitting=False)[0]
+        sample = judging.judged_sample(source)
         rows = scaling.apply(dense(sample))
         points = predictions.embed(model, rows)
         error = ((rows - predictions.decode(model, points)) ** 2).sum()
-        return judging.judge(rows, points, error, "euclidean")
+        figures = judging.judge(rows, points, error, "euclidean")
+        return (
+            figures if y is None else figures | judging.judge_labels(self, source, y, "euclidean")
+        )
+
+    def check_error_bars(self, n_refits: int = 5, random_state: Any = 0) -> Coverage:
+        """Refit on random nine tenths of the training rows, and see whether the rows stay put.
+
+        Leaving out a few rows should move the others by less than their error bars. So bars that
+        fail this check are too narrow, while bars that pass it may still be.
+
+        Returns
+        -------
+        coverage : float
+            The share of the rows that a refit leaves within their 95% ellipses.
+        widening : float
+            The factor on the ellipses' axes that would make that 95%. Multiply
+            `embedding_covariance_` by its square.
+        """
+        check_is_fitted(self)
+        check_integer("n_refits", n_refits)
+        as_fitted = LLLVM(**self._fitted_with)
+        return check_error_bars(as_fitted, self._fitted, n_refits, as_seed(random_state))
 
     def distortion(self, X: Any) -> Distortion:
         """`metrics.distortion` of each row, among the rows of `X`."""
@@ -275,6 +329,7 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         """
         check_is_fitted(self)
         check_integer("n", n)
+        limits.check_made_rows("n", n, self.n_features_in_)
         rng, index = np.random.default_rng(as_seed(random_state)), self._fitted.inverse
         if row is not None:
             check_integer("row", row, minimum=0)
@@ -350,7 +405,12 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
     def _solve(self, plan: EMPlan, graph: Graph) -> tuple[GraphFit, Removed]:
         if self.learn_graph:
             return learn_graph(plan, graph)
-        return fit_graph(plan, graph, make_start(plan, graph)), NOTHING_REMOVED
+        start = make_start(plan, graph)
+        fit = fit_graph(plan, graph, start)
+        is_open_ended = plan.solver == "exact" and plan.n_steps is None and not plan.learn_alpha
+        if is_open_ended and (self.settings or Settings()).anneal:
+            fit = anneal(plan, fit, start)
+        return fit, NOTHING_REMOVED
 
     def _adopt(self, fitted: _model_file.FittedLLLVM) -> Self:
         model, scaling, index = fitted.model, fitted.scaling, fitted.inverse
@@ -368,7 +428,12 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         self.removal_gains_ = fitted.removed.gains.copy()
         self.alpha_, self.gamma_ = model.alpha, model.gamma
         self.data_scale_ = fitted.data_scale
-        self.solver_ = fitted.solver
+        self.solver_, self.error_bars_ = fitted.solver, _ERROR_BARS[fitted.solver]
+        for name in ("embedding_draws_", "r_hat_"):
+            self.__dict__.pop(name, None)
+        if fitted.draws:
+            placed = fitted.draws.embedding + model.offsets[model.pieces]
+            self.embedding_draws_, self.r_hat_ = placed[:, :, index] * scale, fitted.draws.r_hat
         self.input_shape_ = fitted.row_shape
         self.mean_ = scaling.undo(model.rows[index].mean(axis=0)).reshape(fitted.row_shape)
         self.n_features_in_ = model.rows.shape[1]

@@ -18,7 +18,15 @@ from jlpae._support.errors import InputError, check_number
 from jlpae.lllvm._linalg import inverse_and_log_det
 from jlpae.lllvm._problem import Problem, apply_laplacian, require_float64
 from jlpae.lllvm._settings import DEFAULT_PRECISION
-from jlpae.lllvm._terms import embedding_linear, embedding_prior, log_likelihood, map_linear, map_prior, roughness, select
+from jlpae.lllvm._terms import (
+    embedding_linear,
+    embedding_prior,
+    log_likelihood,
+    map_linear,
+    map_prior,
+    roughness,
+    select,
+)
 
 
 class State(NamedTuple):
@@ -158,7 +166,9 @@ def update_embedding(state: State, problem: Problem) -> tuple[State, Array]:
     maps = _stacked_maps(state)
     linear = embedding_linear(problem, maps)
     quadratic = phi(problem, _second_moment(maps, state.map_covariance), +1)
-    precision = state.gamma / 2 * quadratic + _each_block(embedding_prior(problem, state.alpha), maps)
+    precision = state.gamma / 2 * quadratic + _each_block(
+        embedding_prior(problem, state.alpha), maps
+    )
     covariance, log_det = inverse_and_log_det(precision)
     mean = (state.gamma * (covariance @ linear.ravel())).reshape(linear.shape)
     return state._replace(embedding=mean.T, embedding_covariance=covariance), log_det

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from jlpae._data.inputs import as_seed, as_source, shows_progress
+from jlpae._data.inputs import as_seed, as_source, check_dimensions, shows_progress
 from jlpae._data.rows import check_finite, dense, n_columns, take
+from jlpae._support import limits
 from jlpae._support.errors import InputError, check_choice, check_integer, warn
 from jlpae.lllvm._fitting.data import DistinctRows, data_scale, prepare_data
 from jlpae.lllvm._fitting.graphs import GRAPHS, given_graph, neighbor_graph
@@ -58,7 +59,7 @@ def read_training_data(model: Any, X: Any) -> tuple[EMPlan, DistinctRows, tuple[
         n_components=d,
         init=model.init if isinstance(model.init, str) else _given_start(model.init, data, d),
         solver=choose_solver(model.solver, data.rows.shape, d, learn_alpha=settings.learn_alpha),
-        n_steps=None if model.n_steps == "auto" else int(model.n_steps),
+        n_steps=None if model.n_steps == "auto" or model.solver == "gibbs" else int(model.n_steps),
         data_scale=data_scale(data.rows, settings),
         alpha=alpha,
         epsilon=epsilon,
@@ -120,6 +121,11 @@ def _candidate(graph: Any, data: DistinctRows, model: Any) -> Candidate:
 def _read(model: Any, X: Any, *, fitting: bool) -> tuple[np.ndarray, tuple[int, ...]]:
     """Flat, dense, finite rows in float64, and the shape that they had."""
     source, row_shape = as_source(model, X, fitting=fitting)
+    if fitting:
+        limits.LLLVM_ROWS.check(f"The data, with {source.shape[0]:,} rows,", source.shape[0])
+        check_dimensions(model.n_components, n_columns(source))
+        k = model.n_neighbors
+        limits.NEIGHBORS.check(f"n_neighbors={k} (--neighbors)", min(k, source.shape[0]))
     check_data_memory((source.shape[0], n_columns(source)))
     x = np.ascontiguousarray(dense(take(source, slice(None))))
     check_finite(x, slice(0, len(x)))

@@ -12,6 +12,7 @@ from jlpae._support.errors import InputError, check_choice, check_integer, check
 from jlpae.lllvm import Settings
 from jlpae.lllvm._fitting.data import Scaling
 from jlpae.lllvm._fitting.model import LocalModel
+from jlpae.lllvm._fitting.sampling import Draws
 from jlpae.lllvm._fitting.shortcuts import Removed
 
 _NUMBERS = ("alpha", "gamma", "epsilon", "gain", "stretch")
@@ -28,6 +29,7 @@ class FittedLLLVM(NamedTuple):
     converged: bool
     solver: str
     data_scale: float
+    draws: Draws | None = None  # of the Gibbs solver
 
 
 def pack(
@@ -42,6 +44,8 @@ def pack(
         "removal_gains": fitted.removed.gains,
         "elbo_history": fitted.history,
     }
+    if fitted.draws:
+        arrays["draws"] = fitted.draws.embedding
     parameters = dict(parameters)
     if not isinstance(parameters["init"], str):
         arrays["init"] = np.asarray(parameters.pop("init"), np.float64)
@@ -58,6 +62,7 @@ def pack(
         "converged": fitted.converged,
         "solver": fitted.solver,
         "data_scale": fitted.data_scale,
+        "r_hat": fitted.draws and fitted.draws.r_hat,
         **{name: getattr(model, name) for name in (*_NUMBERS, "n_neighbors")},
     }
     return header, arrays
@@ -76,7 +81,7 @@ def unpack(
         parameters["settings"] = Settings(**parameters["settings"])
     for name in ("unit", "data_scale"):
         check_number(name, header[name])
-    check_choice("solver", header["solver"], ("exact", "sparse"))
+    check_choice("solver", header["solver"], ("exact", "sparse", "gibbs"))
     shift, scale = (take_array(arrays, name, (n_features,)) for name in ("shift", "scale"))
     removed = _take_indices(arrays, "removed_edges", (None, 2), n)
     fitted = FittedLLLVM(
@@ -90,6 +95,9 @@ def unpack(
         solver=header["solver"],
         data_scale=header["data_scale"],
     )
+    if fitted.solver == "gibbs":
+        draws = take_array(arrays, "draws", (None, None, *model.embedding.shape))
+        fitted = fitted._replace(draws=Draws(draws, float(header["r_hat"])))
     names = header["feature_names"]
     if np.prod(fitted.row_shape) != n_features or (names is not None and len(names) != n_features):
         raise InputError(f"its header does not describe {n_features} columns")

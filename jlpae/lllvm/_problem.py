@@ -1,4 +1,4 @@
-"""What stays fixed during an exact or sampled fit: the data, and what the updates need of the graph."""
+"""What stays fixed during an exact or sampled fit: the data, and what is needed of the graph."""
 
 from typing import Any, NamedTuple
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from jlpae._support.errors import check_choice, check_number
+from jlpae._support.errors import check_choice, check_integer, check_number
 
 DEFAULT_PRECISION = 1e-3  # the authors' α and ε, which they chose for 400 rows
 AUTHORS_ROWS = 400
@@ -10,7 +10,7 @@ AUTHORS_ROWS = 400
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The priors of `jlpae.LLLVM`.
+    """The priors of `jlpae.LLLVM`, and how hard its solvers try.
 
     Parameters
     ----------
@@ -27,20 +27,29 @@ class Settings:
         falls as 1/n² beyond, which keeps the prior on their average the same.
     learn_alpha : bool
         Update α in every step. Only the exact solver can.
+    anneal : bool
+        With ``n_steps="auto"``, also try a fit in which γ starts low, and keep the one with the
+        higher ELBO. It is skipped by the sparse solver, and where graphs are learned or compared.
+    n_chains : int
+        Of the Gibbs solver.
 
     Examples
     --------
     >>> Settings(data_scale=0.3)
-    Settings(data_scale=0.3, alpha=None, epsilon=None, learn_alpha=False)
+    Settings(data_scale=0.3, alpha=None, epsilon=None, learn_alpha=False, anneal=True, n_chains=3)
     """
 
     data_scale: float | None = None
     alpha: float | None = None
     epsilon: float | None = None
     learn_alpha: bool = False
+    anneal: bool = True
+    n_chains: int = 3
 
     def __post_init__(self) -> None:
         check_choice("learn_alpha", self.learn_alpha, (False, True))
+        check_choice("anneal", self.anneal, (False, True))
+        check_integer("n_chains", self.n_chains)
         for name in ("data_scale", "alpha", "epsilon"):
             if getattr(self, name) is not None:
                 check_number(name, getattr(self, name))

@@ -10,6 +10,7 @@ from jlpae.lllvm._fitting.loop import MAX_STEPS, EMPlan, GraphFit, has_collapsed
 from jlpae.lllvm._graph import Graph, pieces_of
 
 _FAR = 30
+MOST_R_HAT = 1.1
 
 
 def warn_about_outliers(data: DistinctRows) -> None:
@@ -53,6 +54,14 @@ def warn_about_fit(fit: GraphFit, plan: EMPlan) -> None:
         warn(
             f"EM has not converged after {MAX_STEPS} steps: the last gained "
             f"{fit.history[-1] - fit.history[-2]:.2g} nats. Set a larger n_steps."
+        )
+
+
+def warn_about_chains(r_hat: float) -> None:
+    if r_hat > MOST_R_HAT:
+        warn(
+            f"The chains disagree: R-hat is {r_hat:.2f}, and should be under {MOST_R_HAT}. The error "
+            "bars include their differences, but may be too narrow. Set a larger n_steps."
         )
 
 

@@ -1,10 +1,12 @@
-"""How well a map keeps the neighbours and distances of its data.
+"""How well a map keeps the neighbours, distances and classes of its data.
 
-Distances are computed a block of rows at a time, so memory grows with n and not n². They are in
-float64, except under a JAX function of your own, which has JAX's precision. Rows at equal distance
-rank in the order in which they come.
+`evaluate` compares every row with all others, a block at a time, so its memory grows with n and its
+time with n². Its distances are float64, except under a JAX function of your own. Rows at equal
+distance rank in the order in which they come. `label_accuracy`, and `distortion` of more than
+16,384 rows, use the float32 search of `jlpae.nearest_neighbors`.
 """
 
+from jlpae.metrics._labels import label_accuracy
 from jlpae.metrics._scores import Distortion, distortion, evaluate
 
-__all__ = ["Distortion", "distortion", "evaluate"]
+__all__ = ["Distortion", "distortion", "evaluate", "label_accuracy"]

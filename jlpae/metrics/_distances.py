@@ -7,14 +7,18 @@ import jax
 import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
+from sklearn.decomposition import PCA
 from sklearn.metrics.pairwise import manhattan_distances
 
 from jlpae._data.rows import dense
+from jlpae._geometry.search import EXACT_ROWS, search
 from jlpae._math.distances import ANGULAR_METRICS, Metric, centred_rows, pairwise_distances
 
 _BLOCK_ENTRIES = 2**21
 # Up to this many columns, differences are about as fast as a matrix product.
 _FEW_COLUMNS = 16
+_SEARCH_AXES = 128
+_EXTRA_CANDIDATES = 3  # for each neighbour, where the search is on principal axes
 
 
 def comparable(x: Any, metric: Metric) -> Any:
@@ -33,6 +37,28 @@ def pair_distances(x: Any, first: np.ndarray, second: np.ndarray, metric: Metric
     width = x.nnz // x.shape[0] + 1 if stays_sparse else x.shape[1]
     parts = np.array_split(np.arange(len(first)), 1 + len(first) * width // _BLOCK_ENTRIES)
     return np.concatenate([_between(x[first[part]], x[second[part]], metric) for part in parts])
+
+
+def nearest_rows(x: Any, k: int, metric: Metric) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's k nearest, and their exact distances. Wide rows are searched on principal axes."""
+    points, searched, count = x, metric, k
+    if metric in ("euclidean", *ANGULAR_METRICS):
+        points, searched = comparable(x, metric), "euclidean"
+        if min(x.shape) > 2 * _SEARCH_AXES:
+            sample = points[:: x.shape[0] // EXACT_ROWS + 1]
+            points = PCA(_SEARCH_AXES, random_state=0).fit(sample).transform(points)
+            count = min(_EXTRA_CANDIDATES * k, x.shape[0] - 1)
+        points = dense(points) - points.mean(axis=0)
+        points = points / (np.abs(points).max() or 1)  # for float32
+    candidates = search(dense(points).astype(np.float32), count, searched).indices
+    lengths = list_distances(x, candidates, metric)
+    best = np.argsort(lengths, axis=1, kind="stable")[:, :k]
+    return np.take_along_axis(candidates, best, 1), np.take_along_axis(lengths, best, 1)
+
+
+def list_distances(x: Any, ends: np.ndarray, metric: Metric) -> np.ndarray:
+    starts = np.repeat(np.arange(len(ends)), ends.shape[1])
+    return pair_distances(x, starts, ends.ravel(), metric).reshape(ends.shape)
 
 
 def _between(a: Any, b: Any, metric: Metric) -> np.ndarray:

@@ -1,26 +1,30 @@
 """The one way in which a model's map is judged: on which rows, with which k, and beside what."""
 
 import math
+import warnings
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.decomposition import PCA
 
 from jlpae._data import rows
+from jlpae._data.labels import as_classes
 from jlpae._math.distances import Metric
 from jlpae._support.errors import InputError
 from jlpae.metrics._distances import comparable
+from jlpae.metrics._labels import label_accuracy
 from jlpae.metrics._scores import Distortion, distortion, evaluate
 
 MIN_ROWS = 3
 SAMPLE_ROWS = 3000
+_LABELLED_ROWS = 20_000
 N_NEIGHBORS = 9  # whatever the model's own graph, so that figures can be compared
 
 
 def judged_rows(source: rows.Source, size: int = SAMPLE_ROWS) -> np.ndarray:
     """A seeded sample, smaller if dense rows are very wide. A sample of a sample is all of it."""
-    if not sparse.issparse(source):
+    if not rows.is_sparse(source):
         size = rows.affordable_rows(source, size)
     return rows.sample_indices(source.shape[0], size, seed=0)
 
@@ -55,6 +59,24 @@ def judge_pca(
     z = pca.transform(points)
     left_out = max(_scatter(points, pca.mean_) - (z**2).sum(), 0.0)
     return judge(x, z, left_out, metric)
+
+
+def judge_labels(
+    estimator: Any, source: rows.Source, labels: Any, metric: Metric
+) -> dict[str, float]:
+    """The label accuracy on an estimator's map and in its data, among the same labelled rows."""
+    codes = as_classes(labels, source.shape[0]).codes
+    known = np.flatnonzero(codes >= 0)
+    known = known[rows.sample_indices(len(known), rows.affordable_rows(source, _LABELLED_ROWS), 0)]
+    if len(known) < MIN_ROWS:
+        raise InputError(f"An accuracy needs at least {MIN_ROWS} rows with a label.")
+    block = rows.take(source, known)
+    with warnings.catch_warnings(action="ignore"):  # of the names, which the caller has matched
+        z, x = np.asarray(estimator.transform(block)), estimator.standardized(block)
+    return {
+        "accuracy": label_accuracy(z, codes[known]),
+        "accuracy_in_data": label_accuracy(x, codes[known], metric=metric),
+    }
 
 
 def judge_each_row(x: rows.Block, z: np.ndarray, metric: Metric) -> Distortion:

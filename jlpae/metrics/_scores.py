@@ -6,17 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.stats import spearmanr
-from sklearn.decomposition import PCA
 
-from jlpae._data.rows import dense
-from jlpae._geometry.search import EXACT_ROWS, search
-from jlpae._math.distances import ANGULAR_METRICS, Metric, check_metric
+from jlpae._geometry.search import EXACT_ROWS
+from jlpae._math.distances import Metric, check_metric
 from jlpae._support.errors import InputError, check_integer
-from jlpae.metrics._distances import comparable, distance_blocks, pair_distances
+from jlpae.metrics._distances import distance_blocks, list_distances, nearest_rows
 
 _GLOBAL_ROWS = 5000
-_SEARCH_AXES = 128
-_EXTRA_CANDIDATES = 3  # for each neighbour, where the search is on principal axes
 
 
 class Distortion(NamedTuple):
@@ -115,36 +111,14 @@ def distortion(
         found = _compare(rows, points, n_neighbors, metric)
         x_edges, x_edges_in_z, outside = found.x_edges, found.x_edges_in_z, found.outside
     else:
-        near_x, x_edges = _search(rows, n_neighbors, metric)
-        x_edges_in_z = _lengths(points, near_x, "euclidean")
-        near_z = _search(points, n_neighbors, "euclidean")[0]
-        outside = _lengths(rows, near_z, metric) > x_edges[:, -1:]
+        near_x, x_edges = nearest_rows(rows, n_neighbors, metric)
+        x_edges_in_z = list_distances(points, near_x, "euclidean")
+        near_z = nearest_rows(points, n_neighbors, "euclidean")[0]
+        outside = list_distances(rows, near_z, metric) > x_edges[:, -1:]
     in_x, in_z = x_edges.mean(axis=1), x_edges_in_z.mean(axis=1)
     # A row whose neighbours are all copies of it has no length to stretch.
     stretch = np.divide(in_z, in_x, out=np.ones_like(in_x), where=in_x > 0)
     return Distortion(stretch, outside.mean(axis=1))
-
-
-def _search(x: Any, k: int, metric: Metric) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's k nearest, and their exact distances. Wide rows are searched on principal axes."""
-    points, searched, count = x, metric, k
-    if metric in ("euclidean", *ANGULAR_METRICS):
-        points, searched = comparable(x, metric), "euclidean"
-        if x.shape[1] > 2 * _SEARCH_AXES:
-            sample = points[:: x.shape[0] // EXACT_ROWS + 1]
-            points = PCA(_SEARCH_AXES, random_state=0).fit(sample).transform(points)
-            count = _EXTRA_CANDIDATES * k
-        points = dense(points) - points.mean(axis=0)
-        points = points / (np.abs(points).max() or 1)  # for float32
-    candidates = search(dense(points).astype(np.float32), count, searched).indices
-    lengths = _lengths(x, candidates, metric)
-    best = np.argsort(lengths, axis=1, kind="stable")[:, :k]
-    return np.take_along_axis(candidates, best, 1), np.take_along_axis(lengths, best, 1)
-
-
-def _lengths(x: Any, ends: np.ndarray, metric: Metric) -> np.ndarray:
-    starts = np.repeat(np.arange(len(ends)), ends.shape[1])
-    return pair_distances(x, starts, ends.ravel(), metric).reshape(ends.shape)
 
 
 class _Comparison(NamedTuple):

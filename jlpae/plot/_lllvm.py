@@ -21,6 +21,7 @@ def uncertainty(
     labels: ArrayLike | None = None,
     *,
     n_std: float = 2.0,
+    kind: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw a map with error ellipses: ``uncertainty(m.embedding_, m.embedding_covariance_)``.
@@ -35,6 +36,8 @@ def uncertainty(
         As for `embedding`.
     n_std : float
         The ellipses' radius, in standard deviations.
+    kind : str, optional
+        What kind of error bars these are, for the title: pass the model's `error_bars_`.
     ax : matplotlib Axes, optional
     """
     check_number("n_std", n_std)
@@ -43,7 +46,9 @@ def uncertainty(
     wanted = (*z.shape, z.shape[1])
     if spread.shape != wanted or not np.isfinite(spread).all():
         raise InputError(f"covariance must be finite and of shape {wanted}, not {spread.shape}.")
-    ax = _maps.embedding(z, labels, ax=ax)
+    ax = _maps.embedding(z, labels, ax=_style.new_axes(ax))
+    if kind:
+        ax.set_title(f"Error bars of {n_std:g} standard deviations:\n{kind}", fontsize="medium")
     shown = np.random.default_rng(0).permutation(len(z))[:_MAX_ELLIPSES]
     if z.shape[1] == 1:
         reach = n_std * np.sqrt(spread[shown, 0, 0].clip(0))

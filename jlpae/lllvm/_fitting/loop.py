@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jlpae import lllvm
@@ -18,6 +19,10 @@ from jlpae.lllvm._graph import Graph, centred, piece_means, pieces_of
 
 MIN_STEPS, MAX_STEPS = 50, 200  # of n_steps="auto"
 _TOLERANCE = 1e-4  # nats a step, for each number in the data
+
+# Annealing starts at this share of the γ that explains the rows as pure noise.
+COLDEST, _EM_COLDEST = 0.1, 0.3
+_ANNEALED_STEPS, _TRIAL_STEPS = 40, 10
 
 _init = jax.jit(lllvm.init)
 _step = jax.jit(lllvm.step, static_argnames="learn_alpha")
@@ -61,7 +66,7 @@ class GraphFit(NamedTuple):
         return float(self.history[-1])
 
 
-Start = dict[str, Any]  # arguments of `init`
+Start = dict[str, Any]  # arguments of `init`, or the "state" to go on from
 Steps = Iterator[tuple[float, Callable[[], Posterior]]]
 
 
@@ -71,7 +76,7 @@ def make_start(plan: EMPlan, graph: Graph) -> Start:
     if plan.init == "random":
         shape = (*plan.rows.shape, plan.n_components)
         return {"maps": np.random.default_rng(plan.seed).normal(size=shape), "gamma": 1.0}
-    return {"embedding": layout(plan.init, plan.rows, graph, plan.n_components)}
+    return {"embedding": layout(plan.init, plan.rows, graph, plan.n_components, plan.seed)}
 
 
 def check_memory(plan: EMPlan, graph: Graph) -> None:
@@ -109,6 +114,23 @@ def fit_graph(plan: EMPlan, graph: Graph, start: Start, name: str = "LL-LVM") ->
         ) from None
 
 
+def anneal(plan: EMPlan, fit: GraphFit, start: Start) -> GraphFit:
+    """The better of `fit` and one in which γ rises slowly, which escapes many poor optima."""
+    y = observations(plan.rows, fit.graph, plan.data_scale)[0]
+    with float64(), plan.progress_fn("Annealing", _ANNEALED_STEPS + _TRIAL_STEPS) as bar:
+        problem = lllvm.prepare(y, fit.graph, epsilon=plan.epsilon)
+        state = _init(problem, alpha=plan.alpha, **start)
+        rising = np.geomspace(_EM_COLDEST * state.gamma, fit.posterior.gamma, _ANNEALED_STEPS)
+        for ceiling in [*rising, *[np.inf] * _TRIAL_STEPS]:
+            state = state._replace(gamma=jnp.minimum(state.gamma, ceiling))
+            state, info = _step(state, problem, learn_alpha=False)
+            bar.update()
+    if not float(info.elbo) > fit.elbo:
+        return fit
+    annealed = fit_graph(plan, fit.graph, {"state": state})
+    return fit if has_collapsed(annealed.posterior) else annealed
+
+
 def has_collapsed(posterior: Posterior) -> bool:
     """Whether the layout is lost in its own error bars."""
     noise = np.trace(posterior.covariance, axis1=1, axis2=2).sum()
@@ -118,7 +140,7 @@ def has_collapsed(posterior: Posterior) -> bool:
 def _exact_steps(plan: EMPlan, y: np.ndarray, graph: Graph, start: Start) -> Steps:
     refuse_forked_child()
     problem = lllvm.prepare(y, graph, epsilon=plan.epsilon)
-    state = _init(problem, alpha=plan.alpha, **start)
+    state = start["state"] if "state" in start else _init(problem, alpha=plan.alpha, **start)
     while True:
         state, info = _step(state, problem, learn_alpha=plan.learn_alpha)
         yield float(info.elbo), functools.partial(_exact_posterior, state, graph)

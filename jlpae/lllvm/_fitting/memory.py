@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
+from jlpae._support import limits
 from jlpae._support.errors import InputError
 from jlpae.lllvm._device import float64_device
 from jlpae.lllvm._graph import Graph
 from jlpae.lllvm._laplacian import find_levels
 
-SOLVERS = ("auto", "exact", "sparse")
+SOLVERS = ("auto", "exact", "sparse", "gibbs")
 _EXACT_UNKNOWNS = 2000  # rows × dimensions; the cost of an exact step is cubic in this
 _SPARSE_ADVICE = (
     "Use fewer rows, columns (PCA) or neighbours, or jlpae.LPAE, which trains in batches."
@@ -21,6 +22,11 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 
 def choose_solver(solver: str, shape: tuple[int, ...], d: int, *, learn_alpha: bool) -> str:
     n, n_features = shape
+    if solver == "gibbs" and learn_alpha:
+        raise InputError("The Gibbs solver keeps α fixed. Pass solver='exact', or fix α.")
+    if solver == "gibbs":
+        limits.GIBBS_UNKNOWNS.check(f"A map of {n:,} rows in {d} dimensions", n * d)
+        solver = "exact"  # which finds the start and the ELBO, and needs the most memory
     if solver == "auto":
         solver = "exact" if learn_alpha or n * d <= _EXACT_UNKNOWNS else "sparse"
     if solver == "sparse" and learn_alpha:

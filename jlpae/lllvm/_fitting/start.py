@@ -1,20 +1,27 @@
 """Layouts to start from. EM keeps a good start, and does not find one by itself."""
 
+import jax
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import eigsh
 
 from jlpae._geometry.edges import edge_lengths, length_matrix
 from jlpae._geometry.scaling import isomap
+from jlpae._geometry.search import nearest_neighbors
+from jlpae._support.compat import enable_x64
 from jlpae.lllvm._graph import Graph, edges_of, pieces_of
 
-STARTS = ("isomap", "spectral", "random")
+STARTS = ("isomap", "spectral", "layout", "random")
 _LANDMARKS = 400
 _DENSE_ROWS = 1000
 
 
-def layout(kind: str, rows: np.ndarray, graph: Graph, n_components: int) -> np.ndarray:
-    """Isomap or Laplacian eigenmaps on this graph, each piece by itself."""
+def layout(
+    kind: str, rows: np.ndarray, graph: Graph, n_components: int, seed: int = 0
+) -> np.ndarray:
+    """The auto-encoder's layout, or Isomap or Laplacian eigenmaps of each piece of this graph."""
+    if kind == "layout":
+        return _free_points(rows, n_components, seed)
     pieces, result = pieces_of(graph), np.zeros((len(rows), n_components))
     for piece in np.flatnonzero(np.bincount(pieces) > 1):
         members = np.flatnonzero(pieces == piece)
@@ -28,6 +35,15 @@ def fix_signs(columns: np.ndarray) -> np.ndarray:
     """An eigenvector's sign is arbitrary; fixing it lets equal data give equal maps."""
     largest = columns[np.abs(columns).argmax(axis=0), np.arange(columns.shape[1])]
     return columns * np.where(largest < 0, -1, 1)
+
+
+def _free_points(rows: np.ndarray, d: int, seed: int) -> np.ndarray:
+    from jlpae.layout._init import init, rounds  # brings Flax, which is slow to load
+
+    with enable_x64(False):
+        state = init(jax.random.key(seed), rows, nearest_neighbors(rows), n_components=d)
+        *_, (_, z) = rounds(state)
+    return z.astype(float)
 
 
 def _isomap(rows: np.ndarray, graph: Graph, d: int) -> np.ndarray:
