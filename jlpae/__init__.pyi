@@ -33,6 +33,7 @@ from ._training.parallel import data_parallel as data_parallel
 from ._training.state import TrainInfo as TrainInfo
 from ._training.state import TrainState as TrainState
 from ._training.trainer import make_trainer as make_trainer
+from ._transfer import transfer_labels as transfer_labels
 from .lllvm._estimator import LLLVM as LLLVM
 
 __version__: str

@@ -12,7 +12,6 @@ from experiments.cknn.published import CIFAR10
 from experiments.records import Record
 from jlpae import datasets
 
-
 # Twice the training loss at which the model with the same graph and no prior ended.
 _TOPOLOGY_BOUNDS = {"CkNN": 0.004, "VR": 0.004}
 

@@ -13,16 +13,19 @@ import typer
 from jlpae._cli.app import app
 from jlpae._cli.messages import say
 from jlpae._support.errors import InputError
+from jlpae._support.signals import sigterm_as_ctrl_c
 
 # The base of Typer's errors, which has a public name only in its newer versions.
 _USAGE_ERROR: Any = next(kind for kind in typer.BadParameter.__mro__ if kind.__base__ is Exception)
 _TRACEBACK = "--traceback"  # taken out here, so that it may stand anywhere
 _MISTAKE, _BUG = 2, 70  # the latter is EX_SOFTWARE
+_CLOSED_PIPE = 141  # as if by SIGPIPE, and not 1, which is the alert of `score`
 
 
 def main() -> NoReturn:
     _keep_compilations()
-    sys.exit(run(sys.argv[1:]))
+    with sigterm_as_ctrl_c():
+        sys.exit(run(sys.argv[1:]))
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -33,8 +36,14 @@ def run(arguments: Sequence[str]) -> int:
         warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
         # Columns are matched by name on reading, and the estimators then get bare arrays.
         warnings.filterwarnings("ignore", "X does not have valid feature names")
+        # The commands say this themselves, of the rows that they judge.
+        warnings.filterwarnings("ignore", "The decoder is no better than PCA")
         try:
             return app(arguments or ["--help"], "jlpae", standalone_mode=False) or 0
+        except SystemExit as error:  # Typer's answer to a closed pipe is status 1
+            if isinstance(error.__context__, BrokenPipeError):
+                return _CLOSED_PIPE
+            raise
         except Exception as error:
             mistake = _as_mistake(error)
             if wants_traceback or mistake is None:

@@ -6,7 +6,18 @@ from typing import Annotated
 import typer
 
 from jlpae import __version__
-from jlpae._cli.flags import Data, Method, ModelPath, Output, Plot, Reading, Seed, flag, with_groups
+from jlpae._cli.flags import (
+    Data,
+    Given,
+    Method,
+    ModelPath,
+    Output,
+    Plot,
+    Reading,
+    Seed,
+    flag,
+    with_groups,
+)
 
 app = typer.Typer(
     add_completion=False,
@@ -41,6 +52,7 @@ def fit(
     data: Data,
     output: Annotated[Path, flag("The model file to write.", "--output", "-o", metavar="MODEL")],
     method: Method,
+    given: Given,
     reading: Reading,
     embedding: Annotated[Path | None, flag("Write the rows' coordinates.", metavar="FILE")] = None,
     plot: Plot = None,
@@ -63,18 +75,29 @@ def fit(
     from jlpae._cli import fitting
 
     outputs = fitting.Outputs(output, embedding, plot, report)
-    return fitting.fit(data, reading, method, outputs, holdout, checkpoint_dir)
+    return fitting.fit(data, reading, method, given, outputs, holdout, checkpoint_dir)
 
 
 @app.command()
 @with_groups
 def transform(
-    model: ModelPath, data: Data, output: Output, reading: Reading, plot: Plot = None
+    model: ModelPath,
+    data: Data,
+    output: Output,
+    reading: Reading,
+    plot: Plot = None,
+    reference: Annotated[
+        str | None,
+        flag("Transfer this data's --label to the rows, and draw them over it.", metavar="DATA"),
+    ] = None,
+    trajectories: Annotated[
+        bool, flag("In the picture, join each file's rows in order.", "--trajectories")
+    ] = False,
 ) -> None:
     """Place rows on a model's map."""
     from jlpae._cli import applying
 
-    applying.transform(model, data, reading, output, plot)
+    applying.transform(model, data, reading, output, plot, reference, joined=trajectories)
 
 
 @app.command()
@@ -113,16 +136,23 @@ def interpolate(
     model: ModelPath,
     data: Data,
     output: Output,
-    start: Annotated[str, flag("A row's number from 1, or COLUMN=VALUE[,...].", metavar="ROW")],
+    start: Annotated[
+        str, flag("A row's number from 1, or COLUMN=VALUE[,...]: a row, or a class.", metavar="ROW")
+    ],
     end: Annotated[str, flag("The row to arrive at.", metavar="ROW")],
     reading: Reading,
     n: Annotated[int, flag("How many rows, with both ends.", "-n", metavar="N", min=2)] = 16,
     straight: Annotated[bool, flag("Cross the map in a straight line.", "--straight")] = False,
+    cross_gaps: Annotated[
+        bool, flag("Cross the shortest gaps between parts of the map.", "--cross-gaps")
+    ] = False,
+    plot: Plot = None,
 ) -> None:
     """Decode a path between two rows that stays near DATA."""
     from jlpae._cli import applying
 
-    applying.interpolate(model, data, reading, output, ends=(start, end), n=n, straight=straight)
+    options = {"n_points": n, "straight": straight, "cross_gaps": cross_gaps}
+    applying.interpolate(model, data, reading, output, plot, (start, end), options)
 
 
 @app.command()

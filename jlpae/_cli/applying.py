@@ -1,34 +1,78 @@
 """The commands that apply a model: transform, decode, sample, interpolate and export."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+import jlpae
 from jlpae._cli import outputs
 from jlpae._cli.flags import Reading
-from jlpae._cli.inputs import choose_label, find_row, read_data
+from jlpae._cli.inputs import find_row, read_data
 from jlpae._cli.messages import say
 from jlpae._cli.models import Model
 from jlpae._files.h5ad import MAP_KEY
 from jlpae._files.writing import check_output, latent_names, map_result
+from jlpae._geometry.paths import NoPathError
 from jlpae._support.errors import InputError
 
 
 def transform(
-    path: Path, data: Sequence[str], reading: Reading, output: Path, plot: Path | None
+    path: Path,
+    data: Sequence[str],
+    reading: Reading,
+    output: Path,
+    plot: Path | None,
+    reference: str | None,
+    *,
+    joined: bool,
 ) -> None:
-    outputs.check_apart([output, plot], [path, *data])
+    outputs.check_apart([output, plot], [path, *data, reference, reading.labels])
     check_output(output)
     if plot:
         outputs.check_picture(plot)
+    if joined and (reference or not plot):
+        raise InputError("--trajectories needs --plot, and does not go with --reference.")
     model = Model.load(path)
+    if reference:
+        _transfer(model, data, reference, reading, output, plot)
+        return
     table = model.read(data, reading)
     z = model.estimator.transform(table.values)
     outputs.write_result(output, map_result(z, table.carried))
+    if plot and joined:
+        with outputs.picture(plot, z) as ax:
+            jlpae.plot.trajectories(z, table.carried.get("file"), ax=ax)
+    elif plot:
+        outputs.draw_map(plot, model, z, model.labels(table, reading.label))
+
+
+def _transfer(
+    model: Model,
+    data: Sequence[str],
+    reference: str,
+    reading: Reading,
+    output: Path,
+    plot: Path | None,
+) -> None:
+    """--label and --labels are the reference's."""
+    known = model.read([reference], reading)
+    if (labels := model.labels(known, reading.label)) is None:
+        raise InputError(f"Name the column of {reference} that holds the labels, with --label.")
+    query = model.read(data, reading._replace(label=None, labels=None))
+    found = jlpae.transfer_labels(model.estimator, known.values, labels, query.values)
+    result = map_result(found.z, query.carried)
+    added = {f"predicted_{labels.name}": found.labels.astype(str), "confidence": found.confidence}
+    outputs.write_result(output, result._replace(columns=result.columns.assign(**added)))
+    n_unknown = (found.confidence == 0).sum()
+    say(f'{n_unknown:,} of {len(query):,} rows are "unknown". About 5% of ordinary rows would be.')
     if plot:
-        label = choose_label(table, reading.label, model.record.label)
-        outputs.draw_map(plot, model, z, table.carried.get(label))
+        from jlpae.plot._maps import query_over_reference
+
+        z = model.estimator.transform(known.values)
+        with outputs.picture(plot, z) as ax:
+            query_over_reference(z, labels, found.z, found.labels, ax=ax)
 
 
 def decode(path: Path, latents: str, reading: Reading, output: Path) -> None:
@@ -57,20 +101,29 @@ def interpolate(
     data: Sequence[str],
     reading: Reading,
     output: Path,
-    *,
+    plot: Path | None,
     ends: tuple[str, str],
-    n: int,
-    straight: bool,
+    options: Mapping[str, Any],
 ) -> None:
-    model = _load_for_rows(path, data, output)
+    outputs.check_apart([output, plot], [path, *data, reading.labels])
+    model = _load_for_rows(path, [], output)
     model.require_autoencoder("interpolate")
+    if plot:
+        outputs.check_picture(plot)
     table = model.read(data, reading)
-    start, end = (find_row(table, spec) for spec in ends)
-    found = model.estimator.interpolate(table.values, start, end, n_points=n, straight=straight)
-    if not straight:
+    z = model.estimator.transform(table.values)
+    start, end = (find_row(table, spec, z) for spec in ends)
+    try:
+        found = model.estimator.interpolate(table.values, start, end, **options)
+    except NoPathError:
+        raise NoPathError(*(f"row {spec}" if spec.isdecimal() else spec for spec in ends)) from None
+    if not options["straight"]:
         say(f"The path runs through {len(found.path):,} rows.")
     places = pd.DataFrame(found.latents, columns=latent_names(found.latents.shape[1]))
     outputs.write_rows(output, model, found.rows, places)
+    if plot:
+        with outputs.picture(plot, z) as ax:
+            jlpae.plot.path(z, found.latents, model.labels(table, reading.label), ax=ax)
 
 
 def export(path: Path, output: Path) -> None:

@@ -8,12 +8,14 @@ import numpy as np
 
 import jlpae
 from jlpae._cli import judging, outputs
-from jlpae._cli.flags import Method, Reading
+from jlpae._cli.flags import Given, Method, Reading
+from jlpae._cli.given import read_graph, read_start
 from jlpae._cli.inputs import choose_label, read_data
 from jlpae._cli.messages import say
 from jlpae._cli.models import Model, is_h5ad
 from jlpae._cli.record import RATES, Record, as_notes, fingerprint
 from jlpae._data import rows
+from jlpae._data.names import NOTE
 from jlpae._files.table import Table
 from jlpae._files.writing import check_output, map_result
 from jlpae._support.atomic import check_writable
@@ -30,6 +32,7 @@ _PARAMETERS = {
 }
 _EXIT_STATUS = {"interrupted": 130, "non-finite": 1}
 _DOMINANT_SHARE = 0.9
+_MOST_CLASSES, _MOST_CODES = 200, 20  # more whole numbers than that may be a measurement
 _SCORED_ROWS = 10_000  # for the thresholds of `jlpae score`
 
 
@@ -44,20 +47,27 @@ def fit(
     data: Sequence[str],
     reading: Reading,
     method: Method,
+    given: Given,
     paths: Outputs,
     holdout: float | None,
     checkpoint_dir: Path | None,
 ) -> int:
-    _check(paths, data)
-    estimator = _estimator(method)
-    if checkpoint_dir and method.method != "lpae":
-        raise InputError(f"--checkpoint-dir does not apply to --method {method.method}.")
-    table = read_data(data, reading)
-    if not method.standardize:
+    _check(paths, [*data, reading.labels, given.distances, given.init])
+    previous = Model.load(given.warm_start) if given.warm_start else None
+    if previous:
+        previous.require_autoencoder("--warm-start")
+    estimator = _estimator(method, previous)
+    for name, value in [("checkpoint-dir", checkpoint_dir), ("distances", given.distances)]:
+        if value and method.method != "lpae":
+            raise InputError(f"--{name} does not apply to --method {method.method}.")
+    table = previous.read(data, reading) if previous else read_data(data, reading)
+    if not (estimator.standardize or method.normalize_counts or previous):
         _suggest_standardize(table)
+    label = choose_label(table, reading.label, previous and previous.record.label)
     record = Record(
-        key=(is_h5ad(data) and reading.key) or "",
-        label=choose_label(table, reading.label) or "",
+        key=(is_h5ad(data) and (reading.key or (previous and previous.record.key))) or "",
+        label=label or "",
+        classes=_classes(table, label),
         fingerprint=fingerprint(table),
         seed=method.seed,
         n_held_out=_count_held_out(len(table), holdout, for_report=bool(paths.report)),
@@ -66,25 +76,39 @@ def fit(
     )
     held_out, training = table.split(record.held_out(len(table)))
     say(f"Fitting on {jlpae.describe_devices()}.")
-    options = {"checkpoint_dir": checkpoint_dir} if checkpoint_dir else {}
+    options: dict[str, Any] = {"checkpoint_dir": checkpoint_dir} if checkpoint_dir else {}
+    trained = np.setdiff1d(np.arange(len(table)), record.held_out(len(table)))
+    if given.init:
+        estimator.set_params(
+            init=read_start(given.init, len(table), estimator.n_components)[trained]
+        )
+    if given.distances:
+        options["graph"] = read_graph(given.distances, data, len(table))[trained][:, trained]
+    if getattr(estimator, "label_weight", 0):
+        if not (reading.label or (label and (reading.labels or previous))):
+            raise InputError("--label-weight needs the column of the labels: pass --label.")
+        options["y"] = training.carried[label]
     try:
         estimator.fit(training.values, feature_names=table.names or None, **options)
     except KeyboardInterrupt:
         say("Interrupted before there was a model to save. Nothing was written.")
         return _EXIT_STATUS["interrupted"]
-    estimator.save(paths.model)  # at once, so that no later failure can cost the training
+    twins = {NOTE: dict(table.ids)} if table.ids and not previous else {}
+    estimator.save(
+        paths.model, notes=twins
+    )  # at once, so that no later failure can cost the training
     judged = held_out if record.n_held_out else training
     scores = estimator.score_samples(judging.sample(judged, _SCORED_ROWS).values)
     record = record._replace(n_scored=len(scores), thresholds=thresholds(scores, RATES))
-    estimator.save(paths.model, notes=as_notes(record))
+    estimator.save(paths.model, notes=twins | as_notes(record))
     say(f"Wrote {paths.model}.")
     model = Model(estimator, record)
     _write_extras(paths, model, table, data)
-    _summarise(model, judged)
+    _summarise(model, judged, training)
     return _EXIT_STATUS.get(getattr(estimator, "stop_reason_", ""), 0)
 
 
-def _check(paths: Outputs, data: Sequence[str]) -> None:
+def _check(paths: Outputs, data: Sequence[str | Path | None]) -> None:
     outputs.check_apart(paths, data)
     if str(paths.model) == "-":
         raise InputError("A model cannot go to standard output. Name a file: -o model.jlpae.")
@@ -99,10 +123,13 @@ def _check(paths: Outputs, data: Sequence[str]) -> None:
         check_report(paths.report)
 
 
-def _estimator(method: Method) -> Any:
+def _estimator(method: Method, previous: Model | None) -> Any:
+    """An update keeps its model's parameters, except for those that a flag changes."""
     estimator = jlpae.LPAE() if method.method == "lpae" else jlpae.LLLVM()
+    if previous:
+        estimator = previous.estimator.set_params(warm_start=True)
     for name, value in method._asdict().items():
-        if name == "method" or value is None:
+        if name == "method" or value is None or (previous and value == getattr(Method(), name)):
             continue
         parameter = _PARAMETERS.get(name, name)
         if parameter not in estimator.get_params():
@@ -111,6 +138,17 @@ def _estimator(method: Method) -> Any:
             )
         estimator.set_params(**{parameter: None if value == "none" else value})
     return estimator
+
+
+def _classes(table: Table, label: str | None) -> tuple[str, ...]:
+    column = table.carried[label].dropna() if label else None
+    if (
+        column is None
+        or column.dtype.kind == "f"
+        or column.nunique() > (_MOST_CLASSES if column.dtype.kind == "O" else _MOST_CODES)
+    ):
+        return ()
+    return tuple(column.astype(object).map(str).unique())
 
 
 def _suggest_standardize(table: Table) -> None:
@@ -123,7 +161,8 @@ def _suggest_standardize(table: Table) -> None:
         say(
             f"warning: Column {table.names[top] if table.names else top + 1} holds "
             f"{variances[top] / variances.sum():.0%} of the variance, so the map will show little "
-            "else. If the columns have different units, pass --standardize."
+            "else. If it is a clock, a count or a code, leave it out with --exclude. If the "
+            "columns have different units, pass --standardize."
         )
 
 
@@ -145,19 +184,24 @@ def _write_extras(paths: Outputs, model: Model, table: Table, data: Sequence[str
     if paths.embedding:
         outputs.write_result(paths.embedding, map_result(z, table.carried))
     if paths.plot:
-        outputs.draw_map(paths.plot, model, z, table.carried.get(model.record.label))
+        outputs.draw_map(paths.plot, model, z, model.labels(table, None))
     if paths.report:
         from jlpae._cli import reporting
 
         reporting.write(paths.report, model, table, data, None)
 
 
-def _summarise(model: Model, judged: Table) -> None:
+def _summarise(model: Model, judged: Table, training: Table) -> None:
     kind = "held-out rows" if model.record.n_held_out else "training rows"
     if len(judged) >= MIN_ROWS:
-        for line in judging.figure_lines(
-            model.estimator.evaluate(judged.values), len(judged), kind
-        ):
+        figures = judging.figures(model, judged, None)
+        for line in judging.figure_lines(figures, len(judged), kind):
             say(line)
+        if judging.is_supervised(model) and not model.record.n_held_out:
+            say(judging.SUPERVISED)
+        is_good, text = judging.decoder_verdict(
+            figures, judging.figures_of_pca(model, judged, training)
+        )
+        say(text if is_good else f"warning: {text}")
     for _, sentence in judging.verdicts(model):
         say(sentence)

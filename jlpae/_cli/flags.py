@@ -53,6 +53,17 @@ class Reading(NamedTuple):
     ] = None
     decimal: Annotated[Literal[".", ","] | None, flag("A table's decimal mark.")] = None
     encoding: Annotated[str | None, flag("A text file's encoding.", metavar="NAME")] = None
+    quotes: Annotated[
+        bool | None,
+        flag("Whether quotes enclose cells, or are plain text.", "--quotes/--no-quotes"),
+    ] = None
+    keep_summaries: Annotated[
+        bool, flag("Take rows such as Total and Mean for data.", "--keep-summaries")
+    ] = False
+    transpose: Annotated[bool, flag("Map the file's columns, not its rows.", "--transpose")] = False
+    labels: Annotated[
+        Path | None, flag("A second file, with labels for the rows in order.", metavar="FILE")
+    ] = None
 
 
 class Method(NamedTuple):
@@ -77,10 +88,20 @@ class Method(NamedTuple):
         flag("A prior makes the model generative, for `jlpae sample`."),
     ] = None
     metric: Annotated[
-        Literal["euclidean", "cosine"] | None, flag("Distance in the data.  [default: euclidean]")
+        Literal["euclidean", "cosine", "correlation", "manhattan", "jaccard", "hamming"] | None,
+        flag("Distance in the data.  [default: euclidean]"),
     ] = None
     neighbor_emphasis: Annotated[
         float | None, flag("0 keeps distances; 1 puts neighbours first.", metavar="X", min=0, max=1)
+    ] = None
+    label_weight: Annotated[
+        float | None, flag("How far --label shapes the map; try 0.5.", metavar="X", min=0, max=1)
+    ] = None
+    density_weight: Annotated[
+        float | None, flag("1 keeps true density; 0 spreads evenly.", metavar="X", min=0, max=1)
+    ] = None
+    normalize_counts: Annotated[
+        bool | None, flag("Divide raw counts by their total, and take log1p.", "--normalize-counts")
     ] = None
     recipe: Annotated[
         Literal["auto", "paper"] | None, flag("Our best recipe, or the published one untouched.")
@@ -99,12 +120,31 @@ class Method(NamedTuple):
     learn_graph: Annotated[
         bool | None, flag("For lllvm: remove shortcuts from the graph.", "--learn-graph")
     ] = None
+    solver: Annotated[
+        Literal["auto", "exact", "sparse", "gibbs"] | None,
+        flag("For lllvm: gibbs is slower, and has the best error bars."),
+    ] = None
+
+
+class Given(NamedTuple):
+    """What a fit is given beside its data."""
+
+    distances: Annotated[
+        str | None,
+        flag("Your own graph: a .npz or .npy file, or a key of DATA's obsp.", metavar="FILE"),
+    ] = None
+    init: Annotated[str | None, flag("A layout of the rows to start from.", metavar="FILE")] = None
+    warm_start: Annotated[
+        Path | None, flag("A model to update, with DATA's old and new rows.", metavar="MODEL")
+    ] = None
 
 
 def with_groups(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Show typer each field of a `Reading` or `Method` parameter as a flag of its own."""
+    """Show typer each field of a group of flags as a flag of its own."""
     parameters = inspect.signature(command).parameters
-    groups = {n: p.annotation for n, p in parameters.items() if p.annotation in (Reading, Method)}
+    groups = {
+        n: p.annotation for n, p in parameters.items() if p.annotation in (Reading, Method, Given)
+    }
 
     @functools.wraps(command)
     def gather(**flags: Any) -> Any:

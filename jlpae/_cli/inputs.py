@@ -10,11 +10,13 @@ import pandas as pd
 from jlpae import datasets
 from jlpae._cli.flags import Reading
 from jlpae._cli.messages import say
+from jlpae._files.attaching import attach
 from jlpae._files.columns import table_from_matrix
 from jlpae._files.missing import settle_missing
 from jlpae._files.names import find
 from jlpae._files.reading import conform, read
 from jlpae._files.table import Request, Table, listing
+from jlpae._geometry.paths import central_row
 from jlpae._support.errors import InputError
 
 _MAX_NOTES = 8
@@ -55,12 +57,14 @@ def choose_label(table: Table, asked: str | None, remembered: str | None = None)
         return found
     if remembered in names:
         return remembered
+    counts = {name: table.carried[name].nunique() for name in names}
     few = range(2, min(20, len(table) // 2) + 1)
-    return next((name for name in names if table.carried[name].nunique() in few), None)
+    named = (n for n in names if n.lower() in ("label", "class", "target") and counts[n] > 1)
+    return next((name for name in names if counts[name] in few), next(named, None))
 
 
-def find_row(table: Table, spec: str) -> int:
-    """The position of the row that a number from 1, or COLUMN=VALUE pairs, stand for."""
+def find_row(table: Table, spec: str, z: np.ndarray) -> int:
+    """The row that a number from 1, or COLUMN=VALUE pairs, stand for. Of several, the middle."""
     if spec.isdecimal():
         if not 1 <= int(spec) <= len(table):
             raise InputError(f"There is no row {spec}: the rows run from 1 to {len(table)}.")
@@ -74,9 +78,11 @@ def find_row(table: Table, spec: str) -> int:
                 f"({listing(table.carried) or 'there are none'})."
             )
         matches &= (table.carried[column].astype(str) == value).to_numpy(bool)
-    if matches.sum() != 1:
-        raise InputError(f"{spec} must match one row, but it matches {matches.sum()}.")
-    return int(matches.argmax())
+    if not matches.any():
+        raise InputError(f"{spec} matches no row.")
+    if matches.sum() > 1:
+        say(f"{spec} matches {matches.sum():,} rows. Taking the one at their centre on the map.")
+    return central_row(z, matches)
 
 
 def _is_built_in(data: Sequence[str]) -> bool:
@@ -91,7 +97,10 @@ def _built_in(name: str, request: Request) -> Table:
     else:
         dataset = datasets.swiss_roll(5000, random_state=0)
         carried = pd.DataFrame(dataset.coordinates, columns=["arc_length", "height"])
-    return conform(table_from_matrix(dataset.data, name, request, carried=carried), request)
+    if request.transpose:
+        raise InputError(f"--transpose does not apply to {name}.")
+    table = conform(table_from_matrix(dataset.data, name, request, carried=carried), request)
+    return attach(table, request.labels, request) if request.labels else table
 
 
 def _describe(table: Table, request: Request) -> None:

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pandas as pd
+
 import jlpae
 from jlpae._cli.flags import Reading
-from jlpae._cli.inputs import read_data
+from jlpae._cli.inputs import choose_label, read_data
 from jlpae._cli.messages import say
 from jlpae._cli.record import Record, read_record
+from jlpae._data.names import NOTE
 from jlpae._files.table import Table
 from jlpae._support.errors import InputError
 
@@ -52,8 +55,22 @@ class Model(NamedTuple):
                 columns=chosen["columns"] or None, exclude=chosen["exclude"] or None
             )
         return read_data(
-            data, reading, means=self.estimator.mean_, names=self.names, shape=self.shape
+            data,
+            reading,
+            means=self.estimator.mean_,
+            names=self.names,
+            ids=self.estimator.notes_.get(NOTE, {}),
+            shape=self.shape,
         )
+
+    def labels(self, table: Table, asked: str | None) -> pd.Series | None:
+        """The column that colours pictures. The fit's own keeps all the fit's classes."""
+        name = choose_label(table, asked, self.record.label)
+        column = None if name is None else table.carried[name]
+        if column is None or name != self.record.label or not self.record.classes:
+            return column
+        texts = column.astype(object).map(str, na_action="ignore")
+        return texts.astype(pd.CategoricalDtype(sorted({*self.record.classes, *texts.dropna()})))
 
     def require_autoencoder(self, command: str) -> None:
         if not self.is_autoencoder:

@@ -29,6 +29,7 @@ class Record(NamedTuple):
     thresholds: tuple[float, ...] = ()  # their scores at each of RATES
     columns: tuple[str, ...] = ()  # these two flags, if the columns had no names to go by
     exclude: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()  # in the label column, so that later pictures keep their colours
 
     def held_out(self, n_rows: int) -> np.ndarray:
         """Which rows of the fit's data were kept out of training."""

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from scipy import sparse
-from sklearn.metrics import euclidean_distances
 
 from jlpae._cli import judging, outputs
 from jlpae._cli.flags import Reading
@@ -16,23 +14,23 @@ from jlpae._cli.record import fingerprint
 from jlpae._data.rows import Block, sample_indices
 from jlpae._files.table import Table, listing
 from jlpae._report import Distances, Quality, Report, check_report, write_report
-from jlpae.metrics._judging import MIN_ROWS, comparable, judge_each_row, judge_pca, judged_rows
+from jlpae.metrics._distances import distances_from
+from jlpae.metrics._judging import MIN_ROWS, judge_each_row, judged_rows
 
 _MAP_ROWS = 200_000
-_DISTORTION_ROWS = 10_000  # its cost is quadratic
-_PCA_ROWS = 10_000
+_DISTORTION_ROWS = 10_000
 _DISTANCE_ROWS = 500
 
 
 def report(path: Path, data: Sequence[str], reading: Reading, output: Path) -> None:
-    outputs.check_apart([output], [path, *data])
+    outputs.check_apart([output], [path, *data, reading.labels])
     check_report(output)
     model = Model.load(path)
     write(output, model, model.read(data, reading), data, reading.label)
 
 
 def write(path: Path, model: Model, table: Table, data: Sequence[str], label: str | None) -> None:
-    estimator, quality = model.estimator, _quality(model, table)
+    estimator, quality = model.estimator, _quality(model, table, label)
     shown = table.take(sample_indices(len(table), _MAP_ROWS, 0))
     z = estimator.transform(shown.values)
     some = judged_rows(shown.values, _DISTORTION_ROWS)
@@ -51,7 +49,10 @@ def write(path: Path, model: Model, table: Table, data: Sequence[str], label: st
     content = Report(
         title=f"Map of {listing((Path(name).name or name for name in data), 4)}",
         facts=_facts(model, table),
-        verdicts=judging.verdicts(model),
+        verdicts=[
+            *judging.verdicts(model),
+            judging.decoder_verdict(quality.figures, quality.pca_figures),
+        ],
         z=z,
         carried=shown.carried,
         label=choose_label(table, label, model.record.label),
@@ -68,25 +69,24 @@ def write(path: Path, model: Model, table: Table, data: Sequence[str], label: st
     say(f"Wrote {path}.")
 
 
-def _quality(model: Model, table: Table) -> Quality:
+def _quality(model: Model, table: Table, label: str | None) -> Quality:
     judged, training, note = _split(model, table)
-    tested, estimator = judging.sample(judged), model.estimator
-    if len(tested) < len(judged):
-        note += f" The figures use a seeded sample of {len(tested):,}."
-    x = estimator.standardized(tested.values)
-    basis = estimator.standardized(judging.sample(training, _PCA_ROWS).values)
-    by_pca = judge_pca(x, basis, estimator.n_components, model.metric)
-    return Quality(note, estimator.evaluate(tested.values), by_pca)
+    if (n_tested := len(judging.sample(judged))) < len(judged):
+        note += f" The figures use a seeded sample of {n_tested:,}."
+    if judging.is_supervised(model) and judged is table:
+        note += " Labels shaped this map, so its accuracy counts only for rows that are new to it."
+    by_pca = judging.figures_of_pca(model, judged, training)
+    return Quality(note, judging.figures(model, judged, label), by_pca)
 
 
 def _distances(x: Block, z: np.ndarray, metric: str) -> Distances:
     """From some rows to all, so that their nearest are the neighbours that the map should keep."""
     order = np.random.default_rng(0).permutation(len(z))
-    both = comparable(x, metric)[order], z[order].astype(float)
-    # Far from the origin, the matrix product would lose the digits that tell rows apart.
-    centred = (rows if sparse.issparse(rows) else rows - rows.mean(axis=0) for rows in both)
-    in_data, on_map = (euclidean_distances(rows[:_DISTANCE_ROWS], rows) for rows in centred)
-    return Distances(in_data**2 / 2 if metric == "cosine" else in_data, on_map)
+    in_data, on_map = (
+        distances_from(rows[order], slice(_DISTANCE_ROWS), kind)
+        for rows, kind in [(x, metric), (z.astype(float), "euclidean")]
+    )
+    return Distances(in_data, on_map)
 
 
 def _split(model: Model, table: Table) -> tuple[Table, Table, str]:

@@ -13,7 +13,7 @@ from jlpae._cli.models import Model
 from jlpae._cli.record import RATES
 from jlpae._files.writing import Result, check_output
 from jlpae._support.errors import InputError
-from jlpae._support.thresholds import check_enough, thresholds
+from jlpae._support.thresholds import check_enough, thresholds, uncertainty
 
 _HOW_TO_GET_ENOUGH = "Pass more with --calibrate, or a larger --false-alarm-rate."
 _HOW_TO_CALIBRATE = "Pass --calibrate with ordinary rows that are new to it, or fit with --holdout."
@@ -28,7 +28,7 @@ def score(
     calibrate: str | None,
     alert_above: float | None,
 ) -> int:
-    outputs.check_apart([output], [path, *data, calibrate])
+    outputs.check_apart([output], [path, *data, calibrate, reading.labels])
     check_output(output)
     model = Model.load(path)
     threshold = _threshold(model, rate, calibrate, reading)
@@ -58,13 +58,16 @@ def score(
 def _threshold(model: Model, rate: float, calibrate: str | None, reading: Reading) -> float | None:
     record = model.record
     if calibrate is not None:
-        ordinary = model.read([calibrate], reading._replace(label=None))
+        ordinary = model.read([calibrate], reading._replace(label=None, labels=None))
         check_enough(len(ordinary), rate, _HOW_TO_GET_ENOUGH)
+        say(uncertainty(len(ordinary), rate))
         return thresholds(model.estimator.score_samples(ordinary.values), [rate])[0]
     if not record.thresholds:
         return None
     check_enough(record.n_scored, rate, _HOW_TO_GET_ENOUGH)
-    if not record.n_held_out:
+    if record.n_held_out:
+        say(uncertainty(record.n_scored, rate))
+    else:
         say(
             "warning: The threshold comes from the model's training rows, which it knows best, so "
             f"more than {rate:.1%} of ordinary new rows may be flagged. {_HOW_TO_CALIBRATE}"

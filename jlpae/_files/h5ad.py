@@ -41,6 +41,15 @@ def read_h5ad(path: Path, request: Request) -> Table:
     )
 
 
+def read_pairs(path: Path, key: str) -> Any:
+    pairs = _open(path).obsp
+    if key not in pairs:
+        raise InputError(
+            f"There is no file {key}, and the obsp of {path} has {listing(pairs) or 'nothing'}."
+        )
+    return pairs[key]
+
+
 def write_h5ad(path: Path, results: pd.DataFrame, carried: pd.DataFrame, role: str) -> None:
     """Write a map to ``obsm``, scores to ``obs``, or decoded rows to ``X``."""
     anndata = import_anndata()
@@ -51,8 +60,12 @@ def write_h5ad(path: Path, results: pd.DataFrame, carried: pd.DataFrame, role: s
             obs = carried.reset_index(drop=True).rename(index=str)
             cells = anndata.AnnData(obs=obs.apply(_storable))
         if role == "map":
-            cells.obsm[MAP_KEY] = results.to_numpy()
-        elif role == "scores":
+            coordinates = results.filter(regex=r"^z\d+$")
+            cells.obsm[MAP_KEY], results = (
+                coordinates.to_numpy(),
+                results.drop(columns=coordinates.columns),
+            )
+        if role != "data":
             for name, column in results.items():
                 cells.obs[f"jlpae_{name}"] = column.to_numpy()
         else:

@@ -14,7 +14,7 @@ from jlpae._files.amc import format_amc, joints_of
 from jlpae._files.h5ad import import_anndata, write_h5ad
 from jlpae._files.names import FORMULA_START, unique
 from jlpae._files.numbers import Kind, kind_of
-from jlpae._support.atomic import atomic_path, check_writable
+from jlpae._support.atomic import atomic_path, check_writable, naming_a_full_disk
 from jlpae._support.errors import InputError, import_extra
 
 _EXCEL_SHAPE = (1_048_575, 16_384)
@@ -65,8 +65,9 @@ def check_output(path: Path, names: Sequence[str] | None = None) -> None:
 def write(path: Path, result: Result) -> None:
     """Write atomically. The path - is CSV on standard output."""
     if str(path) == "-":
-        _guarded(_joined(result)).to_csv(sys.stdout.buffer, index=False)
-        sys.stdout.flush()
+        with naming_a_full_disk("standard output"):
+            _guarded(_joined(result)).to_csv(sys.stdout.buffer, index=False)
+            sys.stdout.flush()
         return
     with atomic_path(path) as temporary:
         _writer(path)(temporary, result)
@@ -161,7 +162,8 @@ def _arrays(result: Result, reserved: Sequence[str] = ()) -> dict[str, Any]:
     arrays = {"X": result.array}
     if result.role == "scores":
         arrays = {str(name): column.to_numpy() for name, column in result.columns.items()}
-    for name, column in result.carried.items():
+    beside = result.columns.iloc[:, result.array.shape[1] :] if result.role == "map" else {}
+    for name, column in [*result.carried.items(), *beside.items()]:
         key = re.sub(r"^(?![A-Za-z])", "x", re.sub(r"\W", "_", str(name), flags=re.ASCII))[:60]
         while key in arrays or key in reserved:
             key += "_"

@@ -18,6 +18,8 @@ from jlpae._support.errors import InputError, import_extra
 
 # Each figure's meaning, and whether higher is better.
 _FIGURES = {
+    "accuracy": ("Share of the labels that a vote of the 10 nearest on the map gets right", True),
+    "accuracy_in_data": ("The same in the data itself, which a map can hardly beat", True),
     "trustworthiness": ("Neighbours on the map are near in the data", True),
     "continuity": ("Neighbours in the data are near on the map", True),
     "recall": ("Share of the true neighbours that the map keeps", True),
@@ -66,6 +68,8 @@ def write_report(path: PathLike, report: Report) -> None:
 def _quality_rows(quality: Quality) -> str:
     rows = []
     for name, (meaning, higher) in _FIGURES.items():
+        if name not in quality.figures:
+            continue
         pair = [figures.get(name, math.nan) for figures in (quality.figures, quality.pca_figures)]
         ours, theirs = (round(value if higher else -value, 3) for value in pair)
         cells = _cell(pair[0], best=ours > theirs) + _cell(pair[1], best=theirs > ours)

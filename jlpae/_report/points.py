@@ -56,7 +56,7 @@ def _by_column(name: str, column: pd.Series) -> dict[str, Any]:
         ends = [str(column.min().date()), str(column.max().date())]
         return _ramp(name, days, "viridis", (0, np.nanmax(days)), ends)
     if (classes := _style.classes(column)) is None:
-        values = column.to_numpy(float, na_value=np.nan)
+        values = _style.as_numbers(column)
         return _ramp(name, values, "viridis", _style.color_range(values))
     codes = _pack(classes.codes, "u1")
     return {"name": name, "codes": codes, "colors": classes.colors, "classes": classes.names}

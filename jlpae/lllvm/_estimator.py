@@ -67,9 +67,9 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         The first two run on the model's graph, and "layout" is that of `jlpae.layout`.
     solver : "auto", "exact", "sparse" or "gibbs"
         "gibbs" samples the posterior, and only its error bars hold on data from the model. The
-        others are variational. "exact" keeps full covariances, at a cubic cost. "sparse" treats the rows as independent
-        under the posterior: its ELBO is a looser bound, and its error bars are narrower. "auto"
-        is exact while rows × n_components is at most 2,000.
+        others are variational. "exact" keeps full covariances, at a cubic cost. "sparse" treats
+        the rows as independent under the posterior: its ELBO is a looser bound, and its error
+        bars are narrower. "auto" is exact while rows × n_components is at most 2,000.
     n_steps : int or "auto"
         EM iterations. "auto" does 50, and up to 200 while the ELBO is still rising. For
         "gibbs", the sweeps of each chain, and "auto" is 1,000.

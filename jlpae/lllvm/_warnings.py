@@ -60,8 +60,8 @@ def warn_about_fit(fit: GraphFit, plan: EMPlan) -> None:
 def warn_about_chains(r_hat: float) -> None:
     if r_hat > MOST_R_HAT:
         warn(
-            f"The chains disagree: R-hat is {r_hat:.2f}, and should be under {MOST_R_HAT}. The error "
-            "bars include their differences, but may be too narrow. Set a larger n_steps."
+            f"The chains disagree: R-hat is {r_hat:.2f}, and should be under {MOST_R_HAT}. The "
+            "error bars include their differences, but may be too narrow. Set a larger n_steps."
         )
 
 

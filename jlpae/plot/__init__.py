@@ -7,7 +7,7 @@ returns the Figure. Nothing is shown or saved until you ask matplotlib to.
 from jlpae.plot._history import history
 from jlpae.plot._images import images
 from jlpae.plot._lllvm import graph_scores, uncertainty
-from jlpae.plot._maps import distortion, embedding, prior_density
+from jlpae.plot._maps import distortion, embedding, path, prior_density, trajectories
 
 __all__ = [
     "distortion",
@@ -15,6 +15,8 @@ __all__ = [
     "graph_scores",
     "history",
     "images",
+    "path",
     "prior_density",
+    "trajectories",
     "uncertainty",
 ]

@@ -1,20 +1,20 @@
 """Pictures of a map."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
 from jlpae._support.errors import InputError
 from jlpae.plot import _style
+from jlpae.plot._drawing import beside, check_rows, frame, name_classes, scatter, write
 
 _GRID = 120
+_PALE = 0.25
 _DENSITY_RANGE = 10  # nats under the peak that still get a shade
 
 
@@ -24,29 +24,102 @@ def embedding(z: ArrayLike, labels: ArrayLike | None = None, *, ax: Axes | None 
     Parameters
     ----------
     z : array (n, dimensions)
-        More than two dimensions are projected on their two principal axes, and one dimension is
-        drawn against the row's number.
+        Three dimensions are drawn in 3-D, unless `ax` is flat. More are projected on their two
+        principal axes, and one dimension is drawn against the row's number.
     labels : array or Series (n,), optional
-        Text and up to 20 distinct whole numbers get a legend; other numbers get a colour bar.
+        Text, a few whole numbers, or numbers that count up from 0 or 1 are classes; other numbers
+        get a colour bar. Up to 20 classes get a legend, and up to 200 their names on the map. To
+        give two plots the same colours, pass categoricals with the same categories.
     ax : matplotlib Axes, optional
     """
+    if labels is not None:
+        check_rows("labels", labels, z)
+    ax = _style.new_axes(ax, solid=np.shape(z)[1:] == (3,))
     if labels is None:
-        ax = _style.new_axes(ax)
-        _scatter(ax, z, None, color=_style.PALETTE[0])
+        scatter(ax, z, None, color=_style.PALETTE[0])
         return ax
-    _check_rows("labels", labels, z)
-    ax = _style.new_axes(ax)
     title = str(getattr(labels, "name", None) or "")
     classes = _style.classes(labels)
     if classes is None:
-        values = pd.Series(labels).to_numpy(float, na_value=np.nan)
+        values = _style.as_numbers(labels)
         low, high = _style.color_range(values)
         colors = colormaps["viridis"].with_extremes(bad=_style.GREY)
-        dots = _scatter(ax, z, values, cmap=colors, vmin=low, vmax=high, plotnonfinite=True)
+        dots = scatter(ax, z, values, cmap=colors, vmin=low, vmax=high, plotnonfinite=True)
         ax.figure.colorbar(dots, ax=ax, shrink=0.8).set_label(title, parse_math=False)
     else:
-        _scatter(ax, z, np.array(classes.colors)[classes.codes])
-        _legend(ax, classes, title)
+        scatter(ax, z, np.array(classes.colors)[classes.codes])
+        name_classes(ax, z, classes, title)
+    return ax
+
+
+def trajectories(z: ArrayLike, runs: ArrayLike | None = None, *, ax: Axes | None = None) -> Axes:
+    """Join the rows in their order, with a dot at the start of each run and a cross at its end.
+
+    Parameters
+    ----------
+    z : array (n, dimensions)
+    runs : array or Series (n,), optional
+        The recording that each row belongs to, which also sets its colour. By default, all are one.
+    ax : matplotlib Axes, optional
+    """
+    if runs is not None:
+        check_rows("runs", runs, z)
+    ax = _style.new_axes(ax, solid=np.shape(z)[1:] == (3,))
+    points = frame(ax, z)
+    column = pd.Series(np.zeros(len(points), int) if runs is None else runs).reset_index(drop=True)
+    classes = _style.classes(column.astype("category"))
+    assert classes is not None
+    for members in column.groupby(column, observed=True, dropna=False).indices.values():
+        color = classes.colors[classes.codes[members[0]]]
+        ax.plot(*points[members].T, color=color, linewidth=0.8)
+        for row, marker in [(members[0], "o"), (members[-1], "x")]:
+            ax.plot(*points[[row]].T, color=color, marker=marker, markersize=5)
+    if runs is not None:
+        name_classes(ax, z, classes, str(getattr(runs, "name", None) or ""))
+    return ax
+
+
+def path(
+    z: ArrayLike, latents: ArrayLike, labels: ArrayLike | None = None, *, ax: Axes | None = None
+) -> Axes:
+    """Draw a path over a map: ``path(z, model.interpolate(x, 0, 1).latents)``.
+
+    Parameters
+    ----------
+    z : array (n, dimensions)
+    latents : array (m, dimensions)
+        The path's points, in order.
+    labels, ax : as for `embedding`
+    """
+    ax = embedding(z, labels, ax=ax)
+    points = beside(ax, z, latents, "latents")
+    ax.plot(*points.T, ".-", color="black", linewidth=1.2)
+    for point, name in [(points[0], "start"), (points[-1], "end")]:
+        write(ax, point, f" {name}", "black", ha="left")
+    return ax
+
+
+def query_over_reference(
+    z: ArrayLike, labels: ArrayLike, z_query: ArrayLike, found: ArrayLike, *, ax: Axes | None
+) -> Axes:
+    """The reference pale, and the query in the colour of its found labels, or as black crosses."""
+    column = pd.Series(labels).astype("category")
+    ax = embedding(z, column, ax=ax)
+    ax.collections[-1].set_alpha(_PALE)
+    classes = _style.classes(column)
+    assert classes is not None
+    colors = dict(zip(column.astype(object), np.array(classes.colors)[classes.codes], strict=True))
+    points, shades = beside(ax, z, z_query, "query"), pd.Series(found).map(colors)
+    size, is_known = np.clip(15_000 / len(points), 1, 24), shades.notna().to_numpy()
+    ax.scatter(
+        *points[is_known].T,
+        c=shades[is_known].tolist(),
+        s=size,
+        edgecolors="black",
+        linewidths=size / 60,
+    )
+    ax.scatter(*points[~is_known].T, color="black", marker="x", s=size, linewidths=0.8)
+    ax.set_title("The query over the pale reference; × is unknown", fontsize="medium")
     return ax
 
 
@@ -64,15 +137,15 @@ def distortion(
         The share of each row's neighbours on the map that are not its neighbours in the data.
     figure : matplotlib Figure, optional
     """
-    _check_rows("stretch", stretch, z)
-    _check_rows("false_neighbors", false_neighbors, z)
+    check_rows("stretch", stretch, z)
+    check_rows("false_neighbors", false_neighbors, z)
     figure = _style.new_figure(figure, (11, 4.8))
     left, right = figure.subplots(1, 2)
-    dots = _scatter(left, z, _style.log_stretch(stretch), cmap="coolwarm", vmin=-2, vmax=2)
+    dots = scatter(left, z, _style.log_stretch(stretch), cmap="coolwarm", vmin=-2, vmax=2)
     bar = figure.colorbar(dots, ax=left, shrink=0.8)
     bar.set_ticks(list(_style.STRETCH_TICKS.values()), labels=list(_style.STRETCH_TICKS))
     left.set_title("Stretch: map distance over data distance")
-    dots = _scatter(right, z, np.asarray(false_neighbors), cmap="viridis", vmin=0, vmax=1)
+    dots = scatter(right, z, np.asarray(false_neighbors), cmap="viridis", vmin=0, vmax=1)
     figure.colorbar(dots, ax=right, shrink=0.8)
     right.set_title("Share of false neighbours")
     return figure
@@ -117,49 +190,3 @@ def prior_density(
         format="%.1f",
     )
     return ax
-
-
-def _scatter(ax: Axes, z: ArrayLike, colors: np.ndarray | None, **options: Any) -> Any:
-    points, (x_name, y_name) = _style.plane(z)
-    # In the file's order, the last class would hide the others.
-    order = np.random.default_rng(0).permutation(len(points))
-    size = np.clip(15_000 / len(points), 0.5, 24)
-    dots = ax.scatter(
-        points[order, 0],
-        points[order, 1],
-        c=None if colors is None else colors[order],
-        s=size,
-        linewidths=0,
-        rasterized=len(points) > 5000,
-        **options,
-    )
-    ax.set(xlabel=x_name, ylabel=y_name)
-    ax.spines[["top", "right"]].set_visible(False)
-    if np.shape(z)[1] > 1:
-        ax.set_aspect("equal", adjustable="datalim")
-    return dots
-
-
-def _legend(ax: Axes, classes: _style.Classes, title: str) -> None:
-    handles = [Line2D([], [], color=color, marker="o", linestyle="") for color in classes.colors]
-    legend = ax.legend(
-        handles,
-        ["name"] * len(handles),
-        title=title,
-        loc="upper left",
-        bbox_to_anchor=(1, 1),
-        frameon=False,
-        fontsize="small",
-    )
-    # Set afterwards, since matplotlib hides names that start with _ and typesets those with $.
-    for text, name in zip(legend.get_texts(), classes.names, strict=True):
-        text.set(text=name if len(name) <= 32 else f"{name[:31]}…", parse_math=False)
-    legend.get_title().set_parse_math(False)
-
-
-def _check_rows(name: str, values: ArrayLike, z: ArrayLike) -> None:
-    if np.shape(values) != np.shape(z)[:1]:
-        raise InputError(
-            f"{name} must have one value for each row of z, so shape {np.shape(z)[:1]}, "
-            f"not {np.shape(values)}."
-        )

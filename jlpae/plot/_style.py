@@ -1,5 +1,6 @@
 """The look that all plots and the report share, and how points become positions and colours."""
 
+import colorsys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from jlpae._support.errors import InputError
 GREY = "#858585"
 _TAB20 = [to_hex(colormaps["tab20"](i)) for i in [*range(0, 20, 2), *range(1, 20, 2)]]
 PALETTE = [*_TAB20[:7], "#1b1b3a", *_TAB20[8:17], "#006d5b", *_TAB20[18:]]  # grey means "other"
+MOST_CLASSES = 200
+_ROWS_OF_A_CLASS = 3  # with fewer on average, they are names of rows
 
 
 class Classes(NamedTuple):
@@ -34,8 +37,10 @@ def new_figure(figure: Figure | None, size: tuple[float, float]) -> Figure:
     return figure
 
 
-def new_axes(ax: Axes | None) -> Axes:
-    return new_figure(None, (7, 5.5)).subplots() if ax is None else ax
+def new_axes(ax: Axes | None, *, solid: bool = False) -> Axes:
+    if ax is not None:
+        return ax
+    return new_figure(None, (7, 5.5)).add_subplot(projection="3d" if solid else None)
 
 
 def plane(z: ArrayLike) -> tuple[np.ndarray, tuple[str, str]]:
@@ -59,22 +64,50 @@ def plane(z: ArrayLike) -> tuple[np.ndarray, tuple[str, str]]:
 
 
 def classes(labels: ArrayLike) -> Classes | None:
-    """Labels as coloured classes, or None if they are numbers that want a colour scale."""
+    """Labels as coloured classes, or None if they are numbers that want a colour scale.
+
+    A categorical's unused categories keep their colours, so that two plots can share them.
+    """
     column = pd.Series(labels)
+    if column.dtype.kind == "O" and not isinstance(column.dtype, pd.CategoricalDtype):
+        numbers = pd.to_numeric(column, errors="coerce")  # a file's numbers may come as text
+        if numbers.count() == column.count() and numbers.nunique() > len(PALETTE):
+            column = numbers
     counts = column.value_counts()
-    counts = counts[counts > 0]
-    if column.dtype.kind in "iuf":
-        is_whole = np.all(np.asarray(counts.index, float).round() == counts.index)
-        if len(counts) > len(PALETTE) or not is_whole:
-            return None
-    common = counts.index[: len(PALETTE)].tolist()
-    common.sort(key=None if column.dtype.kind in "iuf" else _natural)
+    if column.dtype.kind in "iuf" and not _are_codes(counts):
+        return None
+    common = counts.index[: MOST_CLASSES if counts.mean() >= _ROWS_OF_A_CLASS else len(PALETTE)]
+    common = sorted(common.tolist(), key=None if column.dtype.kind in "iuf" else _natural)
     codes = pd.Index(common, dtype=object).get_indexer(column.astype(object))
-    names = [f"{name:.0f}" if isinstance(name, float) else str(name) for name in common]
+    names = [
+        f"{name:.0f}" if isinstance(name, float) and name.is_integer() else str(name)
+        for name in common
+    ]
     if (codes < 0).any():
         names.append("other" if len(counts) > len(common) else "missing")
-    colors = [*PALETTE[: len(common)], GREY][: len(names)]
+    colors = [*(_color(i) for i in range(len(common))), GREY][: len(names)]
     return Classes(np.where(codes < 0, len(common), codes), names, colors)
+
+
+def as_numbers(labels: ArrayLike) -> np.ndarray:
+    """Labels that `classes` turned down."""
+    return pd.to_numeric(pd.Series(labels)).to_numpy(float, na_value=np.nan)
+
+
+def _are_codes(counts: pd.Series) -> bool:
+    """A few whole numbers, or more that count up from 0 or 1 without a gap."""
+    values = np.sort(np.asarray(counts.index, float))
+    if len(values) <= len(PALETTE):
+        return bool(np.all(values.round() == values))
+    is_numbering = values[0] in (-1, 0, 1) and np.all(np.diff(values) == 1)
+    return bool(is_numbering and len(values) <= MOST_CLASSES and counts.mean() >= _ROWS_OF_A_CLASS)
+
+
+def _color(index: int) -> str:
+    """Past the palette, hues a golden angle apart in three shades."""
+    if index < len(PALETTE):
+        return PALETTE[index]
+    return to_hex(colorsys.hls_to_rgb(index * 0.618034 % 1, (0.3, 0.45, 0.62)[index % 3], 0.7))
 
 
 def color_range(values: np.ndarray) -> tuple[float, float]:

@@ -1,0 +1,158 @@
+"""Giving the rows of a query the labels of a reference, or "unknown"."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.decomposition import PCA
+from sklearn.neighbors import NearestNeighbors
+
+from jlpae._data import rows
+from jlpae._data.inputs import as_source
+from jlpae._data.labels import as_classes
+from jlpae._support.errors import InputError, check_number, warn
+from jlpae._support.thresholds import check_enough, is_rough, uncertainty
+from jlpae.metrics._distances import comparable
+from jlpae.metrics._labels import vote
+
+UNKNOWN = "unknown"
+_VOTERS, _VOTING_AXES = 10, 32
+_WITNESSES, _NOVELTY_AXES = 5, 16
+_REFERENCE_ROWS = 100_000
+_N_FOLDS, _CALIBRATION_ROWS = 5, 1000
+# No column's variance counts as less than this share of the mean, or a constant one would rule.
+_VARIANCE_FLOOR = 0.1
+_TINY = 1e-30
+
+
+class Transfer(NamedTuple):
+    labels: np.ndarray  # of objects; "unknown" for a novel row
+    confidence: np.ndarray  # the share of the voters that agreed, and 0 for a novel row
+    z: np.ndarray  # the query on the map
+
+
+def transfer_labels(
+    model: Any,
+    reference: Any,
+    labels: Any,
+    query: Any,
+    *,
+    false_alarm_rate: float = 0.05,
+    plot: Any = False,
+) -> Transfer:
+    """Map a query, and give each of its rows the label of the reference rows nearest to it.
+
+    The ten nearest vote. They are found on the reference's first 32 principal axes, after the
+    model's preprocessing, because two dimensions lose too much. A row is "unknown" if it points
+    away from all reference rows, or stands out in columns in which they hardly vary.
+
+    Parameters
+    ----------
+    model : fitted LPAE or LLLVM
+    reference, query : rows, in any form that `model.transform` takes
+    labels : array (n_reference,)
+        Numbers or text. Rows marked -1, None or NaN do not vote.
+    false_alarm_rate : float
+        The share of ordinary rows to call "unknown". At 0, none is.
+    plot : bool or matplotlib Axes
+        Also draw the query over the pale reference, in the same colours.
+
+    Returns
+    -------
+    labels, confidence : arrays (n_query,)
+        The confidence is the share of the voters that agreed, and 0 for "unknown".
+    z : array (n_query, n_components)
+
+    Examples
+    --------
+    >>> import jlpae
+    >>> x = np.random.default_rng(0).normal(size=(400, 3)) + 9 * np.arange(400)[:, None] // 200
+    >>> model = jlpae.LPAE(n_steps=50, reconstruction_bound=1.0).fit(x)
+    >>> query = [[1, 1, 1], [16, 16, 16], [40, 0, 0]]
+    >>> transfer_labels(model, x, ["low"] * 200 + ["high"] * 200, query).labels.tolist()
+    ['low', 'high', 'unknown']
+    """
+    check_number("false_alarm_rate", false_alarm_rate, high=1, closed=True)
+    z = np.asarray(model.transform(query))
+    known, asked = (as_source(model, X, fitting=False)[0] for X in (reference, query))
+    codes, names = as_classes(labels, known.shape[0], "labels")
+    voters = np.flatnonzero(codes >= 0)
+    if len(voters) < 2 * _VOTERS:
+        raise InputError(f"The reference needs at least {2 * _VOTERS} rows with a label.")
+    size = 8 * rows.affordable_rows(known, _REFERENCE_ROWS // 8)
+    voters = voters[rows.sample_indices(len(voters), size, 0)]
+    x = _measured(model, rows.take(known, voters))
+
+    space = _Space(x)
+    is_novel = _novelty_test(x, false_alarm_rate)
+    found, confidence = np.empty(len(z), object), np.empty(len(z))
+    for part in rows.block_slices(asked):
+        block = _measured(model, rows.take(asked, part))
+        winners, shares = vote(codes[voters][space.nearest(block)])
+        novel = is_novel(space.clues(block))
+        found[part], confidence[part] = np.where(novel, UNKNOWN, names[winners]), shares * ~novel
+    if plot:
+        from jlpae.plot._maps import query_over_reference
+
+        ax = None if plot is True else plot
+        query_over_reference(model.transform(reference), labels, z, found, ax=ax)
+    return Transfer(found, confidence, z)
+
+
+class _Space:
+    """The principal axes of some reference rows, and those rows on them."""
+
+    def __init__(self, x: rows.Block) -> None:
+        self._is_wide = x.shape[1] > _VOTING_AXES
+        x = x if min(x.shape) > _VOTING_AXES else rows.dense(x)  # as the sparse solver needs
+        self._pca = PCA(min(_VOTING_AXES, *x.shape), random_state=0).fit(x)
+        points = self._pca.transform(x)
+        self._voters = NearestNeighbors(n_neighbors=_VOTERS).fit(points)
+        metric, n_axes = ("cosine", _NOVELTY_AXES) if self._is_wide else ("euclidean", None)
+        self._witnesses = NearestNeighbors(n_neighbors=_WITNESSES, metric=metric)
+        self._witnesses.fit(points[:, :n_axes])
+        if self._is_wide:
+            squares = sum((part**2).sum(axis=0) for part in self._residuals(x))
+            self._weights = 1 / (squares + _VARIANCE_FLOOR * np.mean(squares) + _TINY)
+
+    def nearest(self, x: rows.Block) -> np.ndarray:
+        return self._voters.kneighbors(self._pca.transform(x), return_distance=False)
+
+    def clues(self, x: rows.Block) -> np.ndarray:
+        """Signs (n, n_clues) that a row is of a new kind. Each grows with its novelty."""
+        points = self._pca.transform(x)[:, : self._witnesses.n_features_in_]
+        gaps = np.sqrt(self._witnesses.kneighbors(points)[0].mean(axis=1))
+        if not self._is_wide:
+            return gaps[:, None]
+        # On the reference's axes, a new kind of wide row falls near the middle, and not far out.
+        left_out = np.concatenate([part**2 @ self._weights for part in self._residuals(x)])
+        return np.column_stack([gaps, np.log(left_out + _TINY)])
+
+    def _residuals(self, x: rows.Block) -> Iterator[np.ndarray]:
+        axes = self._pca.components_[:_NOVELTY_AXES]
+        for part in rows.block_slices(x):
+            centred = rows.dense(x[part]) - self._pca.mean_
+            yield centred - centred @ axes.T @ axes
+
+
+def _novelty_test(x: rows.Block, rate: float) -> Callable[[np.ndarray], np.ndarray]:
+    """Set on reference rows that the axes have not seen, as they have not seen the query."""
+    if not rate:
+        return lambda clues: np.zeros(len(clues), bool)
+    folds, usual = np.random.default_rng(0).permutation(x.shape[0]) % _N_FOLDS, np.empty((0, 0))
+    for fold in range(_N_FOLDS):
+        if len(usual) < max(_CALIBRATION_ROWS, 10 / rate):
+            clues = _Space(x[folds != fold]).clues(x[folds == fold])
+            usual = np.vstack([usual, clues]) if fold else clues
+    check_enough(len(usual), rate)
+    if is_rough(len(usual), rate):
+        warn(uncertainty(len(usual), rate))
+    weights = 1 / (usual.std(axis=0) + _TINY)
+    threshold = np.quantile(usual @ weights, 1 - rate, method="weibull")
+    return lambda clues: clues @ weights > threshold
+
+
+def _measured(model: Any, block: rows.Block) -> rows.Block:
+    with warnings.catch_warnings(action="ignore"):  # of the names, which have been matched
+        return comparable(model.standardized(block), getattr(model, "metric", "euclidean"))
