@@ -1,6 +1,6 @@
 """The layout stage: free points for a pool's rows, which the networks follow or start from."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -20,8 +20,10 @@ _LEAST_STEPS = 50
 _USUAL_SPREAD = 8.0  # of a finished layout, in kernel widths
 # In an update, a row's distance to the old anchors over that to its neighbours. Up to the first
 # value it is of a known kind and held in place, and from the second it moves freely.
-_KNOWN_TO_NEW = (0.9, 1.05)
-_HOLD = 4.0
+_KNOWN_TO_NEW = (0.85, 1.0)
+_HOLD = 2.0
+_GATHERING_PASSES = 10
+_LOOSENESS = 0.05  # the share of their scatter that gathered rows keep, so that they can part
 _UPDATE_SHARE = 1 / 4
 
 
@@ -116,8 +118,7 @@ def _first_state(
             early_exaggeration=forces.exaggeration, early_distance_weight=forces.distance_weight
         )
     if task.previous:
-        hold = _HOLD * _how_known(task.previous, pool, points)
-        state = state._replace(graph=state.graph._replace(hold=hold))
+        state = _held(state, _how_known(task.previous, pool), pool)
     return state._replace(forces=forces)
 
 
@@ -135,14 +136,23 @@ def _start(task: Task, plan: Plan, pool: Pool, found: Survey, seed: int) -> np.n
     return survey(pool.points, pool.neighbors, pool.metric, size, found.start).coordinates
 
 
+def _held(state: layout.LayoutState, known: np.ndarray, pool: Pool) -> layout.LayoutState:
+    """The old model scatters a new kind of row over the map, so those rows are gathered first."""
+    home = z = np.asarray(state.z)
+    for _ in range(_GATHERING_PASSES):
+        z = np.where(known[:, None] > 0.5, home, np.median(z[pool.neighbors.indices], axis=1))
+    positions: Any = (z + _LOOSENESS * (home - z)).T
+    return state._replace(positions=positions, graph=state.graph._replace(hold=_HOLD * known))
+
+
 def _previous_spread(previous: Previous) -> float:
     return previous.fitted.layout_spread or _USUAL_SPREAD
 
 
-def _how_known(previous: Previous, pool: Pool, points: np.ndarray) -> np.ndarray:
+def _how_known(previous: Previous, pool: Pool) -> np.ndarray:
     """1 for a row of a kind that the model has seen, and 0 for a new kind."""
     if not previous.fitted.architecture.n_anchors:
-        return np.ones(len(points))
+        return np.ones(len(pool.x))
     centres = jax.device_get(previous.fitted.params["encoder"]["centres"])
     x, near = pool.x[:, : centres.shape[1]], pool.neighbors.indices
     radius = np.mean([np.linalg.norm(x - x[column], axis=1) for column in near.T], axis=0)

@@ -31,10 +31,10 @@ _LEAST_SIGNAL_AXES = 16
 # Anchors are found by the inputs' own distances, which must keep this share of the neighbours.
 _LEAST_AGREEMENT, _AGREEMENT_RANKS = 0.6, (10, 30)
 # The number of rows, and the steps that they get.
-_ANCHOR_STEPS = ([1000, 10_000, 60_000], [500, 700, 2000])
+_ANCHOR_STEPS = ([300, 1000, 10_000, 60_000], [150, 500, 700, 2000])
 _ANCHOR_BATCH_ON_CPU, _ANCHOR_BATCH = 128, 1024
 _PAPER_STEPS = 5000
-_UPDATE_SHARE = 1 / 4  # of a new fit's steps and, for a network, of its learning rate
+_UPDATE_SHARE = 1 / 5  # of a new fit's steps and, for a network, of its learning rate
 
 
 @dataclasses.dataclass(frozen=True)
@@ -184,7 +184,7 @@ def _choose_steps(task: Task, architecture: Architecture, emphasis: float, n_row
     else:
         n_steps = _PAPER_STEPS if task.parameters.recipe == "paper" else dial_at(emphasis).n_steps
         n_steps *= np.interp(n_rows, [100, 1000], [0.25, 1])
-    return 50 * round(n_steps * (_UPDATE_SHARE if task.previous else 1) / 50)
+    return 50 * max(round(n_steps * (_UPDATE_SHARE if task.previous else 1) / 50), 1)
 
 
 def _can_anchor(task: Task, architecture: Architecture, pool: Pool) -> bool:
@@ -218,9 +218,9 @@ def _with_anchors(task: Task, architecture: Architecture, pool: Pool) -> Archite
 
 
 def _signal_axes(task: Task, architecture: Architecture, pool: Pool) -> int:
-    """How many principal axes stand out from noise, which in few, wide rows is most of them.
+    """How many principal axes stand out from noise. In few, wide rows, most of them do not.
 
-    Pure noise has no eigenvalue above the edge of the Marchenko-Pastur law.
+    The threshold is that of Gavish and Donoho (2014), for noise as strong as the axes after each.
     """
     d, n_axes = rows.n_columns(task.source), architecture.n_axes
     if n_axes == d:
@@ -228,7 +228,9 @@ def _signal_axes(task: Task, architecture: Architecture, pool: Pool) -> int:
     n = min(task.source.shape[0], rows.affordable_rows(task.source, SAMPLE_ROWS))
     variances = (pool.x.astype(float) ** 2).mean(axis=0)
     noise = np.cumsum(variances[::-1])[::-1][1:] / (d - np.arange(1, n_axes + 1))
-    stands_out = variances[:n_axes] > noise * (1 + math.sqrt(d / n)) ** 2
+    ratio = d / n
+    threshold = 2 * (ratio + 1) + 8 * ratio / (ratio + 1 + math.sqrt(ratio**2 + 14 * ratio + 1))
+    stands_out = variances[:n_axes] > noise * threshold
     count = int(np.append(stands_out, False).argmin())
     return min(max(count, _LEAST_SIGNAL_AXES, 2 * architecture.n_components), n_axes)
 

@@ -40,4 +40,6 @@ def edges_within_classes(
     edges = list_edges(np.hstack([near, random]))
     weights = np.tile(np.repeat([_NEAR_WEIGHT, _RANDOM_WEIGHT], [_N_NEAR, _N_RANDOM]), n)
     real = edges[:, 0] != edges[:, 1]
-    return symmetric(edges[real], label_weight * weights[real], n)
+    # With few labels, the nearest row of the same class is far off, and would tear a row from home.
+    share = (labels >= 0).mean()
+    return symmetric(edges[real], label_weight * share * weights[real], n)

@@ -71,7 +71,7 @@ def name_classes(ax: Axes, z: ArrayLike, classes: _style.Classes, title: str) ->
         place = members[
             np.linalg.norm(members - np.median(members, axis=0), axis=1).argmin()
         ].copy()
-        spots = [place[:2] + [0, cell[1] * step] for step in (0, 1, -1, 2, -2, 3, -3)]
+        spots = [place[:2] + cell * (0, step) for step in (0, 1, -1, 2, -2, 3, -3)]
         place[:2] = next(
             (s for s in spots if (abs(taken - s) >= 0.99 * cell).any(axis=1).all()), spots[0]
         )
