@@ -177,7 +177,7 @@ def _fit(train: np.ndarray, test: np.ndarray, least: float, n_steps: int | str =
 
 
 def _clusters(n: int) -> tuple[np.ndarray, np.ndarray]:
-    """Training and test rows. 200,000 are too many to stay on the device, so they pass in pools."""
+    """Training and test rows. Of 200,000, the layout takes a part."""
     rng, n_test = np.random.default_rng(0), min(n, 2000)
     centres, axes = 3 * rng.normal(size=(20, 12)), rng.normal(size=(12, 512))
     points = centres[rng.integers(20, size=n + n_test)] + rng.normal(size=(n + n_test, 12))

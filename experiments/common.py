@@ -9,7 +9,7 @@ import tempfile
 import time
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -31,21 +31,43 @@ SCORES = {
 QUICK_STEPS = 20
 
 
+class Split(NamedTuple):
+    train: np.ndarray
+    test: np.ndarray
+    train_labels: np.ndarray
+    test_labels: np.ndarray
+
+
 @functools.cache
-def split(name: str) -> tuple[np.ndarray, np.ndarray]:
+def labelled(name: str) -> Split:
     """Flat training and test rows. COIL-20 is scored on its training rows, as in the paper."""
-    if name == "coil20":
-        parts = [datasets.coil20().data] * 2
+    if name == "banking77":
+        file = np.load(Path(os.environ["JLPAE_DATA"], "banking77", "banking77_minilm.npz"))
+        parts = [(file[n].astype(np.float32), file[f"{n}_labels"]) for n in ("train", "test")]
+    elif name == "coil20":
+        parts = [datasets.coil20()[:2]] * 2
     elif name in ("usps", "mnist"):
         load = getattr(datasets, name)
-        parts = [load().data, load(split="test").data[:2500]]
+        parts = [load()[:2], tuple(column[:2500] for column in load(split="test")[:2])]
     else:
-        rows = (
+        rows, labels = (
             datasets.cifar10(split="test") if name == "cifar10" else getattr(datasets, name)()
-        ).data
-        parts = np.split(np.random.default_rng(0).permutation(rows), [int(0.8 * len(rows))])
-    train, test = (part.reshape(len(part), -1) for part in parts)
-    return train, test
+        )[:2]
+        order = np.random.default_rng(0).permutation(len(rows))
+        halves = (
+            np.split(order, [450])[::-1]
+            if name == "digits"
+            else np.split(order, [int(0.8 * len(rows))])
+        )
+        parts = [(rows[half], labels[half]) for half in halves]
+    (train, train_labels), (test, test_labels) = parts
+    return Split(
+        train.reshape(len(train), -1), test.reshape(len(test), -1), train_labels, test_labels
+    )
+
+
+def split(name: str) -> tuple[np.ndarray, np.ndarray]:
+    return labelled(name)[:2]
 
 
 def timed_fit(rows: Any, callbacks: Any = (), **parameters: Any) -> tuple[Any, float]:
@@ -58,8 +80,8 @@ def timed_fit(rows: Any, callbacks: Any = (), **parameters: Any) -> tuple[Any, f
 
 def embed_in_a_process(
     method: str, seed: int, train: np.ndarray, test: np.ndarray, n_steps: int | None = None
-) -> tuple[dict[str, np.ndarray] | None, float]:
-    """The arrays of `embed.py`, or None if the method is not installed, and its time."""
+) -> dict[str, np.ndarray] | None:
+    """The arrays of `embed.py`, or None if the method is not installed."""
     python = sys.executable
     if not method.startswith(("jlpae", "PCA")):
         python = os.environ.get("JLPAE_PEERS_PYTHON", python)
@@ -69,15 +91,13 @@ def embed_in_a_process(
         np.save(files[1], test)
         script = Path(__file__).with_name("embed.py")
         command = [python, "-P", script, method, seed, *files, *[n_steps] * bool(n_steps)]
-        start = time.perf_counter()
         done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
-        seconds = time.perf_counter() - start
         if done.returncode == 3:
-            return None, seconds
+            return None
         if done.returncode:
             raise RuntimeError(f"{method} failed:\n{done.stderr[-2000:]}")
         with np.load(files[2]) as arrays:
-            return dict(arrays), seconds
+            return dict(arrays)
 
 
 def pca_error(train: np.ndarray, test: np.ndarray, n_components: int = 2) -> float:

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 MANUAL = Path(__file__).parents[1] / "docs"
+README = MANUAL.parent / "README.md"
 
 
 def formatted(frame: pd.DataFrame, columns: dict[str, tuple[str, str]]) -> pd.DataFrame:
@@ -61,6 +62,9 @@ def update_manual(name: str, experiment: ModuleType, results: pd.DataFrame) -> N
         text = page.read_text("utf-8")
         if (new := with_table(text, name, table)) != text:
             page.write_text(new, "utf-8")
+    if hasattr(experiment, "headline"):
+        table = markdown(experiment.headline(results))
+        README.write_text(with_table(README.read_text("utf-8"), name, table), "utf-8")
     draw(name, experiment, results, MANUAL / "images")
 
 

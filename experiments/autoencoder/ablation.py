@@ -1,31 +1,61 @@
 """The default recipe with one ingredient changed at a time. One seed."""
 
+import warnings
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import jlpae
-from experiments.common import QUICK_STEPS, SCORES, split, timed_fit
+from experiments import uses
+from experiments.common import QUICK_STEPS, SCORES, labelled
 from experiments.pages import formatted
 
 CHANGES: dict[str, dict[str, Any]] = {
     "default": {},
-    "neighbor_emphasis=0": {"neighbor_emphasis": 0},
-    "uniform batches": {"settings": jlpae.Settings(batches="uniform")},
-    "no input noise": {"settings": jlpae.Settings(input_noise=0)},
-    "no rank penalties": {"settings": jlpae.Settings(omit=("rank_penalties",))},
-    "one kernel width": {"settings": jlpae.Settings(omit=("local_kernels",))},
+    "kNN in place of CkNN": {"graph": "knn", "neighbor_emphasis": 0.75},
+    "no equation 1 in the layout": {"settings": jlpae.Settings(omit=("coarse_graph",))},
+    "no reconstruction constraint": {"reconstruction_bound": 1.0},
+    "a tight reconstruction bound, 0.38": {"reconstruction_bound": 0.38},
+    "one kernel width": {"density_weight": 0},
     "no exaggeration": {"settings": jlpae.Settings(omit=("exaggeration",))},
+    "no layout: neighbor_emphasis=0.5": {"neighbor_emphasis": 0.5},
+    "equation 1 alone: neighbor_emphasis=0": {"neighbor_emphasis": 0},
+    "label_weight=0.5": {"label_weight": 0.5},
+    "the same, with a tenth of the labels": {"label_weight": 0.5},
 }
-TRIALS = [{"data": data, "change": change} for data in ("usps", "coil20") for change in CHANGES]
+TRIALS = [
+    {"data": data, "change": change}
+    for data in ("usps", "banking77")
+    for change in CHANGES
+    if data == "usps" or "neighbor_emphasis" not in change
+]
 QUICK = [{"data": "digits", "change": "one kernel width", "n_steps": QUICK_STEPS}]
 
 
 def trial(data: str, change: str, n_steps: int | str = "auto") -> dict[str, Any]:
-    train, test = split(data)
-    return timed_fit(train, random_state=0, n_steps=n_steps, **CHANGES[change])[0].evaluate(test)
+    train, test, labels, test_labels = labelled(data)
+    is_known = np.random.default_rng(0).random(len(train)) < (0.1 if "tenth" in change else 1)
+    model = jlpae.LPAE(random_state=0, n_steps=n_steps, verbose=False, **CHANGES[change])
+    with warnings.catch_warnings(action="ignore", category=jlpae.FitWarning):
+        z = model.fit_transform(train, np.where(is_known, labels.astype(int), -1))
+    return (
+        model.evaluate(test)
+        | uses.close_look(train, z)
+        | {
+            "accuracy": uses.accuracy(z, labels, model.transform(test), test_labels),
+            "clusters": uses.clusters(z, labels),
+        }
+    )
 
 
 def table(results: pd.DataFrame) -> pd.DataFrame:
     results = results.assign(place=results["change"].map(list(CHANGES).index))
-    return formatted(results.sort_values(["data", "place"]).set_index(["data", "change"]), SCORES)
+    columns = {
+        "accuracy": ("accuracy", ".3f"),
+        "clusters": ("clusters", ".2f"),
+        "spread": ("spread", ".2f"),
+    }
+    columns |= {name: style for name, style in SCORES.items() if name != "recall"}
+    columns |= {"global": ("global", ".2f"), "reconstruction": ("error", ".2f")}
+    return formatted(results.sort_values(["data", "place"]).set_index(["data", "change"]), columns)

@@ -19,7 +19,7 @@ from experiments.pages import formatted
 from jlpae import datasets
 
 TRIALS = [{"data": "roll", "prior": prior} for prior in ("normal", "realnvp", "vamp", "vhp")]
-TRIALS += [{"data": data, "prior": "realnvp"} for data in ("coil20", "mocap")]
+TRIALS += [{"data": data, "prior": "realnvp"} for data in ("digits", "coil20", "mocap")]
 QUICK = [{"data": "roll", "prior": "normal", "n_steps": QUICK_STEPS}]
 
 

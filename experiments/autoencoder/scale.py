@@ -1,6 +1,7 @@
 """Time and peak heap on large data, and the speed of inference. Use an idle Linux machine."""
 
 import concurrent.futures
+import functools
 import multiprocessing
 import re
 import subprocess
@@ -15,12 +16,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.neighbors import NearestNeighbors
 
 import jlpae
+from experiments import uses
 from experiments.common import QUICK_STEPS, machine, timed_fit
 from experiments.pages import formatted
 
 _SIZES = [
+    ("populations", 200_000),
+    ("populations", 2_000_000),
+    ("populations by UMAP, new", 200_000),
+    ("neighbours", 20_000),
+    ("neighbours", 200_000),
+    ("distortion", 20_000),
+    ("distortion", 200_000),
     ("memory map", 100_000),
     ("memory map", 1_000_000),
     ("sparse", 50_000),
@@ -28,7 +38,9 @@ _SIZES = [
     ("inference", 200_000),
 ]
 TRIALS = [{"task": task, "n": n} for task, n in _SIZES]
-QUICK = [{"task": task, "n": 300, "n_steps": QUICK_STEPS} for task in dict(_SIZES)]
+QUICK = [
+    {"task": task, "n": 300, "n_steps": QUICK_STEPS} for task in dict(_SIZES) if "UMAP" not in task
+]
 
 
 def trial(task: str, n: int, n_steps: int | str = "auto") -> dict[str, Any]:
@@ -57,6 +69,55 @@ def _clusters(n: int, d: int, seed: int) -> np.ndarray:
     centres, axes = 3 * shared.normal(size=(20, 12)), shared.normal(size=(12, d))
     points = centres[rng.integers(20, size=n)] + rng.normal(size=(n, 12))
     return (points @ axes).astype(np.float32) + rng.random((n, d), np.float32)
+
+
+def _populations(n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """60 that do not overlap, in 6 families, from 12% of the rows down to 0.008%; 50 new each."""
+    rng = np.random.default_rng(0)
+    centres = np.repeat(2 * rng.normal(size=(6, 50)), 10, axis=0) + rng.normal(size=(60, 50))
+    axes = rng.normal(size=(60, 4, 50)) * rng.uniform(0.05, 0.2, (60, 1, 1))
+    shares = rng.permutation(np.geomspace(1500, 1, 60))
+
+    def draw(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        parts = [
+            np.float32(rng.normal(centre, 0.4, (count, 50)) + rng.normal(size=(count, 4)) @ own)
+            for centre, own, count in zip(centres, axes, counts, strict=True)
+        ]
+        return np.concatenate(parts), np.repeat(np.arange(60), counts)
+
+    return *draw(np.ceil(n * shares / shares.sum()).astype(int)), *draw(np.full(60, 50))
+
+
+def _rare(n: int, n_steps: int | str, by_umap: bool = False) -> dict[str, Any]:
+    train, labels, test, truth = _populations(n)
+    if by_umap:
+        from umap import UMAP
+
+        model = UMAP(compatibility_layout=False)
+    else:
+        model = jlpae.LPAE(n_steps=n_steps, random_state=0, verbose=False)
+    start = time.perf_counter()
+    model.fit(train)
+    seconds = time.perf_counter() - start
+    accuracy = uses.accuracy(model.embedding_, labels, model.transform(test), truth)
+    return {"seconds": seconds, "accuracy": accuracy}
+
+
+def _neighbours(n: int, _: int | str) -> dict[str, Any]:
+    rows, start = _populations(n)[0], time.perf_counter()
+    found = jlpae.nearest_neighbors(rows).indices
+    seconds, some = time.perf_counter() - start, slice(None, None, max(n // 1000, 1))
+    true = NearestNeighbors(n_neighbors=16).fit(rows).kneighbors(rows[some])[1][:, 1:]
+    return {
+        "seconds": seconds,
+        "recall": float((true[..., None] == found[some, None]).any(2).mean()),
+    }
+
+
+def _distortion(n: int, _: int | str) -> dict[str, Any]:
+    rows, start = _populations(n)[0], time.perf_counter()
+    jlpae.metrics.distortion(rows, rows[:, :2])
+    return {"seconds": time.perf_counter() - start}
 
 
 def _memory_map(n: int, n_steps: int | str) -> dict[str, Any]:
@@ -101,6 +162,10 @@ def _inference(n: int, _: int | str) -> dict[str, Any]:
 
 
 _TASKS = {
+    "populations": _rare,
+    "populations by UMAP, new": functools.partial(_rare, by_umap=True),
+    "neighbours": _neighbours,
+    "distortion": _distortion,
     "memory map": _memory_map,
     "sparse": _sparse,
     "metrics": _metrics,
@@ -112,6 +177,8 @@ def table(results: pd.DataFrame) -> pd.DataFrame:
     columns = {
         "seconds": ("seconds", ".0f"),
         "heap_gb": ("peak heap, GB", ".2f"),
+        "accuracy": ("accuracy", ".3f"),
+        "recall": ("recall", ".3f"),
         "rows_per_second": ("rows a second", ",.0f"),
         "one_row_ms": ("one row, ms", ".1f"),
         "import_seconds": ("import, s", ".2f"),

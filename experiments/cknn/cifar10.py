@@ -20,6 +20,7 @@ def settings(model: str) -> Record:
     chosen = {"n_steps": 1000, "batch_size": 64, "n_draws": 1}
     chosen |= {"reconstruction_bound": 0.25, "delay_objective": False}
     graph = model.partition("-")[2]
+    chosen |= {"kernel_length": 0.1} if graph == "SNE" else {}
     has_both = protocol.has_prior(model) and graph
     return chosen | ({"topology_bound": _TOPOLOGY_BOUNDS[graph]} if has_both else {})
 

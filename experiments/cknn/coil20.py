@@ -21,6 +21,7 @@ _TOPOLOGY_BOUNDS = {"CkNN": 0.22, "VR": 0.45}
 
 def settings(model: str) -> Record:
     chosen = {"n_steps": 2000, "batch_size": 256, "delta": 0.8}
+    chosen |= {"kernel_length": 0.1} if model.endswith("SNE") else {}
     if not protocol.has_prior(model):
         return chosen | {"reconstruction_bound": 0.3, "delay_objective": False}
     bound = _TOPOLOGY_BOUNDS[model.partition("-")[2]]

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from experiments import pictures
+from experiments import pictures, uses
 from experiments.cknn import protocol
 from experiments.cknn.published import MOCAP
-from experiments.records import Record
+from experiments.records import Record, unpack
 from jlpae import datasets
 
 _NOISE = 0.03
@@ -20,6 +20,7 @@ _TOPOLOGY_BOUNDS = {"CkNN": 0.2, "VR": 0.45, "SNE": 0.052}
 
 def settings(model: str) -> Record:
     chosen = {"batch_size": 512, "n_starts": 3}
+    chosen |= {"kernel_length": 0.1} if model.endswith("SNE") else {}
     if not protocol.has_prior(model):
         plain = {"reconstruction_bound": 0.07, "delta": 0.9, "delay_objective": False}
         return chosen | {"n_steps": 6000, **plain}
@@ -49,11 +50,23 @@ def task(model: str, quick: bool = False) -> protocol.Task:
 
 
 def trial(model: str, quick: bool = False, **chosen: Any) -> Record:
-    return protocol.measure(task(model, quick), model, **chosen)
+    results = protocol.measure(task(model, quick), model, **chosen)
+    return results if quick or "map" not in results else results | openness(results["map"])
+
+
+def openness(packed: Record) -> Record:
+    """Of each gait's loop, on the map of the test frames."""
+    _, test, movements = _split(False)
+    return uses.openness_of_gaits(test, movements, unpack(packed))
 
 
 def table(results: pd.DataFrame) -> pd.DataFrame:
-    return protocol.table(results, MOCAP)
+    lines = protocol.table(results, MOCAP)
+    rows = protocol.in_order(results, MOCAP)
+    for gait in uses.GAITS:
+        if f"openness_{gait}" in rows:
+            lines[f"openness, {gait}"] = rows[f"openness_{gait}"].map("{:.2f}".format).to_numpy()
+    return lines
 
 
 def figure_maps(results: pd.DataFrame) -> Figure:

@@ -89,7 +89,7 @@ def fit(task: Task, model: str, seed: int, n_starts: int = 1, **parameters: Any)
 def measure(task: Task, model: str, seed: int, n_draws: int = 50, **parameters: Any) -> Record:
     """The scores, and what the figures need. A model with a prior is scored on posterior draws."""
     if model == UMAP:
-        arrays, _ = embed_in_a_process("ParametricUMAP", seed, task.train, task.test)
+        arrays = embed_in_a_process("ParametricUMAP", seed, task.train, task.test)
         if arrays is None:
             return {"skipped": "not installed"}
         return _scores(task, [arrays["z"]]) | {"map": pack(arrays["z"])}

@@ -21,7 +21,7 @@ _UMAP_ROWS = 4096
 _WITH_PRIOR = {
     "CkNN": {"topology_bound": 0.002, "seed": 8},
     "VR": {"topology_bound": 0.002, "seed": 1},
-    "SNE": {"topology_bound": 0.025},
+    "SNE": {"topology_bound": 0.04},
 }
 
 
@@ -30,7 +30,10 @@ def settings(model: str) -> Record:
     if not protocol.has_prior(model):
         return chosen | {"reconstruction_bound": 0.05}
     graph = model.partition("-")[2]
-    return chosen | {"reconstruction_bound": 0.02, "delta": 1.0, **_WITH_PRIOR[graph]}
+    chosen |= {"reconstruction_bound": 0.02, "delta": 1.0, **_WITH_PRIOR[graph]}
+    # A start that suits one prior need not suit another, so these two choose their own.
+    has_own_start = model.startswith(("VHP", "VAMP")) and graph != "SNE"
+    return chosen | ({"seed": 0, "n_starts": 10} if has_own_start else {})
 
 
 TRIALS = protocol.trials(

@@ -16,7 +16,7 @@ LEVELS = (50, 95)
 TRIALS = [
     {"n_features": n_features, "solver": solver, "start": start, "seed": seed, "n": 150}
     for n_features, solver, start, seed in itertools.product(
-        (3, 20), ("exact", "sparse"), ("truth", "isomap"), range(10)
+        (3, 20, 50), ("gibbs", "exact", "exact, not annealed", "sparse"), ["isomap"], range(10)
     )
 ]
 QUICK = [{"n_features": 3, "solver": "sparse", "start": "truth", "seed": 0, "n": 40}]
@@ -42,9 +42,13 @@ def draw(n: int, n_features: int, seed: int) -> tuple[np.ndarray, np.ndarray, np
 def trial(n_features: int, solver: str, start: str, seed: int, n: int) -> dict[str, Any]:
     graph, x, y = draw(n, n_features, seed)
     # This data_scale leaves Y as it was drawn, so the fitted model is the one that drew it.
-    settings = jlpae.lllvm.Settings(data_scale=np.abs(y).max(), alpha=ALPHA, epsilon=EPSILON)
+    solver, _, is_plain = solver.partition(",")
+    settings = jlpae.lllvm.Settings(
+        data_scale=np.abs(y).max(), alpha=ALPHA, epsilon=EPSILON, anneal=not is_plain
+    )
     init = x if start == "truth" else start
-    model = jlpae.LLLVM(init=init, solver=solver, settings=settings).fit(y, graph=graph)
+    model = jlpae.LLLVM(init=init, solver=solver, settings=settings, random_state=seed)
+    model.fit(y, graph=graph)
     mean = model.embedding_ / model.embedding_scale_
     covariance = model.embedding_covariance_ / model.embedding_scale_**2
     errors = x @ linalg.orthogonal_procrustes(x, mean)[0] - mean  # the model ignores rotations
@@ -53,16 +57,18 @@ def trial(n_features: int, solver: str, start: str, seed: int, n: int) -> dict[s
         **{f"inside_{p}": float((squared < stats.chi2.ppf(p / 100, 2)).mean()) for p in LEVELS},
         "widening_for_95": float(np.sqrt(np.quantile(squared, 0.95) / stats.chi2.ppf(0.95, 2))),
         "gamma": model.gamma_,
+        "elbo": model.elbo_,
+        "r_hat": getattr(model, "r_hat_", None),
     }
 
 
 def table(results: pd.DataFrame) -> pd.DataFrame:
-    groups = results.rename(columns={"n_features": "columns"}).groupby(
-        ["columns", "solver", "start"]
-    )
+    groups = results.rename(columns={"n_features": "columns"}).groupby(["columns", "solver"])
     columns = {
         "inside_95": ("truth inside the 95% ellipse", ".0%"),
         "widening_for_95": ("widening that would give 95%", ".1f"),
         "gamma": ("γ", ".0f"),
+        "elbo": ("ELBO", ",.0f"),
+        "r_hat": ("R-hat", ".2f"),
     }
-    return formatted(groups.mean(), columns)
+    return formatted(groups.mean(numeric_only=True), columns)

@@ -10,6 +10,11 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import r2_score
 from sklearn.neighbors import kneighbors_graph
 
+from jlpae.lllvm import Settings
+
+# The published claims are tested with the published method, which does not anneal.
+PUBLISHED = Settings(anneal=False)
+
 
 class Roll(NamedTuple):
     data: np.ndarray

@@ -1,4 +1,4 @@
-"""Seconds for an exact step, and time and memory for a whole sparse fit. Use an idle machine."""
+"""Seconds for an exact step, and time and memory for whole fits. Use an idle machine."""
 
 import concurrent.futures
 import multiprocessing
@@ -18,6 +18,7 @@ from experiments.lllvm.sheet import draw_roll, knn, r2
 from experiments.pages import formatted
 
 TRIALS = [{"task": "exact step", "n": 400}, {"task": "sparse fit", "n": 10_000}]
+TRIALS += [{"task": "gibbs fit", "n": 400}]
 QUICK = [{"task": "exact step", "n": 60}, {"task": "sparse fit", "n": 200}]
 
 
@@ -28,7 +29,7 @@ def trial(task: str, n: int) -> dict[str, Any]:
 
 
 def _measure(task: str, n: int) -> dict[str, Any]:
-    results = (_exact_step if task == "exact step" else _sparse_fit)(n)
+    results = _exact_step(n) if task == "exact step" else _fit(task.split()[0], n)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return results | {
@@ -51,19 +52,23 @@ def _exact_step(n: int) -> dict[str, Any]:
     return {"seconds": float(np.median(seconds[1:])), "seconds_to_compile": seconds[0]}
 
 
-def _sparse_fit(n: int) -> dict[str, Any]:
+def _fit(solver: str, n: int) -> dict[str, Any]:
     roll = draw_roll(n, 0)
     start = time.perf_counter()
-    model = jlpae.LLLVM(solver="sparse").fit(roll.data)
+    # At 400 rows, a few neighbours lie on the next layer, which is `learn_graph`'s matter.
+    graph = knn(roll.data) & ~roll.across_layers() if solver == "gibbs" else None
+    model = jlpae.LLLVM(solver=solver, random_state=0).fit(roll.data, graph=graph)
     seconds = time.perf_counter() - start
     arc, height = r2(model.embedding_, roll.truth)
-    return {"seconds": seconds, "steps": model.n_iter_, "r2_arc": arc, "r2_height": height}
+    own = {"r_hat": model.r_hat_} if solver == "gibbs" else {"steps": model.n_iter_}
+    return {"seconds": seconds, "r2_arc": arc, "r2_height": height, **own}
 
 
 def table(results: pd.DataFrame) -> pd.DataFrame:
     columns = {
         "seconds": ("seconds", ".3g"),
         "steps": ("steps", ".0f"),
+        "r_hat": ("R-hat", ".2f"),
         "peak_gb": ("peak memory, GB", ".2f"),
         "r2_arc": ("R² of arc length", ".3f"),
         "r2_height": ("R² of height", ".2f"),
