@@ -32,7 +32,7 @@ def clusters(z: np.ndarray, labels: np.ndarray) -> float:
 
 
 def close_look(x: np.ndarray, z: np.ndarray) -> dict[str, float]:
-    """Among all rows: whether a row's neighbours stay near it, and its neighbourhood's size true."""
+    """Among all rows: whether neighbours stay near, and whether neighbourhoods keep their size."""
     watched = _shuffled(len(x))[:_WATCHED_ROWS]
     (d_x, in_x), (d_z, in_z) = (
         NearestNeighbors(n_neighbors=count + 1).fit(rows).kneighbors(rows[watched])

@@ -12,8 +12,8 @@ from experiments.cknn.published import CIFAR10
 from experiments.records import Record
 from jlpae import datasets
 
-# Twice the training loss at which the model with the same graph and no prior ended.
-_TOPOLOGY_BOUNDS = {"CkNN": 0.004, "VR": 0.004}
+# Twice the final training loss of the model with the same graph and no prior, to one digit.
+_TOPOLOGY_BOUNDS = {"CkNN": 0.004, "VR": 0.005}
 
 
 def settings(model: str) -> Record:

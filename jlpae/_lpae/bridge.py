@@ -23,7 +23,7 @@ from jlpae._lpae.pools import Pools
 from jlpae._lpae.summary import FitSummary
 from jlpae._math.trees import Aux, Params
 from jlpae._models.architectures import Architecture
-from jlpae._models.autoencoder import AutoEncoder, Pass
+from jlpae._models.autoencoder import AutoEncoder
 from jlpae._models.gaussian import Gaussian
 from jlpae._support.errors import InputError
 from jlpae.metrics._judging import N_NEIGHBORS, judged_sample
@@ -44,42 +44,30 @@ class RawAutoEncoder(AutoEncoder):
 
     origin: Origin = dataclasses.field(kw_only=True, repr=False)
 
-    def __call__(
-        self,
-        keys: Array | None = None,
-        x: Array | None = None,
-        *,
-        aux: Aux = None,
-        train: bool = False,
-    ) -> Pass:
-        if x is None:
-            keys, x = None, keys
-        if x is None:
-            raise TypeError("The model needs rows: call it as model(x) or model(keys, x).")
-        # A KL does not depend on the unit, so the pass is that of the networks themselves.
-        with full_precision():
-            result = self.networks(keys, self._features(x), aux=aux, train=train)
-            return Pass(result.z * self._unit(), self._rows(result.reconstruction), result.kl)
-
-    def setup(self) -> None:
-        # A shared scope keeps the parameters' names as they are in the fitted model.
-        self.networks = self.origin.fitted.model.clone(parent=None)
-        nn.share_scope(self, self.networks)
-
     def encode(self, x: Array, *, aux: Aux = None, train: bool = False) -> Gaussian:
-        with full_precision():
-            mean, std = self.networks.encode(self._features(x), aux=aux, train=train)
+        mean, std = self._encode_features(self._features(x), aux, train)
         return Gaussian(mean * self._unit(), std * self._unit())
 
     def decode(self, z: Array, *, aux: Aux = None, train: bool = False) -> Array:
         with full_precision():
-            return self._rows(self.networks.decode(z / self._unit(), aux=aux, train=train))
+            return self._rows(super().decode(z / self._unit(), aux=aux, train=train))
 
     def log_density(self, z: Array) -> Array:
-        return self.networks.log_density(z / self._unit()) - z.shape[1] * math.log(self._unit())
+        density = self._required_prior().log_density(z / self._unit(), self._encode_features)
+        return density - z.shape[1] * math.log(self._unit())
 
     def sample(self, key: Array, n: int) -> Array:
-        return self.networks.sample(key, n) * self._unit()
+        return self._required_prior().sample(key, n, self._encode_features) * self._unit()
+
+    def _kl(self, keys: Array, z: Array, posterior: Gaussian) -> Array:
+        """A KL does not depend on the unit, so it is that of the networks themselves."""
+        unit = self._unit()
+        posterior = Gaussian(posterior.mean / unit, posterior.std / unit)
+        return self._required_prior().kl(keys, z / unit, posterior, self._encode_features)
+
+    def _encode_features(self, features: Array, aux: Aux = None, train: bool = False) -> Gaussian:
+        with full_precision():
+            return super().encode(features, aux=aux, train=train)
 
     def _unit(self) -> float:
         return self.origin.fitted.unit

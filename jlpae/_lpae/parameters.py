@@ -166,9 +166,9 @@ def choose_devices(n_devices: Any) -> tuple[Any, ...]:
 def _as_init(init: Any, n_components: int) -> np.ndarray | None:
     if init is None:
         return None
-    if isinstance(init, str):
+    if np.ndim(init) != 2:
         raise InputError(
-            f"init must be a layout of shape (n_rows, {n_components}), not {init!r}. "
+            f"init must be a layout of shape (n_rows, {n_components}), not {init!r:.40}. "
             "For a start by name, use Settings(start=...)."
         )
     with as_input_error():

@@ -84,7 +84,7 @@ class AutoEncoder(nn.Module):
         draw = posterior.mean + posterior.std * row_noise(draw_keys, posterior.mean.shape[1:])
         z = draw if is_random else posterior.mean
         decoded = self.decode(z, **options)
-        return Pass(z, decoded, self.prior.kl(prior_keys, draw, posterior, self.encode))
+        return Pass(z, decoded, self._kl(prior_keys, draw, posterior))
 
     def encode(self, x: Array, *, aux: Aux = None, train: bool = False) -> Gaussian:
         """The posterior's `mean` and `std`, each (n, n_components)."""
@@ -113,6 +113,9 @@ class AutoEncoder(nn.Module):
     def sample(self, key: Array, n: int) -> Array:
         """Draw `n` latent points from the prior; `n` is static."""
         return self._required_prior().sample(key, n, self.encode)
+
+    def _kl(self, keys: Array, z: Array, posterior: Gaussian) -> Array:
+        return self._required_prior().kl(keys, z, posterior, self.encode)
 
     def _required_prior(self) -> Prior:
         if self.prior is None:

@@ -12,6 +12,7 @@ class Forces(NamedTuple):
     early_exaggeration: float
     distance_weight: float  # of equation 1 on the coarse graph
     early_distance_weight: float
+    far_weight: float  # of the edges of small groups in that graph, which order the clusters
     width_power: float  # a row's kernel is as wide as its radius in the data to this power
     rate: float  # the length of a step, in kernel widths
 
@@ -22,14 +23,16 @@ _CURVES = Forces(
     early_exaggeration=8.0,
     distance_weight=3.0,
     early_distance_weight=30.0,
+    far_weight=0.0,
     width_power=1.0,
     rate=0.7,
 )
 _CLUSTERS = Forces(
     exaggeration=1.9,
     early_exaggeration=8.0,
-    distance_weight=0.4,
+    distance_weight=0.55,
     early_distance_weight=10.0,
+    far_weight=0.5,
     width_power=1.9,
     rate=0.7,
 )

@@ -1,5 +1,7 @@
 """The layout's two graphs: neighbours among all rows, and CkNN within random groups of rows."""
 
+import math
+
 import numpy as np
 from scipy import sparse
 
@@ -11,9 +13,10 @@ from jlpae.layout._step import Edges
 
 _N_SAMPLED = 16  # edges of each row
 NEAR_SETS, COARSE_SETS = 4, 8
-_GROUP_ROWS = 512
+# The rows of a group. The edges of the smaller ones reach from cluster to cluster.
+GROUP_ROWS, SMALL_GROUP_ROWS = 512, 48
 # Of an edge to a near row that CkNN does not join. Such edges often cross into a denser region.
-_UNJOINED_WEIGHT = 0.65
+_UNJOINED_WEIGHT = 0.7
 
 
 def near_graph(neighbors: Neighbors, k: int, delta: float | None) -> sparse.csr_array:
@@ -28,11 +31,16 @@ def near_graph(neighbors: Neighbors, k: int, delta: float | None) -> sparse.csr_
 
 
 def coarse_graph(
-    rng: np.random.Generator, points: np.ndarray, metric: Metric, k: int, delta: float | None
+    rng: np.random.Generator,
+    points: np.ndarray,
+    metric: Metric,
+    k: int,
+    delta: float | None,
+    group_rows: int,
 ) -> sparse.csr_array:
     """The lengths of the edges. A row's neighbours in a small group lie farther off than in all."""
     n, edges, lengths = len(points), [], []
-    for group in np.array_split(rng.permutation(n), -(-n // _GROUP_ROWS)):
+    for group in np.array_split(rng.permutation(n), math.ceil(n / group_rows)):
         distances = distances_between(points[group], points[group], metric)
         np.fill_diagonal(distances, np.inf)
         rank = min(k, len(group) - 1) - 1

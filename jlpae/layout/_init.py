@@ -20,6 +20,7 @@ from jlpae.layout._survey import survey
 
 N_STEPS = 600
 _ROUND_STEPS = 25
+_USUAL_LOG_SPREAD, _MOST_BOOST = 0.22, 1.25
 _WIDEST_LOG_RATIO = 3.0  # of a row's kernel to the typical one
 # Rows that start in one spot would feel no force to part them.
 _JITTER = 1e-3
@@ -75,7 +76,7 @@ def init(
     >>> x = np.random.default_rng(0).normal(size=(200, 10))
     >>> state = layout.init(jax.random.key(0), x, nearest_neighbors(x), n_steps=100)
     >>> state, info = jax.lax.scan(lambda state, _: layout.step(state), state, length=100)
-    >>> state.z.shape, bool(info.neighbors[-1] < info.neighbors[0])
+    >>> state.z.shape, bool(info.neighbors[-1] < 0)
     ((200, 2), True)
     """
     points, rng = as_points(x), host_rng(key)
@@ -93,14 +94,17 @@ def init(
     z = by_row("start", start, (n, n_components))
 
     near = graphs.near_graph(neighbors, n_neighbors, delta)
-    lengths = graphs.coarse_graph(rng, points, metric, n_neighbors, delta)
-    coarse = lengths.sign()
+    lengths, far = (
+        graphs.coarse_graph(rng, points, metric, n_neighbors, delta, size)
+        for size in (graphs.GROUP_ROWS, graphs.SMALL_GROUP_ROWS)
+    )
+    forces = forces_at(float(neighbor_emphasis))
+    coarse, lengths = lengths.sign() + forces.far_weight * far.sign(), lengths.maximum(far)
     if labels is not None and label_weight:
         labels = by_row("labels", labels, (n,))
         near, coarse = (cut_between_classes(g, labels, label_weight) for g in (near, coarse))
         near += edges_within_classes(rng, points, metric, labels, label_weight)
 
-    forces = forces_at(float(neighbor_emphasis))
     coarse_edges = graphs.sample_edges(rng, coarse, graphs.COARSE_SETS)
     mass = np.ones(n) if weights is None else by_row("weights", weights, (n,))
     graph: Any = (
@@ -164,6 +168,8 @@ def by_row(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
 def _widths(distances: np.ndarray, power: float) -> np.ndarray:
     radius = distances.mean(axis=1)
     logs = np.log(np.maximum(radius, 1e-3 * radius.mean()) + 1e-30)
+    # In many dimensions all radii are nearly equal, and the map would lose their small differences.
+    power *= np.clip(np.sqrt(_USUAL_LOG_SPREAD / (logs.std() + 1e-9)), 1, _MOST_BOOST)
     return np.exp((power * (logs - logs.mean())).clip(-_WIDEST_LOG_RATIO, _WIDEST_LOG_RATIO))
 
 

@@ -33,7 +33,7 @@ def loss(z: Array, places: Array) -> Array:
 
     Examples
     --------
-    >>> float(loss(jnp.ones((3, 2)), jnp.ones((3, 2))))
+    >>> float(loss(np.ones((3, 2)), np.ones((3, 2))))
     0.0
     """
     chex.assert_equal_shape([z, places])

@@ -23,6 +23,10 @@ from jlpae._files.table import RowView
 FEATURES = list("abcd")
 
 
+def record_of(path):
+    return read_record(jlpae.load(path).notes_, path)
+
+
 @pytest.fixture(scope="module")
 def model(fitted):
     return jlpae.load(fitted / "m.jlpae")
@@ -52,7 +56,7 @@ def test_fit_passes_its_flags_on_and_writes_every_row(fitted, model, sheet):
 
 def test_fit_judges_on_rows_that_it_kept_out_of_training(fitted, model, sheet):
     x = sheet(300, 0)[FEATURES]
-    held_out = x.iloc[read_record(fitted / "m.jlpae").held_out(300)]
+    held_out = x.iloc[record_of(fitted / "m.jlpae").held_out(300)]
     training = x.drop(held_out.index)
     np.testing.assert_allclose(model.mean_, training.mean(), atol=1e-6)
     ours, theirs = (
@@ -95,7 +99,7 @@ def test_a_gap_is_filled_from_the_training_rows(here, command, model, new):
 
 def test_evaluate_prints_the_estimators_figures(here, command, model, new):
     found = json.loads(command("evaluate m.jlpae new.csv --json").out)
-    assert found == pytest.approx(model.evaluate(new[FEATURES]), abs=1e-5)
+    assert found == pytest.approx(model.evaluate(new[FEATURES], new["side"]), abs=1e-5)
 
 
 def test_score_flags_the_chosen_share_and_raises_an_alert(here, command, model, new):
@@ -116,11 +120,11 @@ def test_a_model_from_python_has_no_threshold_of_its_own(here, command, model, n
 
 
 def test_saving_again_from_python_keeps_the_thresholds_until_a_new_fit(here, new):
-    model, before = jlpae.load("m.jlpae"), read_record(here / "m.jlpae")
+    model, before = jlpae.load("m.jlpae"), record_of(here / "m.jlpae")
     model.save("again.jlpae")
-    assert before.thresholds and read_record(here / "again.jlpae") == before
+    assert before.thresholds and record_of(here / "again.jlpae") == before
     model.set_params(reconstruction_bound=1.0).fit(new[FEATURES][:240]).save("again.jlpae")
-    assert not read_record(here / "again.jlpae").thresholds
+    assert not record_of(here / "again.jlpae").thresholds
 
 
 @pytest.mark.parametrize("flag", ["--columns 5,4,3,2", "--exclude 1"])
@@ -161,7 +165,7 @@ def test_rows_on_disk_are_not_loaded_whole(here, command, model, new, monkeypatc
 
 
 def test_an_interrupted_fit_writes_its_outputs_and_says_so(here, command, monkeypatch):
-    def interrupted(self, X):
+    def interrupted(self, X, **options):
         vars(self).update(vars(jlpae.load("m.jlpae")), stop_reason_="interrupted")
         self.constraints_ = {"reconstruction": (np.nan, 0.1, False)}
 
@@ -172,7 +176,7 @@ def test_an_interrupted_fit_writes_its_outputs_and_says_so(here, command, monkey
 
 
 def test_an_early_interruption_says_that_there_is_no_model(here, command, monkeypatch):
-    monkeypatch.setattr(jlpae.LPAE, "fit", lambda *_: signal.default_int_handler(0, None))
+    monkeypatch.setattr(jlpae.LPAE, "fit", lambda *_, **__: signal.default_int_handler(0, None))
     assert "Nothing was written" in command("fit new.csv -o n.jlpae", 130).err
     assert not Path("n.jlpae").exists()
 

@@ -31,7 +31,7 @@ MISTAKES = {
     "decode m.jlpae wide.csv -o x.png": "not images",
     "sample m.jlpae -n 3 -o x.csv": "--prior realnvp",
     "interpolate m.jlpae new.csv --start 0 --end 2 -o x.csv": "run from 1 to 300",
-    "interpolate m.jlpae new.csv --start 1 --end side=right -o x.csv": "must match one row",
+    "interpolate m.jlpae new.csv --start 1 --end side=up -o x.csv": "matches no row",
     "score m.jlpae new.csv -o s.csv --false-alarm-rate 0.001": "at least 999 rows",
     "export m.jlpae -o m.pt": ".onnx",
 }

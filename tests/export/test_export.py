@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 
 import jlpae
-from jlpae import _export
 
 pytestmark = pytest.mark.filterwarnings("ignore::jlpae.FitWarning")
 
@@ -52,7 +51,7 @@ def test_an_export_that_does_not_match_writes_nothing(model, tmp_path, monkeypat
     monkeypatch.setattr(model, "functions", lambda: wrong)
     (tmp_path / "m.onnx").write_text("old")
     with pytest.raises(ValueError, match=r"Nothing was exported.* by 1e-03"):
-        _export.export_model(model, tmp_path / "m.onnx")
+        model.export(tmp_path / "m.onnx")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 

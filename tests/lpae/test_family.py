@@ -15,6 +15,7 @@ import jlpae
 from jlpae._data.preprocessing import to_features
 from jlpae._lpae.parameters import as_parameters
 from jlpae._lpae.recipes import choose_architecture
+from jlpae._lpae.task import Task
 from jlpae._models.architectures import build_model
 
 # The rest of the grid adds no new pairing of code, only compilation time.
@@ -78,7 +79,7 @@ def dense_sizes(*widths):
 )
 def test_presets_have_the_sizes_of_table_14(name, shape, expected):
     parameters = as_parameters(jlpae.LPAE(architecture=name).get_params())
-    model, key = build_model(choose_architecture(parameters, shape)), jax.random.key(0)
+    model, key = build_model(choose_architecture(Task(parameters, None, shape))), jax.random.key(0)
     params = jax.eval_shape(model.init, key, key[None], jnp.zeros((1, *shape)))
     assert sum(leaf.size for leaf in jax.tree.leaves(params)) == expected
 

@@ -17,7 +17,10 @@ from jlpae._lpae import pools
 def preprocessing(source, n_axes, *, standardize=False, cosine=False):
     summary = rows.column_statistics(source, moments=standardize)
     sample = rows.take(source, slice(None))
-    return fit_preprocessing(sample, summary, cosine=cosine, spread="row", n_axes=n_axes)
+    metric = "cosine" if cosine else "euclidean"
+    return fit_preprocessing(
+        sample, summary, metric=metric, counts=False, spread="row", n_axes=n_axes
+    )
 
 
 @pytest.fixture(params=["memory map", "hdf5", "sparse"])
@@ -60,12 +63,12 @@ def test_pools_cover_the_rows_and_know_their_neighbours(monkeypatch, n_rounds):
     monkeypatch.setattr(pools, "POOL_ROWS", 70)
     monkeypatch.setattr(pools, "_RESIDENT_ENTRIES", 0 if n_rounds == 9 else 10**6)
     fitted = preprocessing(ROWS, None)
-    options = {"feature_shape": (8,), "metric": "euclidean", "n_neighbors": 4, "min_rows": 8}
+    options = {"feature_shape": (8,), "own_metric": None, "n_neighbors": 3, "min_rows": 8}
     source = pools.Pools(ROWS, fitted, **options, seed=0)
     seen = set()
     for pool in source.for_rounds(range(n_rounds)):
-        x = np.asarray(pool.x)
-        np.testing.assert_array_equal(pool.neighbors, np.argsort(oracles.distances(x))[:, 1:5])
+        x, neighbors = (np.asarray(array)[: pool.n_rows] for array in (pool.x, pool.neighbors))
+        np.testing.assert_array_equal(neighbors, np.argsort(oracles.distances(x))[:, 1:5])
         seen |= set(map(bytes, x))
     assert seen == set(map(bytes, to_features(fitted, ROWS).astype(np.float32)))
     assert len(source._loaded) == (2 if n_rounds == 9 else 3)

@@ -15,7 +15,8 @@ import pytest
 from small import ROWS, fitted, small
 
 import jlpae
-from jlpae._lpae import recipes, warm_start
+from jlpae._lpae import recipes
+from jlpae.layout import _networks as warm_start
 
 pytestmark = pytest.mark.filterwarnings("ignore:The .* constraint")
 
@@ -87,7 +88,7 @@ def test_a_resumed_fit_keeps_its_choices_when_the_defaults_have_changed(tmp_path
     small().fit(ROWS, callbacks=[lambda _: True], checkpoint_dir=tmp_path)
     sizes_fn, plan_fn = recipes.choose_architecture, recipes.choose_plan
     monkeypatch.setattr(
-        "jlpae._lpae.fit.choose_architecture", lambda *a: replace(sizes_fn(*a), n_axes=3)
+        "jlpae._lpae.fit.choose_architecture", lambda *a: replace(sizes_fn(*a), decoder_hidden=(3,))
     )
     monkeypatch.setattr(
         "jlpae._lpae.fit.choose_plan", lambda *a: replace(plan_fn(*a), emphasis=1.0)

@@ -37,7 +37,7 @@ def test_repeated_rows_are_at_distance_0_with_a_finite_gradient(metric):
     [
         (normal(3, 4), "euclidean", "5 columns, but y has 4"),
         (normal(5), "euclidean", "shape"),
-        (None, "manhattan", "metric must be one of"),
+        (None, "minkowski", "metric must be one of.*a JAX function"),
         (None, lambda a, b: a - b, "one number"),
     ],
 )

@@ -15,7 +15,7 @@ Z = X[:, :2] + 0.3 * X[:, 2:4]
 
 @pytest.fixture(autouse=True)
 def several_blocks(monkeypatch):
-    monkeypatch.setattr(metrics, "_BLOCK_ENTRIES", 1000)
+    monkeypatch.setattr("jlpae.metrics._distances._BLOCK_ENTRIES", 1000)
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,9 @@ def test_a_free_term_is_added_to_the_objective():
     state, _, plain = one_step()
     *_, info = one_step(terms={"label": label_error}, aux=aux)
     z = MODEL.apply({"params": state.params}, X).z
-    assert info.loss - plain.loss == pytest.approx(np.mean((z[:, 0] - X[:, 0]) ** 2), rel=1e-4)
+    assert info.loss - plain.loss == pytest.approx(
+        float(np.mean((z[:, 0] - X[:, 0]) ** 2)), rel=1e-4
+    )
 
 
 def test_a_term_named_reconstruction_replaces_the_squared_error():
@@ -80,7 +82,7 @@ def test_a_term_named_reconstruction_replaces_the_squared_error():
     rule = {"reconstruction": jlpae.Constraint(0.5, rate=0.0, initial=3.0)}
     state, _, info = one_step(constraints=rule, terms={"reconstruction": absolute})
     error = np.abs(MODEL.apply({"params": state.params}, X).reconstruction - X).mean()
-    assert info.loss == pytest.approx(info.topology + 3 * (error - 0.5), rel=1e-5)
+    assert info.loss == pytest.approx(float(info.topology + 3 * (error - 0.5)), rel=1e-5)
 
 
 def test_given_weights_are_the_start_and_unknown_entries_are_trained():
