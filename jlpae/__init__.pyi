@@ -17,6 +17,8 @@ from ._math.graphs import spanning_tree_graph as spanning_tree_graph
 from ._math.losses import local_distance_loss as local_distance_loss
 from ._math.losses import masked_distance_loss as masked_distance_loss
 from ._math.losses import sne_loss as sne_loss
+from ._math.neighbors import neighbor_batch as neighbor_batch
+from ._math.neighbors import neighbor_loss as neighbor_loss
 from ._models.autoencoder import AutoEncoder as AutoEncoder
 from ._models.networks import MLP as MLP
 from ._models.networks import ConvDecoder as ConvDecoder

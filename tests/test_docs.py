@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.metrics import adjusted_rand_score
 from small import ROWS, fitted
 
 import jlpae
@@ -26,6 +27,24 @@ def test_the_hand_written_loop_meets_its_constraint_and_keeps_neighbours():
     assert found["values"]["reconstruction"] < 0.05
     assert found["figures"]["trustworthiness"] > 0.99
     assert found["info"].topology < 0.1
+
+
+@pytest.mark.slow
+def test_the_recipes_do_what_they_say():
+    found = run_examples("docs/recipes.md")
+    assert found["head_info"].terms["head"][-50:].mean() < 0.11
+    assert found["pixel_info"].reconstruction[-1] < 0.6 * found["pixel_info"].reconstruction[0]
+    assert found["filled_error"] < 0.5 * found["error_of_the_mean"]
+    assert found["losses"][-1] < 0.5 * found["losses"][0]
+
+
+@pytest.mark.slow
+def test_the_examples_for_users_of_umap_find_the_clusters(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    found = run_examples("docs/coming-from-umap.md")
+    assert adjusted_rand_score(found["digits"].labels, found["clusters"]) > 0.7
+    assert found["cells"].obsm["X_jlpae"].shape == (1797, 2)
+    assert adjusted_rand_score(np.arange(600) % 3, found["topics"]) > 0.9
 
 
 @pytest.mark.slow

@@ -36,6 +36,9 @@ def test_the_manuals_table_is_that_of_the_stored_results(name):
     texts = [page.read_text("utf-8") for page in pages.MANUAL.rglob("*.md")]
     [text] = [text for text in texts if f"<!-- table {name} -->" in text]
     assert pages.with_table(text, name, table) == text
+    if hasattr(experiment, "headline"):
+        table = pages.markdown(experiment.headline(records.as_frame(records.path_of(name))))
+        assert table in pages.README.read_text("utf-8")
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name.startswith("cknn")])

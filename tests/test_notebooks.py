@@ -6,7 +6,14 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import jax
 import nbformat
+import numpy as np
+from scipy.spatial.distance import pdist
+from sklearn.manifold import trustworthiness
+from sklearn.model_selection import train_test_split
+from sklearn.neighbors import KNeighborsClassifier
+import jlpae
 import pandas as pd
 import pytest
 from nbclient import NotebookClient
@@ -67,6 +74,31 @@ def test_it_runs_and_draws(name, execute):
         one, *_, many, _, count = text.partition("First loss: ")[2].splitlines()[0].split()
         assert int(count) > 1
         assert float(many) == pytest.approx(float(one), rel=1e-3)
+
+
+@pytest.mark.slow
+def test_the_script_of_public_stages_rivals_the_estimator_and_unrolls_the_long_roll():
+    cells = {cell.id: cell.source for cell in read("training_loop").cells}
+    imports = next(text for text in cells.values() if "import optax" in text).partition(
+        "jax.config"
+    )[0]
+    assert len([line for line in (imports + cells["stages"]).splitlines() if line]) <= 40
+    exec(imports + cells["stages"], script := {})
+    digits, key = jlpae.datasets.digits(), jax.random.key(0)
+    train, test, labels, truth = train_test_split(
+        digits.data.reshape(-1, 64), digits.labels, random_state=0
+    )
+    ours, default = (
+        [
+            KNeighborsClassifier(10).fit(fn(train), labels).score(fn(test), truth),
+            trustworthiness(test, fn(test), n_neighbors=9),
+        ]
+        for fn in (script["fit_map"](key, train), jlpae.LPAE(random_state=0).fit(train).transform)
+    )
+    assert min(np.subtract(ours, default)) > -0.01
+    roll = jlpae.datasets.swiss_roll(3000, long=True, random_state=0)
+    z = script["fit_map"](key, roll.data)(roll.data[:500])
+    assert np.corrcoef(pdist(z), pdist(roll.coordinates[:500]))[0, 1] > 0.99
 
 
 @pytest.mark.slow

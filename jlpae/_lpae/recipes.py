@@ -16,6 +16,7 @@ from jlpae._lpae.pools import Pool, Pools
 from jlpae._lpae.selection import LAYOUT_ROWS
 from jlpae._lpae.settings import Settings
 from jlpae._lpae.task import Task
+from jlpae._math.padding import rounded_down
 from jlpae._models.architectures import PRESETS, Architecture, build_model
 from jlpae._models.autoencoder import AutoEncoder
 from jlpae._models.priors.vamp import VampPrior
@@ -152,6 +153,8 @@ def choose_plan(task: Task, architecture: Architecture, found: Survey, pools: Po
     )
     n_steps = parameters.n_steps or _choose_steps(task, architecture, emphasis, len(pool.rows))
     batch_size = min(choose_batch_size(parameters, architecture), len(pool.rows))
+    if not (paper or parameters.batch_size):
+        batch_size = rounded_down(batch_size)  # or each small number of rows would compile anew
     return Plan(
         architecture,
         emphasis,

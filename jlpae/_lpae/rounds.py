@@ -12,6 +12,7 @@ from jax import Array
 
 from jlpae._lpae.pools import DevicePool
 from jlpae._lpae.problem import Problem, build_trainer, terms_of
+from jlpae._math.neighbors import with_walks
 from jlpae._training.batch import Batch
 from jlpae._training.parallel import AXIS_NAME, split_batch, wait_on_cpu
 from jlpae._training.state import TrainInfo, TrainState
@@ -131,11 +132,9 @@ def _steps(
 
 def _select(problem: Problem, pool: DevicePool, everything: Batch, draw: Array) -> Batch:
     n_groups, walk_length = _batch_shape(problem)
-    starts, n_walkers = pool.draws[draw[:n_groups]], problem.batch_size - n_groups
-    walkers = jnp.resize(starts, (n_walkers,))
-    for turns in draw[n_groups:].reshape(walk_length, n_walkers):
-        walkers = pool.neighbors[walkers, turns]
-    return jax.tree.map(lambda field: field[jnp.concatenate([starts, walkers])], everything)
+    turns = draw[n_groups:].reshape(walk_length, problem.batch_size - n_groups)
+    rows = with_walks(pool.neighbors, pool.draws[draw[:n_groups]], turns)
+    return jax.tree.map(lambda field: field[rows], everything)
 
 
 def _add_noise(key: Array, batch: Batch, problem: Problem) -> Batch:

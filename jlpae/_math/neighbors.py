@@ -5,7 +5,10 @@ loss does, in the manner of t-SNE, but each row's kernel is as wide as its neigh
 data, so that dense regions stay dense and sparse ones sparse.
 """
 
+import math
+
 import jax
+from jlpae._math.meshes import on_any_mesh
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -18,11 +21,12 @@ _SHARPNESS = 10.0
 _PROBIT = 1.7
 
 
+@on_any_mesh
 def neighbor_loss(
     d_x: Array,
     d_z: Array,
     radius: Array,
-    width: Array,
+    width: ArrayLike = 0.3,
     *,
     exaggeration: ArrayLike = 1.0,
     intrusion_weight: float = 0.0,
@@ -32,20 +36,27 @@ def neighbor_loss(
 ) -> Array:
     """A contrastive loss with the Cauchy kernel, plus two smooth rank penalties.
 
+    Use it on batches from `neighbor_batch`. At ``neighbor_emphasis=0.5``, `LPAE` adds 0.56 times
+    this loss to equation 1, with an exaggeration of 1.3 and the weights 12 and 45.
+
     Parameters
     ----------
     d_x, d_z : arrays (n, n)
+        Distances in the data and on the map, from `pairwise_distances`.
     radius : array (n,)
         How far each row's true neighbours reach. Its nearest in the batch always counts as one.
-    width : array (n,)
-        The width of each row's kernel in the latent space.
+    width : float or array (n,)
+        The width of each row's kernel, in a map of unit spread. To keep density, make it
+        proportional to `radius`.
     exaggeration : float
         Multiplies the attraction, as in t-SNE.
     intrusion_weight : float
         Of the rank in the data of the neighbours on the map, as a share of the batch.
     extrusion_weight : float
         Of the rank on the map of the true neighbours.
+    valid, axis_name : as in `local_distance_loss`
     """
+    width = jnp.broadcast_to(width, radius.shape)
     pairs = valid_pairs(d_x.shape, valid, axis_name)
     others = pairs & (d_x > 0)  # copies of a row neither attract nor repel it
     nearest = jnp.where(others, d_x, jnp.inf).min(axis=1)
@@ -66,6 +77,43 @@ def neighbor_loss(
     own = (neighbors * d_z).sum(axis=1, keepdims=True) ** 2
     loss += extrusion_weight * (evenly * own / (own + d_z**2 + 1e-9)).sum(axis=1)
     return weighted_mean(loss, others.any(axis=1), axis_name)
+
+
+def neighbor_batch(
+    key: Array, neighbors: ArrayLike, size: int, *, group_size: int = 2, walk_length: int = 1
+) -> Array:
+    """The indices of a batch in which every row has true neighbours, however large the data.
+
+    A batch is made of groups: a random row, and the ends of random walks from it. The defaults give
+    pairs. Groups of 16 with walks of 8 steps give patches, which keep a rolled-up sheet unrolled.
+
+    Parameters
+    ----------
+    key : random key
+    neighbors : int array (n, k)
+        The `indices` of `nearest_neighbors`.
+    size, group_size, walk_length : int, static
+
+    Examples
+    --------
+    >>> partners = jnp.array([[1], [0], [3], [2]])
+    >>> batch = neighbor_batch(jax.random.key(0), partners, 4)
+    >>> bool((partners[batch[:2], 0] == batch[2:]).all())
+    True
+    """
+    lists, n_groups = jnp.asarray(neighbors), math.ceil(size / group_size)
+    start_key, turn_key = jax.random.split(key)
+    starts = jax.random.choice(start_key, len(lists), (n_groups,), replace=False)
+    turns = jax.random.randint(turn_key, (walk_length, size - n_groups), 0, lists.shape[1])
+    return with_walks(lists, starts, turns)
+
+
+def with_walks(neighbors: Array, starts: Array, turns: Array) -> Array:
+    """`starts`, and then the ends of walks from them by `turns` (walk_length, n_walks)."""
+    walkers = jnp.resize(starts, turns.shape[1:])
+    for turn in turns:
+        walkers = neighbors[walkers, turn]
+    return jnp.concatenate([starts, walkers])
 
 
 def _by_row(weights: Array, mask: Array) -> Array:

@@ -16,3 +16,9 @@ def padded_size(n: int) -> int:
 def padded(rows: np.ndarray) -> np.ndarray:
     """The rows, and then the first of them again, up to `padded_size`."""
     return rows[np.arange(padded_size(len(rows))) % len(rows)]
+
+
+def rounded_down(n: int) -> int:
+    """The last of 4, 6, 8, 12, 16, 24, ... that is at most n."""
+    power = 2 ** (n.bit_length() - 1)
+    return power * 3 // 2 if n >= power * 3 // 2 else power

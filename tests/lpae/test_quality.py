@@ -23,8 +23,8 @@ def test_the_long_roll_unrolls_at_its_true_scale():
 
 def test_digits_keep_both_neighbours_and_density():
     rows = np.random.default_rng(0).permutation(datasets.digits().data)
-    figures = jlpae.LPAE(n_steps=1000, random_state=0).fit(rows[:1200]).evaluate(rows[1200:])
-    assert figures["trustworthiness"] > 0.94  # PCA: 0.83
+    figures = jlpae.LPAE(random_state=0).fit(rows[:1200]).evaluate(rows[1200:])
+    assert figures["trustworthiness"] > 0.96  # PCA: 0.83
     assert figures["density"] > 0.4
 
 
@@ -36,4 +36,4 @@ def test_wrapped_angles_close_into_a_ring():
 
 def test_the_automatic_bound_allows_for_what_the_projection_leaves_out():
     model = small().fit(normal(600, 600))
-    assert model.constraints_["reconstruction"].bound > 0.95
+    assert 0.95 < model.constraints_["reconstruction"].bound <= 1

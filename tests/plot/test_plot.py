@@ -113,3 +113,25 @@ def test_images_are_tiled_in_reading_order(top):
 def test_bad_input_is_named(ax, call, message):
     with pytest.raises(ValueError, match=message):
         call(ax)
+
+
+def test_trajectories_join_each_runs_rows_in_order():
+    z = np.random.default_rng(0).normal(size=(6, 2))
+    lines = plot.trajectories(z, list("ababab")).get_lines()
+    np.testing.assert_array_equal(lines[0].get_xydata(), z[::2])
+    np.testing.assert_array_equal(lines[3].get_xydata(), z[1::2])
+
+
+def test_a_path_lies_on_its_rows_under_any_projection():
+    z = np.random.default_rng(0).normal(size=(30, 5))
+    ax = plot.path(z, z[:3])
+    dots = np.asarray(ax.collections[0].get_offsets())
+    assert all(np.abs(dots - point).sum(axis=1).min() < 1e-9 for point in ax.lines[0].get_xydata())
+    assert plot.path(z[:, :3], z[:3, :3]).name == "3d"
+
+
+def test_many_classes_are_named_on_the_map_each_in_its_own_colour():
+    labels = np.arange(400) % 40
+    ax = plot.embedding(np.c_[labels % 8, labels // 8], [f"kind {label}" for label in labels])
+    assert {text.get_text() for text in ax.texts} == {f"kind {label}" for label in range(40)}
+    assert len(np.unique(ax.collections[0].get_facecolors(), axis=0)) == 40

@@ -215,3 +215,13 @@ def test_priors_and_models_start_like_any_flax_module(prior):
 def test_mistakes_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         one_step(**options)
+
+
+def test_the_blocks_take_rows_that_are_sharded_on_a_default_mesh():
+    mesh, x = jax.make_mesh((4,), ("rows",)), jnp.asarray(X[:16])
+    sharded = jax.device_put(x, jax.NamedSharding(mesh, jax.sharding.PartitionSpec("rows")))
+    loss = jax.jit(lambda x: jlpae.local_distance_loss(x, x[:, :2]))
+    np.testing.assert_allclose(loss(sharded), loss(x), rtol=1e-5)
+    trainer = jlpae.make_trainer(MODEL, optax.adam(1e-2), BOUND)
+    state, step = trainer.init(KEY, x), jax.jit(trainer.step)
+    np.testing.assert_allclose(step(KEY, state, sharded)[1].loss, step(KEY, state, x)[1].loss, 1e-4)
