@@ -20,6 +20,9 @@ from jlpae.layout._survey import survey
 
 N_STEPS = 600
 _ROUND_STEPS = 25
+# Among few rows, the usual groups are hardly coarser than the data, and small ones must order the
+# clusters. Among many, the long edges of small groups would tear large clusters in two.
+_FEW_TO_MANY_ROWS = (2000, 15_000)
 _USUAL_LOG_SPREAD, _MOST_BOOST = 0.22, 1.25
 _WIDEST_LOG_RATIO = 3.0  # of a row's kernel to the typical one
 # Rows that start in one spot would feel no force to part them.
@@ -94,12 +97,12 @@ def init(
     z = by_row("start", start, (n, n_components))
 
     near = graphs.near_graph(neighbors, n_neighbors, delta)
-    lengths, far = (
-        graphs.coarse_graph(rng, points, metric, n_neighbors, delta, size)
-        for size in (graphs.GROUP_ROWS, graphs.SMALL_GROUP_ROWS)
-    )
     forces = forces_at(float(neighbor_emphasis))
-    coarse, lengths = lengths.sign() + forces.far_weight * far.sign(), lengths.maximum(far)
+    lengths = graphs.coarse_graph(rng, points, metric, n_neighbors, delta, graphs.GROUP_ROWS)
+    coarse = lengths.sign()
+    if far_weight := forces.far_weight * np.interp(n, _FEW_TO_MANY_ROWS, (1, 0)):
+        far = graphs.coarse_graph(rng, points, metric, n_neighbors, delta, graphs.SMALL_GROUP_ROWS)
+        coarse, lengths = coarse + far_weight * far.sign(), lengths.maximum(far)
     if labels is not None and label_weight:
         labels = by_row("labels", labels, (n,))
         near, coarse = (cut_between_classes(g, labels, label_weight) for g in (near, coarse))
