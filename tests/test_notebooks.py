@@ -9,15 +9,16 @@ from types import SimpleNamespace
 import jax
 import nbformat
 import numpy as np
-from scipy.spatial.distance import pdist
-from sklearn.manifold import trustworthiness
-from sklearn.model_selection import train_test_split
-from sklearn.neighbors import KNeighborsClassifier
-import jlpae
 import pandas as pd
 import pytest
 from nbclient import NotebookClient
+from scipy.spatial.distance import pdist
 from sklearn.datasets import load_wine
+from sklearn.manifold import trustworthiness
+from sklearn.model_selection import train_test_split
+from sklearn.neighbors import KNeighborsClassifier
+
+import jlpae
 
 FOLDER = Path(__file__).parents[1] / "colab"
 NAMES = ["quick_start", "training_loop", "priors", "lllvm"]

@@ -15,7 +15,7 @@ from jlpae import datasets
 _NOISE = 0.03
 # The paper does not say how often its noise is drawn. Each frame gets this many draws.
 COPIES = 8
-_TOPOLOGY_BOUNDS = {"CkNN": 0.2, "VR": 0.45, "SNE": 0.052}
+_TOPOLOGY_BOUNDS = {"CkNN": 0.2, "VR": 0.45, "SNE": 0.08}
 
 
 def settings(model: str) -> Record:

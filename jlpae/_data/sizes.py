@@ -25,7 +25,8 @@ class Sizes(NamedTuple):
 def measure_sizes(block: Block) -> Sizes:
     lengths = np.sqrt((block * block).sum(axis=1))
     negative = (block < 0).sum() / np.prod(block.shape)
-    return Sizes(*np.quantile(lengths, [0.01, 0.5, 0.99]).tolist(), float(negative))
+    shortest, usual, longest = np.quantile(lengths, [0.01, 0.5, 0.99]).tolist()
+    return Sizes(shortest, usual, longest, float(negative))
 
 
 def scale_mismatch(trained: Sizes, block: Block) -> str | None:

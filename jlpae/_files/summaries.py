@@ -77,13 +77,13 @@ def _summaries(frame: pd.DataFrame, labels: list[str], *, anywhere: bool) -> np.
     ):
         first -= 1
     for i in range(first, len(frame)):
-        if _SUMMARY.fullmatch(labels[i]) or _adds_up(frame, i, slice(0, first), _STATISTICS):
+        if _SUMMARY.fullmatch(labels[i]) or _adds_up(frame, i, np.arange(first), _STATISTICS):
             found[i:] = True
     # Elsewhere, a total must be the sum of the rows since the last one, or of all the others.
     totals = [i for i, label in enumerate(labels) if anywhere and _LONG_SUMMARY.fullmatch(label)]
     others = np.setdiff1d(np.flatnonzero(~found), totals)
     for before, i in zip([-1, *totals], totals[: len(frame) // 3], strict=False):
-        parts = [slice(before + 1, i), *([others] if i in (totals[0], totals[-1]) else [])]
+        parts = [np.arange(before + 1, i), *([others] if i in (totals[0], totals[-1]) else [])]
         found[i] |= any(_adds_up(frame, i, part, [np.sum]) for part in parts)
     return found
 
@@ -93,7 +93,7 @@ def _is_summary_word(label: str) -> bool:
 
 
 def _adds_up(
-    frame: pd.DataFrame, row: int, rows: slice | np.ndarray, statistics: Sequence[Statistic]
+    frame: pd.DataFrame, row: int, rows: np.ndarray, statistics: Sequence[Statistic]
 ) -> bool:
     """Whether most numbers of one row are, to a few percent, a statistic of some other rows."""
     cells = frame.iloc[:, :_CHECKED_COLUMNS]

@@ -78,7 +78,8 @@ def _lengths(
     points = measured(fitted.preprocessing, rows.take(source, needed))
     if metric in ANGULAR_METRICS:
         points = points / fitted.preprocessing.row_length
-    return pair_distances(points, *places.reshape(2, -1), metric)
+    starts, ends = places.reshape(2, -1)
+    return pair_distances(points, starts, ends, metric)
 
 
 def _fit_mixture(z: np.ndarray) -> Mixture:

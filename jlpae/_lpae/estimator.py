@@ -140,6 +140,7 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
     """
 
     _PRIVATE_STATE = ("_fitted", "_fitted_with", "_summary", "constraints_", "_embedding")
+    _embedding: TrainingMap | None
 
     def __init__(
         self,
@@ -237,7 +238,7 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         )
         previous = self._previous() if self.warm_start and hasattr(self, "_fitted") else None
         if previous:
-            source, row_shape = self._source(X), self.input_shape_
+            source, row_shape = self._source(X), previous.fitted.row_shape
             names = getattr(self, "feature_names_in_", None)
         else:
             source, row_shape, names = self._training_rows(X, feature_names)
@@ -500,7 +501,7 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         dtype: np.dtype,
     ) -> None:
         self._fitted, self._summary = fitted, summary
-        self._embedding: TrainingMap | None = None
+        self._embedding = None
         self._fitted_with = self._own_parameters()
         self._dtype = self._result_type(dtype)
         self._n_features_out = fitted.architecture.n_components

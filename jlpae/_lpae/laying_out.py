@@ -36,6 +36,10 @@ class Places(NamedTuple):
     spread: np.ndarray  # that unit, in kernel widths
     interrupted: bool = False
 
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Places":
+        return cls(arrays["rows"], arrays["weights"], arrays["z"], arrays["spread"])
+
 
 def select_pool(plan: Plan, pools: Pools, run: Run, known: Places | None) -> Pool:
     """The one pool of a fit that follows a layout."""

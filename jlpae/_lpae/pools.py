@@ -167,7 +167,8 @@ class Pools:
         nearest = pool.neighbors.indices[:, : self._n_neighbors + _MORE_FOR_TRAINING]
         draws = resample(pool.weights).astype(np.int32)
         arrays = jax.tree.map(padded, (pool.x, pool.own_points, nearest, draws, pool.aux))
-        return DevicePool(*jax.device_put(arrays), n_rows=len(pool.x))
+        x, points, nearest, draws, aux = jax.device_put(arrays)
+        return DevicePool(x, points, nearest, draws, aux, len(pool.x))
 
 
 def _radii(distances: np.ndarray) -> dict[str, np.ndarray]:

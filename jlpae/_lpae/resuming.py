@@ -40,7 +40,7 @@ def train_or_resume(
 ) -> tuple[Start, Outcome]:
     """A resumed fit keeps the plan that it began with, even if the defaults have changed."""
     if checkpoints and (stored := checkpoints.newest()):
-        places = Places(**stored.layout) if stored.layout else None
+        places = Places.from_arrays(stored.layout) if stored.layout else None
         begun = resume(task, Plan.from_json(stored.plan), pools, places, stored.state, run)
         now = begun.outcome._replace(history=stored.history)
     else:

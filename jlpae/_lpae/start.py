@@ -90,7 +90,8 @@ def new_state(problem: Problem, pools: Pools, seed: int) -> TrainState:
     # The features are centred already, except for the length of what the projection leaves out.
     variance = np.average((pool.x.reshape(len(pool.x), -1) ** 2).sum(axis=1), weights=pool.weights)
     some = np.resize(pool.typical(_SCALE_ROWS), _SCALE_ROWS)
-    batch = Batch(pool.x[some], points=None if pool.own_points is None else pool.own_points[some])
+    x, points = jax.tree.map(lambda array: array[some], (pool.x, pool.own_points))
+    batch = Batch(x, points=points)
     return jax.device_get(_init(problem, batch, np.float32(variance), np.uint32(seed)))
 
 

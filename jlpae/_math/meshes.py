@@ -27,7 +27,8 @@ def on_any_mesh(function: Callable[Arguments, Result]) -> Callable[Arguments, Re
         arrays = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)}
 
         def of_arrays(arrays: dict[int, jax.Array]) -> Result:
-            args, kwargs = structure.unflatten(arrays.get(i, leaf) for i, leaf in enumerate(leaves))
+            filled = [arrays.get(i, leaf) for i, leaf in enumerate(leaves)]
+            args, kwargs = jax.tree.unflatten(structure, filled)
             return function(*args, **kwargs)
 
         replicated = NamedSharding(mesh, PartitionSpec())

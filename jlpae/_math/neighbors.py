@@ -8,12 +8,12 @@ data, so that dense regions stay dense and sparse ones sparse.
 import math
 
 import jax
-from jlpae._math.meshes import on_any_mesh
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from jlpae._math.blocks import gather, valid_pairs, weighted_mean
+from jlpae._math.meshes import on_any_mesh
 
 # How fast a row stops counting as a neighbour beyond the radius.
 _SHARPNESS = 10.0

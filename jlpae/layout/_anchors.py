@@ -103,7 +103,8 @@ _nearest = jax.jit(nearest_anchors)
 
 def _seeds(rng: np.random.Generator, groups: np.ndarray, count: int) -> np.ndarray:
     """The rows whose groups become anchors: always those that the others have covered least."""
-    covered, seeds = np.zeros(len(groups)), []
+    covered = np.zeros(len(groups))
+    seeds: list[int] = []
     for part in np.array_split(np.arange(count), _SEEDING_ROUNDS):
         crowding = groups.shape[1] * covered + covered[groups].clip(max=1).sum(axis=1)
         crowding[seeds] = np.inf

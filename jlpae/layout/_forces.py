@@ -14,6 +14,9 @@ class Forces(NamedTuple):
     early_distance_weight: float
     far_weight: float  # of the edges of small groups in that graph, which order the clusters
     width_power: float  # a row's kernel is as wide as its radius in the data to this power
+    # Limits the mean kernel that divides the repulsion. Among a few clusters it would stay high,
+    # and each would shrink to a dot.
+    kernel_ceiling: float
     rate: float  # the length of a step, in kernel widths
 
 
@@ -25,6 +28,7 @@ _CURVES = Forces(
     early_distance_weight=30.0,
     far_weight=0.0,
     width_power=1.0,
+    kernel_ceiling=1.0,
     rate=0.7,
 )
 _CLUSTERS = Forces(
@@ -34,6 +38,7 @@ _CLUSTERS = Forces(
     early_distance_weight=10.0,
     far_weight=0.5,
     width_power=1.9,
+    kernel_ceiling=0.1,
     rate=0.7,
 )
 _STOPS = {

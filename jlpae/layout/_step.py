@@ -94,7 +94,9 @@ def step(state: LayoutState) -> tuple[LayoutState, LayoutInfo]:
         progress, _EARLY_EXAGGERATION, forces.early_exaggeration, forces.exaggeration
     )
     weight = _fade(progress, _EARLY_DISTANCES, forces.early_distance_weight, forces.distance_weight)
-    gradient = exaggeration * attraction - repulsion / (mean_kernel + _TINY) + weight * stretch
+    ceiling = _fade(progress, _EARLY_EXAGGERATION, 1.0, forces.kernel_ceiling)
+    normaliser = jnp.minimum(mean_kernel, ceiling) + _TINY
+    gradient = exaggeration * attraction - repulsion / normaliser + weight * stretch
     gradient += graph.hold * (z - graph.home) / (graph.width**2 + _sum((z - graph.home) ** 2))
 
     # Adam, but with one scale for each point, so that no direction of the map is special.

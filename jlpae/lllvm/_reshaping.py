@@ -27,7 +27,9 @@ def reshape(
     def energy(a: Array, inverse: Array) -> Array:
         return (jnp.vdot(a, a @ x_energy) + jnp.vdot(inverse, map_energy @ inverse)) / 2
 
-    def move(pair: tuple[Array, Array], draws: tuple[Array, ...]) -> tuple[tuple[Array, ...], None]:
+    def move(
+        pair: tuple[Array, Array], draws: tuple[Array, ...]
+    ) -> tuple[tuple[Array, Array], None]:
         entry, size, threshold = draws
         r, s = jnp.divmod(entry, d)
         unit, stretches = jnp.outer(identity[r], identity[s]), r == s

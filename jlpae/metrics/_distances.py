@@ -63,7 +63,7 @@ def list_distances(x: Any, ends: np.ndarray, metric: Metric) -> np.ndarray:
 
 def _between(a: Any, b: Any, metric: Metric) -> np.ndarray:
     if callable(metric):
-        return np.array(jax.vmap(metric)(dense(a), dense(b)), float)
+        return np.array(jax.vmap(metric)(*jax.device_put((dense(a), dense(b)))), float)
     if metric == "jaccard":
         a, b = (a != 0) * 1.0, (b != 0) * 1.0
         return abs(a - b).sum(axis=1) / np.maximum(((a + b) != 0).sum(axis=1), 1)

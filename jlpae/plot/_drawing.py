@@ -16,12 +16,18 @@ from jlpae.plot import _style
 _NAME_CELL = np.array([0.16, 0.018])  # the room of a name on the map, as shares of its extent
 
 
+def dots(ax: Axes, points: np.ndarray, **options: Any) -> Any:
+    """In two dimensions or three."""
+    return ax.scatter(*points.T, **options)
+
+
 def scatter(ax: Axes, z: ArrayLike, colors: np.ndarray | None, **options: Any) -> Any:
     points = frame(ax, z)
     # In the file's order, the last class would hide the others.
     order = np.random.default_rng(0).permutation(len(points))
-    return ax.scatter(
-        *points[order].T,
+    return dots(
+        ax,
+        points[order],
         c=None if colors is None else colors[order],
         s=np.clip(15_000 / len(points), 0.5, 24),
         linewidths=0,

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from jlpae._support.errors import InputError
 from jlpae.plot import _style
-from jlpae.plot._drawing import beside, check_rows, frame, name_classes, scatter, write
+from jlpae.plot._drawing import beside, check_rows, dots, frame, name_classes, scatter, write
 
 _GRID = 120
 _PALE = 0.25
@@ -111,14 +111,15 @@ def query_over_reference(
     colors = dict(zip(column.astype(object), np.array(classes.colors)[classes.codes], strict=True))
     points, shades = beside(ax, z, z_query, "query"), pd.Series(found).map(colors)
     size, is_known = np.clip(15_000 / len(points), 1, 24), shades.notna().to_numpy()
-    ax.scatter(
-        *points[is_known].T,
+    dots(
+        ax,
+        points[is_known],
         c=shades[is_known].tolist(),
         s=size,
         edgecolors="black",
         linewidths=size / 60,
     )
-    ax.scatter(*points[~is_known].T, color="black", marker="x", s=size, linewidths=0.8)
+    dots(ax, points[~is_known], color="black", marker="x", s=size, linewidths=0.8)
     ax.set_title("The query over the pale reference; × is unknown", fontsize="medium")
     return ax
 

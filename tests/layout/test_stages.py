@@ -88,6 +88,11 @@ def test_density_weight_trades_true_density_for_an_even_spread():
     assert ratios[1] < 2
 
 
+def test_a_few_clusters_do_not_shrink_to_dots():
+    z = finished(normal(300, 50) + 20 * np.eye(50)[CLASSES])
+    assert min(z[c == CLASSES].std(axis=0).sum() for c in range(3)) > 0.1 * z.std(axis=0).sum()
+
+
 def test_padding_changes_no_step():
     state = layout.init(KEY, BLOBS, jlpae.nearest_neighbors(BLOBS), n_steps=3)
     [(_, padded)] = rounds(state)

@@ -122,10 +122,10 @@ def test_its_ellipses_hold_the_truth_and_annealing_raises_the_elbo():
 def test_the_check_finds_error_bars_that_are_too_narrow():
     model = jlpae.LLLVM(n_steps=10).fit(jlpae.datasets.swiss_roll(60, random_state=0).data)
     honest, fitted = model.check_error_bars(2), model._fitted
-    shrunk = fitted.model._replace(covariance=fitted.model.covariance / 400)
+    shrunk = fitted.model._replace(covariance=fitted.model.covariance / 40**2)
     narrow = model._adopt(fitted._replace(model=shrunk)).check_error_bars(2)
     assert narrow.coverage < 0.5 < honest.coverage
-    assert narrow.widening == pytest.approx(20 * honest.widening)
+    assert narrow.widening == pytest.approx(40 * honest.widening)
 
 
 def test_the_auto_encoders_layout_is_a_start():

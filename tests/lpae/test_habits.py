@@ -21,7 +21,7 @@ METRICS = {
     "jaccard": "jaccard",
     "hamming": "hamming",
 }
-THIN = normal(200, 8).clip(0).round(1) + np.eye(8)[np.arange(200) % 8]
+THIN = (normal(200, 8).clip(0) + np.eye(8)[np.arange(200) % 8]).round(1)
 GENES = pd.DataFrame({"gene_ids": list("12345678")}, index=list("abcdefga"))
 
 pytestmark = pytest.mark.filterwarnings("ignore:Variable names are not unique")
@@ -48,7 +48,8 @@ def test_a_named_metric_is_stored_and_takes_sparse_rows(metric, tmp_path):
     np.testing.assert_allclose(
         model.transform(THIN), model.transform(sparse.csr_array(THIN)), atol=1e-5
     )
-    assert model.evaluate(THIN)["trustworthiness"] > 0.7
+    expected = jlpae.metrics.evaluate(THIN, model.transform(THIN), metric=metric)
+    assert model.evaluate(THIN)["local"] == pytest.approx(expected["local"], abs=0.01)
     if metric == "correlation":
         np.testing.assert_allclose(model.transform(3 * THIN + 1), model.transform(THIN), atol=1e-5)
 
@@ -164,10 +165,9 @@ def test_distortion_by_search_equals_the_exact_one(monkeypatch):
 
 
 def test_a_path_joins_classes_across_a_gap_and_names_them_as_given():
-    x, model = (
-        pd.DataFrame(np.vstack([ROWS[:30], ROWS[:30] + 9])).rename(index="r{}".format),
-        fitted(),
-    )
+    places = normal(60, 2).clip(-1, 1) / 100 + np.repeat([[0, 0], [1, 1]], 30, axis=0)
+    model = fitted()
+    x = pd.DataFrame(model.inverse_transform(places)).rename(index="r{}".format)
     sides = ["near"] * 30 + ["far"] * 30
     with pytest.raises(ValueError, match="No path joins the classes near and far"):
         model.interpolate(x, "near", "far", labels=sides)

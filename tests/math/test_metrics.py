@@ -46,7 +46,7 @@ def test_scale_does_not_matter():
 
 
 def test_memory_is_far_from_quadratic(monkeypatch):
-    monkeypatch.setattr(metrics, "_GLOBAL_ROWS", 200)
+    monkeypatch.setattr(metrics._scores, "_GLOBAL_ROWS", 200)
     x = normal(2000, 3)
     tracemalloc.start()
     found = metrics.evaluate(x, x)

@@ -86,7 +86,7 @@ def _summary(draws: list[lllvm.GibbsState], target: np.ndarray, pieces: np.ndarr
     turns = _alignments(x, target, pieces)
     maps = sum(np.asarray(draw.maps) @ turn for draw, turn in zip(draws, turns, strict=True))
     gamma = np.array([draw.gamma for draw in draws])
-    return _Chain(_turned(x, turns), maps / len(draws), gamma)
+    return _Chain(_turned(x, turns), np.divide(maps, len(draws)), gamma)
 
 
 def _pooled(chains: list[_Chain], start: Posterior, pieces: np.ndarray) -> tuple[Posterior, Draws]:
