@@ -95,6 +95,8 @@ def _numbers_are_names(row: Row, below: list[Row], numeric: list[int]) -> bool |
         return None if has_words else False
     others = np.array(rest)
     known = others[np.isfinite(others)]
+    if not len(known):
+        return None
     blends_in = np.all(known % 1 == 0) and np.all(_is_within(first, others.ravel(), margin=0))
     if _is_series(first) and np.mean([_is_series(each) for each in rest]) <= 0.2:
         is_long = len(first) >= _LONG_SERIES and first[0] == 0

@@ -29,9 +29,12 @@ def settle_missing(
         first = infinite[0]
         raise InputError(f"{_cell(table, rows[first], columns[first])} is infinite. Correct it.")
     if policy == "error":
+        # A row with no number at all may be a remark, which means would turn into data.
+        has_empty_row = np.bincount(rows).max() == math.prod(table.values.shape[1:])
         raise InputError(
             f"{_cell(table, rows[0], columns[0])} is missing ({len(rows):,} missing in all). "
-            "Pass --missing drop to leave such rows out, or --missing mean to fill the cells in."
+            "Pass --missing drop to leave such rows out"
+            + ("." if has_empty_row else ", or --missing mean to fill the cells in.")
         )
     if policy == "mean":
         say(f"Missing cells filled in with their column's mean: {len(rows):,}.")

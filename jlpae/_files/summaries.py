@@ -18,7 +18,7 @@ _SUMMARY = re.compile(
 # These may also be a name or a code, so they count only after a plain word, or if they add up.
 _SHORT_SUMMARY = re.compile(r"sd|std|se|sem|var|min|max|n|count|\d\d%")
 _LONG_SUMMARY = re.compile(r"(sub)?total\b.*|.*\b(sub)?total")
-_NOTE = re.compile(r"[#*].*|.*:.*|(\S+\s+){3,}.*", re.DOTALL)
+_NOTE = re.compile(r"[#*].*|\W+|.*:.*|(\S+\s+){3,}.*", re.DOTALL)
 _STATISTICS: Sequence[Statistic] = (np.sum, np.mean, np.std, np.min, np.max)
 _LEAST_SUMMED_ROWS = 3
 _CHECKED_COLUMNS = 20
@@ -26,12 +26,11 @@ _CHECKED_COLUMNS = 20
 
 def trim(frame: pd.DataFrame, source: object, request: Request, *, named: bool) -> pd.DataFrame:
     """Drop those rows of a located frame, and say which they were."""
-    filled = frame.notna().to_numpy().copy()
+    filled = frame.notna().to_numpy(bool, copy=True)
     texts = [j for j, dtype in enumerate(frame.dtypes) if dtype.kind == "O"]
     for j in texts:
-        filled[:, j] &= [
-            not isinstance(cell, str) or bool(cell.strip()) for cell in frame.iloc[:, j]
-        ]
+        is_blank = [isinstance(cell, str) and not cell.strip() for cell in frame.iloc[:, j]]
+        filled[np.flatnonzero(is_blank), j] = False
     frame = _without(frame, ~filled.any(axis=1), "empty", source, request)
     if request.keep_summaries:
         return frame

@@ -22,6 +22,8 @@ from jlpae._support import limits
 from jlpae._support.errors import InputError
 
 _LONGEST_NUMBER = 1e15  # past this, a float would round a whole number
+# As in the hash 81e3104049863b72. It crashes the quick parser of pandas.
+_HUGE_EXPONENT = re.compile(r"[eE][+-]?[0-9]{9}")
 
 
 def read_table(path: Path, request: Request) -> Table:
@@ -103,6 +105,7 @@ class _Body:
             na_values=[""],
             skip_blank_lines=False,  # keeps the rows' numbers those of the file
             low_memory=False,
+            float_precision="round_trip" if _HUGE_EXPONENT.search(self.text) else None,
             **self.dialect.options,
             **options,
         ).iloc[1:]
@@ -150,7 +153,7 @@ def _doubtful_columns(frame: pd.DataFrame, body: _Body) -> list[int]:
     """Those that pandas took for numbers, but whose text may say more: 007, 6.260, a long ID."""
     numbers = frame.select_dtypes("number")
     values = np.abs(numbers.to_numpy(float))
-    is_whole = ~(values % 1 > 0).any(axis=0)
+    is_whole = ~(values > np.floor(values)).any(axis=0)
     has_zeros = re.search(r"0(?<![\w.:/-]0)(?<![0-9],0)[0-9]{2}", body.text) or re.search(
         r",0[0-9]{2}", body.text if body.dialect.separator == "," else ""
     )

@@ -1,6 +1,7 @@
 """The look that all plots and the report share, and how points become positions and colours."""
 
 import colorsys
+import contextlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,9 +71,9 @@ def classes(labels: ArrayLike) -> Classes | None:
     """
     column = pd.Series(labels)
     if column.dtype.kind == "O" and not isinstance(column.dtype, pd.CategoricalDtype):
-        numbers = pd.to_numeric(column, errors="coerce")  # a file's numbers may come as text
-        if numbers.count() == column.count() and numbers.nunique() > len(PALETTE):
-            column = numbers
+        with contextlib.suppress(ValueError, TypeError):  # a file's numbers may come as text
+            numbers = pd.Series(as_numbers(column), column.index)
+            column = numbers if numbers.nunique() > len(PALETTE) else column
     counts = column.value_counts()
     if column.dtype.kind in "iuf" and not _are_codes(counts):
         return None
@@ -91,7 +92,8 @@ def classes(labels: ArrayLike) -> Classes | None:
 
 def as_numbers(labels: ArrayLike) -> np.ndarray:
     """Labels that `classes` turned down."""
-    return pd.to_numeric(pd.Series(labels)).to_numpy(float, na_value=np.nan)
+    # Not `pd.to_numeric`, which crashes on a hash like 81e3104049863b72.
+    return pd.Series(labels).astype(object).to_numpy(na_value=np.nan).astype(float)
 
 
 def _are_codes(counts: pd.Series) -> bool:

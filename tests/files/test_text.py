@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from jlpae._files.missing import settle_missing
 from jlpae._files.numbers import to_number
 from jlpae._files.reading import read
 from jlpae._files.table import Request
@@ -187,3 +188,25 @@ def test_formatted_numbers_read_back(number):
     german = english.translate(str.maketrans(",.", ".,"))
     assert to_number(english, ".") == to_number(german, ",") == float(f"{number:.4f}")
     assert to_number(repr(number)) == number
+
+
+def test_a_hash_that_begins_like_a_huge_number_is_text(load):
+    hashes = ["81e3104049863b72", "4e492493924924f", "abc"]
+    table = load("hash,a,b\n" + "".join(f"{h},{i}.5,2.25\n" for i, h in enumerate(hashes)))
+    assert table.names == ("a", "b")
+
+
+def test_a_closing_rule_or_fence_is_a_note(load):
+    for line in ("```", "-----"):
+        np.testing.assert_array_equal(load(f"{CLEAN}{line}\n").values, VALUES)
+
+
+def test_means_are_not_advised_for_a_row_with_no_number(load):
+    with pytest.raises(ValueError, match=r"leave such rows out\.$"):
+        settle_missing(load(f"{CLEAN}END\n"), "error", say=print)
+
+
+def test_a_sheet_with_only_a_header_has_no_rows(tmp_path):
+    pd.DataFrame(columns=list("abc")).to_excel(tmp_path / "a.xlsx", index=False)
+    with pytest.raises(ValueError, match="no rows of data"):
+        read([tmp_path / "a.xlsx"], Request())

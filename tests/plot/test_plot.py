@@ -135,3 +135,8 @@ def test_many_classes_are_named_on_the_map_each_in_its_own_colour():
     ax = plot.embedding(np.c_[labels % 8, labels // 8], [f"kind {label}" for label in labels])
     assert {text.get_text() for text in ax.texts} == {f"kind {label}" for label in range(40)}
     assert len(np.unique(ax.collections[0].get_facecolors(), axis=0)) == 40
+
+
+def test_hashes_that_begin_like_huge_numbers_are_classes():
+    ax = plot.embedding(np.eye(2), ["81e3104049863b72", "4e492493924924f"])
+    assert len(ax.get_legend().get_texts()) == 2
