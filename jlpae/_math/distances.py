@@ -60,9 +60,9 @@ def pairwise_distances(
         return _custom_distances(a, b, metric)
     check_metric(metric)
     if metric == "manhattan":
-        return jnp.abs(a[:, None] - b).sum(axis=2)
+        return _sum_over_columns(lambda u, v: jnp.abs(u - v), a, b)
     if metric == "hamming":
-        return (a[:, None] != b).mean(axis=2, dtype=a.dtype)
+        return _sum_over_columns(jnp.not_equal, a, b) / a.shape[1]
     if metric == "jaccard":
         return _jaccard_distances((a != 0).astype(a.dtype), (b != 0).astype(b.dtype))
     if metric == "correlation":
@@ -124,6 +124,16 @@ def unit_rows(x: Array) -> Array:
     """Scale each row to length 1; a row of zeros stays as it is."""
     length = safe_sqrt((x**2).sum(axis=1, keepdims=True))
     return x / jnp.where(length > 0, length, 1)
+
+
+def _sum_over_columns(term_fn: Callable[[Array, Array], Array], x: Array, y: Array) -> Array:
+    """A column at a time, since XLA would hold all (n, m, d) terms in memory."""
+
+    def add(total: Array, columns: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + term_fn(columns[0][:, None], columns[1]), None
+
+    zeros = jnp.zeros((len(x), len(y)), jnp.result_type(x, y))
+    return jax.lax.scan(add, zeros, (x.T, y.T), unroll=8)[0]
 
 
 def _jaccard_distances(x: Array, y: Array) -> Array:

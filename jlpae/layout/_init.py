@@ -25,6 +25,8 @@ _ROUND_STEPS = 25
 _FEW_TO_MANY_ROWS = (2000, 15_000)
 _USUAL_LOG_SPREAD, _MOST_BOOST = 0.22, 1.25
 _WIDEST_LOG_RATIO = 3.0  # of a row's kernel to the typical one
+# Each of these is the square of a Euclidean distance in some space, and would overstate density.
+_SQUARED_METRICS = ("cosine", "correlation", "manhattan", "jaccard", "hamming")
 # Rows that start in one spot would feel no force to part them.
 _JITTER = 1e-3
 
@@ -110,11 +112,12 @@ def init(
 
     coarse_edges = graphs.sample_edges(rng, coarse, graphs.COARSE_SETS)
     mass = np.ones(n) if weights is None else by_row("weights", weights, (n,))
+    radii = neighbors.distances.mean(axis=1) ** (0.5 if metric in _SQUARED_METRICS else 1)
     graph: Any = (
         graphs.sample_edges(rng, near, graphs.NEAR_SETS),
         coarse_edges,
         graphs.lengths_of(coarse_edges, lengths),
-        _widths(neighbors.distances, density_weight * forces.width_power),
+        _widths(radii, density_weight * forces.width_power),
         np.tile(rng.permutation(resample(mass)), 2),
     )
     z = (z + forces.rate * _JITTER * rng.normal(size=z.shape)).T
@@ -168,8 +171,7 @@ def by_row(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
     return array
 
 
-def _widths(distances: np.ndarray, power: float) -> np.ndarray:
-    radius = distances.mean(axis=1)
+def _widths(radius: np.ndarray, power: float) -> np.ndarray:
     logs = np.log(np.maximum(radius, 1e-3 * radius.mean()) + 1e-30)
     # In many dimensions all radii are nearly equal, and the map would lose their small differences.
     power *= np.clip(np.sqrt(_USUAL_LOG_SPREAD / (logs.std() + 1e-9)), 1, _MOST_BOOST)

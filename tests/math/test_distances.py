@@ -44,3 +44,9 @@ def test_repeated_rows_are_at_distance_0_with_a_finite_gradient(metric):
 def test_mistakes_are_named(y, metric, message):
     with pytest.raises(ValueError, match=message):
         pairwise_distances(normal(3, 5), y, metric=metric)
+
+
+@pytest.mark.parametrize("metric", ["manhattan", "hamming"])
+def test_memory_does_not_grow_with_pairs_times_columns(metric):
+    compiled = pairwise_distances.lower(np.ones((256, 512), "f"), metric=metric).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 256 * 256 * 512 * 4 / 10
