@@ -16,11 +16,10 @@ from jlpae import datasets
 
 _COMPARED_ROWS = 1024
 _UMAP_ROWS = 4096
-# Most random starts leave the sheet twisted, and a prior makes it harder to undo. These seeds are
-# the first with which the VAE's training loss showed no twist after 200 steps.
+# Most random starts leave the sheet twisted, and a prior makes it harder to undo.
 _WITH_PRIOR = {
-    "CkNN": {"topology_bound": 0.002, "seed": 8},
-    "VR": {"topology_bound": 0.002, "seed": 1},
+    "CkNN": {"topology_bound": 0.002, "n_starts": 10},
+    "VR": {"topology_bound": 0.002, "n_starts": 10},
     "SNE": {"topology_bound": 0.04},
 }
 
@@ -30,10 +29,7 @@ def settings(model: str) -> Record:
     if not protocol.has_prior(model):
         return chosen | {"reconstruction_bound": 0.05}
     graph = model.partition("-")[2]
-    chosen |= {"reconstruction_bound": 0.02, "delta": 1.0, **_WITH_PRIOR[graph]}
-    # A start that suits one prior need not suit another, so these two choose their own.
-    has_own_start = model.startswith(("VHP", "VAMP")) and graph != "SNE"
-    return chosen | ({"seed": 0, "n_starts": 10} if has_own_start else {})
+    return chosen | {"reconstruction_bound": 0.02, "delta": 1.0, **_WITH_PRIOR[graph]}
 
 
 TRIALS = protocol.trials(
