@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pandas as pd
@@ -24,14 +25,16 @@ SHAPES = {"mocap": (50, (512,) * 3, (512,) * 2), "coil20": (1024, (256,) * 6, (2
 GRAPHS = {"cknn": jlpae.cknn_graph, "vr": jlpae.spanning_tree_graph, "plain": None}
 _VERSION = {"jax": jax.__version__}
 TRIALS = [
-    {"task": task, "batch": batch, **_VERSION}
-    for task, batch in [("mocap", 512), ("coil20", 1440), *(("loss", 2**i) for i in range(7, 12))]
+    {"task": task, "batch": batch, **_VERSION, "run": run}
+    for run in range(3)
+    for task, batch in [("mocap", 512), ("coil20", 1440)]
 ]
+TRIALS += [{"task": "loss", "batch": 2**power, **_VERSION} for power in range(7, 12)]
 QUICK = [{"task": task, "batch": 16, **_VERSION} for task in ("mocap", "loss")]
 _PRODUCT_SIZE = 1536
 
 
-def trial(task: str, batch: int, jax: str) -> dict[str, Any]:
+def trial(task: str, batch: int, jax: str, run: int = 0) -> dict[str, Any]:
     results = _loss_alone(batch) if task == "loss" else _steps(task, batch)
     return results | {"machine": machine()}
 
@@ -42,8 +45,9 @@ def _steps(architecture: str, batch: int) -> dict[str, Any]:
     data = _rows(batch if full_batch else 8 * batch, d)
     model = jlpae.AutoEncoder(jlpae.MLP(encoder, 2), jlpae.MLP(decoder, d))
     x, square = jax.device_put((data[:batch], _rows(_PRODUCT_SIZE, _PRODUCT_SIZE)))
-    product = jax.jit(jax.numpy.matmul)
+    product = jax.jit(jnp.matmul)
     tasks = {name: _our_step(model, graph_fn, x, full_batch) for name, graph_fn in GRAPHS.items()}
+    tasks |= _parts(model, x)
     tasks["product"] = lambda: product(square, square).block_until_ready()
     if importlib.util.find_spec("torch"):
         from experiments.autoencoder.torch_step import make_step
@@ -83,6 +87,29 @@ def _our_step(model: Any, graph_fn: Any, x: jax.Array, full_batch: bool) -> Call
     return run
 
 
+def _parts(model: Any, x: jax.Array) -> dict[str, Callable[[], Any]]:
+    """The networks' gradient with no optimiser, and Adam with no networks."""
+    keys, adam = jax.random.split(jax.random.key(0), len(x)), optax.adam(1e-3)
+    params = jax.jit(model.init)(keys[0], keys, x)
+
+    @jax.jit
+    @jax.grad
+    def gradient(params: Any, x: jax.Array) -> jax.Array:
+        return ((model.apply(params, keys, x).reconstruction - x) ** 2).mean()
+
+    @functools.partial(jax.jit, donate_argnums=0)
+    def descend(state: tuple[Any, Any], gradients: Any) -> tuple[Any, Any]:
+        updates, opt_state = adam.update(gradients, state[1])
+        return optax.apply_updates(state[0], updates), opt_state
+
+    gradients, states = gradient(params, x), [(jax.tree.map(jnp.copy, params), adam.init(params))]
+
+    def run_adam() -> None:
+        states[0] = jax.block_until_ready(descend(states[0], gradients))
+
+    return {"networks": lambda: jax.block_until_ready(gradient(params, x)), "adam": run_adam}
+
+
 def _loss_alone(batch: int) -> dict[str, float]:
     """As in the paper's Figure 1: from given distances, with no gradient."""
     d_x, d_z = (jlpae.pairwise_distances(_rows(batch, d)) for d in (1024, 2))
@@ -114,16 +141,22 @@ def _milliseconds(tasks: dict[str, Callable[[], Any]], turns: int = 4) -> dict[s
 
 
 def table(results: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    results = results.assign(ratio=results["cknn"] / results["floor"])
+    """Medians of the runs. Ratios are taken within a run."""
+    results = results.assign(
+        ratio=results["cknn"] / results["floor"], graphs=results["cknn"] - results["plain"]
+    )
+    results["rest"] = results["plain"] - results["networks"] - results["adam"]
+    parts = {"networks": "networks", "adam": "Adam", "graphs": "graphs", "rest": "the rest"}
+    shares = {f"{name} share": (heading, ".2f") for name, heading in parts.items()}
+    results[list(shares)] = results[list(parts)].div(results["floor"], axis=0).to_numpy()
+    medians = results.groupby(["task", "jax", "batch"]).median(numeric_only=True)
+    steps, losses = medians.drop("loss"), medians.loc["loss"].dropna(axis=1)
+
     times = {"floor": "floor", "plain": "no graph", "cknn": "CkNN", "vr": "VR", "torch": "PyTorch"}
     columns = {name: (heading, ".1f") for name, heading in times.items()}
     ratios = {"ratio": ("CkNN / floor", ".2f"), "loop/bare": ("loop / bare steps", ".2f")}
-    is_loss = results["task"] == "loss"
     return {
-        "A step": formatted(
-            results[~is_loss].set_index(["jax", "task", "batch"]), columns | ratios
-        ),
-        "The loss alone": formatted(
-            results[is_loss].set_index(["jax", "batch"]).dropna(axis=1), columns
-        ),
+        "A step": formatted(steps, columns | ratios),
+        "Its parts, in floors": formatted(steps.droplevel("batch"), shares),
+        "The loss alone": formatted(losses, columns),
     }

@@ -30,6 +30,10 @@ def find_bounds(
         reached = {"reconstruction": _reachable_error(task, plan, pools.first, z)}
     else:
         reached = _pilot(task, plan, now, pools, run)
+        if plan.architecture.is_projected and plan.settings.start == "layout":
+            # A decoder is slow to learn a layout's loops, so a short pilot would ask too little.
+            known = _reachable_error(task, plan, pools.first, z)
+            reached["reconstruction"] = min(reached["reconstruction"], known)
     return {name: bounds[name] or _above(name, value) for name, value in reached.items()}
 
 

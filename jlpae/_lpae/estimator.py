@@ -308,7 +308,7 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         return inference.log_density(self._fitted, z.astype(float))
 
     def score_samples(self, X: Any) -> np.ndarray:
-        """How typical each row is, by reconstruction error and latent density. Low is novel."""
+        """How typical each row is, mainly by its reconstruction error. Low is novel."""
         source = self._source(X)
         return novelty.typicality(self._fitted, source)
 

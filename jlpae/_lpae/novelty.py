@@ -36,6 +36,9 @@ def typicality(fitted: FittedAutoEncoder, source: rows.Source) -> np.ndarray:
     z = inference.encode(fitted, source)[0]
     # The added part keeps an exact reconstruction from making up for an empty place on the map.
     error = np.log((squared_errors(fitted, source, z) / usual_error + 0.5) / 1.5)
+    if fitted.architecture.n_anchors:
+        # Anchors put even a strange row inside a cluster, so the density there would only mislead.
+        return -error
     density = np.nan_to_num(inference.log_density(fitted, z), nan=-1e38, neginf=-1e38)
     # A density falls off with the square of the distance, and arcsinh tames that.
     return _DENSITY_WEIGHT * np.arcsinh((density - usual_density) / spread) - error

@@ -52,6 +52,12 @@ def test_it_is_saved_exported_and_bridged_whole_but_without_its_embedding(tmp_pa
     np.testing.assert_allclose(encoded, z, atol=1e-3 * z.std())
 
 
+def test_under_anchors_novelty_is_the_reconstruction_error_alone():
+    model, new = fitted(), X[:60] + normal(60, 12, seed=1)
+    errors = ((model.inverse_transform(model.transform(new)) - new) ** 2).sum(axis=1)
+    np.testing.assert_array_equal(np.argsort(model.score_samples(new)), np.argsort(-errors))
+
+
 def test_a_resumed_fit_keeps_its_layout(tmp_path, monkeypatch):
     default().fit(X, callbacks=[lambda _: True], checkpoint_dir=tmp_path)
     monkeypatch.setattr(laying_out, "rounds", None)

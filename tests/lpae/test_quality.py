@@ -37,3 +37,15 @@ def test_wrapped_angles_close_into_a_ring():
 def test_the_automatic_bound_allows_for_what_the_projection_leaves_out():
     model = small().fit(normal(600, 600))
     assert 0.95 < model.constraints_["reconstruction"].bound <= 1
+
+
+@pytest.mark.filterwarnings("ignore::jlpae.FitWarning")
+def test_a_prior_does_not_loosen_the_bound_on_a_curve():
+    angles = np.linspace(0, 2 * np.pi, 300, endpoint=False)[:, None] * np.arange(1, 7)
+    curve = np.c_[np.sin(angles), np.cos(angles)]
+    options = {"neighbor_emphasis": 0.5, "n_steps": 100, "random_state": 0}
+    plain, generative = (
+        jlpae.LPAE(prior=prior, **options).fit(curve).constraints_["reconstruction"].bound
+        for prior in (None, "normal")
+    )
+    assert generative <= plain
