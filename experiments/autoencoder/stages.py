@@ -19,7 +19,7 @@ from experiments.pages import formatted
 
 TRIALS = [{"n": 12_288, "n_columns": 128}]
 QUICK = [{"n": 256, "n_columns": 16}]
-_SQUARE, _COPIED, _STEPS = 1536, 2**24, 100
+_SQUARE, _STEPS = 1536, 100
 # Numbers that a layout step gathers for each row: 4 neighbours, 12 strangers and 2 coarse edges.
 _GATHERED = 3 * 4 + 3 * 12 + 2 * 2
 
@@ -27,9 +27,8 @@ _GATHERED = 3 * 4 + 3 * 12 + 2 * 2
 def trial(n: int, n_columns: int) -> dict[str, Any]:
     rng, key = np.random.default_rng(0), jax.random.key(0)
     x = np.float32(rng.normal(size=(n, 12)) @ rng.normal(size=(12, n_columns)))
-    square, long = jax.device_put((np.ones((_SQUARE,) * 2, "f"), np.ones(_COPIED, "f")))
+    square, long = jax.device_put((np.ones((_SQUARE,) * 2, "f"), np.ones(n * _GATHERED, "f")))
     operation = _seconds(jax.jit(jax.numpy.matmul), square, square) / (2 * _SQUARE**3)
-    number = _seconds(jax.jit(jax.numpy.negative), long) / _COPIED
 
     neighbors = jlpae.nearest_neighbors(x)
     state = jlpae.layout.init(key, x, neighbors, n_steps=_STEPS)
@@ -42,7 +41,7 @@ def trial(n: int, n_columns: int) -> dict[str, Any]:
     }
     floors = [
         2 * n * n * n_columns * operation,
-        n * _GATHERED * number,
+        _seconds(jax.jit(jax.numpy.negative), long),
         2 * n * len(params["centres"]) * n_columns * operation,
     ]
     return {"seconds": times, "floors": floors, "machine": machine()}

@@ -47,12 +47,12 @@ def draw_maps(
 
 
 def embedding_precision(problem: Problem, maps: Array, alpha: Array, gamma: Array) -> Array:
-    """(γ/2) Φ₊(CCᵀ) plus the prior's, in the blocks on and under the diagonal only."""
+    """(γ/2) Φ₊(CCᵀ) plus the prior's, in the blocks on and over the diagonal only."""
     prior, centring = embedding_prior(problem, alpha), _centring(problem)
     middle = problem.pseudo_inverse, centring, problem.laplacian
 
     def block(r: int, s: int) -> Array:
-        if s > r:
+        if s < r:
             return jnp.zeros_like(prior)
         likelihood = gamma / 2 * _sandwich(problem, middle, maps[r], maps[s], +1)
         return likelihood + prior if r == s else likelihood
@@ -113,4 +113,5 @@ def _centring(problem: Problem) -> Array:
 
 
 def _cholesky(matrix: Array) -> Array:
-    return lax.linalg.cholesky(matrix, symmetrize_input=False)
+    """From the upper triangle, which LAPACK's column order reads with no transposed copy."""
+    return lax.linalg.cholesky(matrix.T, symmetrize_input=False)

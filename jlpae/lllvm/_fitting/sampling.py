@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy import linalg, stats
+from threadpoolctl import threadpool_limits
 
 from jlpae import lllvm
 from jlpae.lllvm._device import float64
@@ -18,7 +19,7 @@ from jlpae.lllvm._problem import Problem
 N_SWEEPS = 1000  # of each chain, by default
 _ANNEALED_SHARE, _KEPT_SHARE = 0.5, 0.4  # the sweeps between them let γ settle
 _DRAWS_OF_A_CHAIN = 100
-_ROUND_SWEEPS = 4
+_ROUND_SWEEPS = 10
 _ALIGNMENT_PASSES = 3
 _WATCHED_PAIRS = 200
 _LEAST_DRAWS = 4
@@ -37,7 +38,11 @@ def sample_posterior(
     n_sweeps = max(n_sweeps, _LEAST_DRAWS)
     n_kept = max(int(_KEPT_SHARE * n_sweeps), _LEAST_DRAWS)
     kept = n_sweeps - np.arange(0, n_kept, -(-n_kept // _DRAWS_OF_A_CHAIN))[::-1]
-    with float64(), plan.progress_fn("Sampling", n_chains * n_sweeps) as bar:
+    with (
+        float64(),
+        threadpool_limits(1, "blas"),  # its idle threads spin, and take the cores from XLA's
+        plan.progress_fn("Sampling", n_chains * n_sweeps) as bar,
+    ):
         problem = lllvm.prepare(y, fit.graph, epsilon=plan.epsilon)
         start = _init(problem, fit.posterior.embedding, alpha=plan.alpha)
         n_annealed = min(int(_ANNEALED_SHARE * n_sweeps), n_sweeps - n_kept)
