@@ -18,6 +18,7 @@ def run_install_cell(source: str) -> None:
     code = next("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
     sys.modules["google.colab"] = ModuleType("google.colab")
     exec(code.replace('SOURCE = ""', f"SOURCE = {source!r}"), {})
+    del sys.modules["google.colab"]  # or JAX would import parts that only the real one has
 
 
 def replaced() -> list[str]:
