@@ -50,7 +50,8 @@ def test_trains_saves_and_loads(graph, prior, tmp_path):
     assert model.stop_reason_ == "finished"
     untrained = quietly(small({"learning_rate": 1e-9}, graph=graph, prior=prior), ROWS)
     goal = "kl" if prior else "topology" if graph else "reconstruction"
-    assert model.history_[goal][-1] < 0.95 * untrained.history_[goal][-1]
+    share = 0.95 if graph or prior else 1  # a plain auto-encoder starts at PCA, near its best
+    assert model.history_[goal][-1] < share * untrained.history_[goal][-1]
     assert ("topology" in model.constraints_) == bool(graph and prior)
     assert (model.neighbor_emphasis_ > 0) == (graph == "cknn")
     assert_survives_saving(model, ROWS, tmp_path / "m.jlpae")
