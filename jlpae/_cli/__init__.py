@@ -24,6 +24,7 @@ _CLOSED_PIPE = 141  # as if by SIGPIPE, and not 1, which is the alert of `score`
 
 def main() -> NoReturn:
     _keep_compilations()
+    sys.unraisablehook = _unless_a_failed_write
     with sigterm_as_ctrl_c():
         sys.exit(run(sys.argv[1:]))
 
@@ -59,6 +60,12 @@ def _as_mistake(error: Exception) -> str | None:
     if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
         return f"There is not enough memory. {error}"
     return str(error) if isinstance(error, InputError | OSError | ImportError) else None
+
+
+def _unless_a_failed_write(event: "sys.UnraisableHookArgs") -> None:
+    """A library's half-written file repeats the error that was reported, as it is cleared away."""
+    if not isinstance(event.exc_value, OSError):
+        sys.__unraisablehook__(event)
 
 
 def _keep_compilations() -> None:

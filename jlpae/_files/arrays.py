@@ -39,16 +39,18 @@ def read_npz(path: Path, request: Request) -> Table:
         check_archive(path, limits.PACKED_ARRAYS)
         archive = np.lib.npyio.NpzFile(file)
         if {"format", "shape", "data"} <= set(archive.files):
-            arrays = {"X": sparse.load_npz(path)}
+            arrays, has_unread = {"X": sparse.load_npz(path)}, False
         else:
             arrays = _without_pickles(archive, path, request)
-    return _from_arrays(arrays, path, request)
+            has_unread = len(arrays) < len(archive.files)
+    return _from_arrays(arrays, path, request, has_unread=has_unread)
 
 
 def read_mat(path: Path, request: Request) -> Table:
     with opening(path, "a MATLAB file"):
         arrays = matlab_arrays(path)
-    return _from_arrays(arrays, path, request)
+    has_unread = any(array.dtype.kind in "OV" for array in arrays.values())  # cells and structs
+    return _from_arrays(arrays, path, request, has_unread=has_unread)
 
 
 def read_hdf5(path: Path, request: Request) -> Table:
@@ -61,10 +63,11 @@ def read_hdf5(path: Path, request: Request) -> Table:
         file.visit(keys.append)
         arrays = {k: file[k] for k in keys if isinstance(file[k], h5py.Dataset) and file[k].shape}
     # The parts of a sparse matrix are no rows.
-    for group in [key.removesuffix("indptr") for key in keys if key.endswith("indptr")]:
+    groups = [key.removesuffix("indptr") for key in keys if key.endswith("indptr")]
+    for group in groups:
         arrays = {k: a for k, a in arrays.items() if k.removeprefix(group) not in _SPARSE_PARTS}
         request.say(f"{path}: skipped the sparse matrix /{group}. Save it as .npz or .h5ad.")
-    return _from_arrays(arrays, path, request)
+    return _from_arrays(arrays, path, request, has_unread=bool(groups))
 
 
 def as_rows(values: Any, source: object) -> Any:
@@ -82,9 +85,16 @@ def as_rows(values: Any, source: object) -> Any:
     return np.array(values, values.dtype.newbyteorder("=")) if is_small else values
 
 
-def _from_arrays(arrays: Mapping[str, Any], path: Path, request: Request) -> Table:
+def _from_arrays(
+    arrays: Mapping[str, Any], path: Path, request: Request, *, has_unread: bool
+) -> Table:
     """One array holds the features. Vectors beside it with a value for each row are carried."""
     key = _choose_array(arrays, path, request)
+    if has_unread and request.key is None and not _is_matrix(arrays[key]):
+        raise InputError(
+            f"{path} has no plain matrix of numbers, and the vector {key} may be only the labels. "
+            "Save the rows as one dense matrix, or a sparse one with scipy.sparse.save_npz."
+        )
     values = as_rows(arrays[key], f"{path} ({key})")
     n, group = values.shape[0], key.rpartition("/")[0]
     vectors = {
@@ -109,7 +119,7 @@ def _choose_array(arrays: Mapping[str, Any], path: Path, request: Request) -> st
             raise InputError(f"{path} has no array {request.key}. It has {shapes}.")
         return key
     numeric = [key for key, array in arrays.items() if array.dtype.kind in "biuf"]
-    matrices = [key for key in numeric if sum(size > 1 for size in arrays[key].shape) > 1]
+    matrices = [key for key in numeric if _is_matrix(arrays[key])]
     usual = [
         key
         for key in numeric
@@ -121,6 +131,10 @@ def _choose_array(arrays: Mapping[str, Any], path: Path, request: Request) -> st
                 request.say(f"{path}: read the array {candidates[0]}. For another, pass --key.")
             return candidates[0]
     raise InputError(f"{path} has {shapes}. Pick an array of numbers with --key.")
+
+
+def _is_matrix(array: Any) -> bool:
+    return sum(size > 1 for size in array.shape) > 1
 
 
 def _without_pickles(archive: Any, path: Path, request: Request) -> dict[str, np.ndarray]:

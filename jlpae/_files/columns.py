@@ -25,6 +25,7 @@ _ID_NAMES = {
     *("label", "labels", "class", "target", "cluster", "category"),
 }
 _CLOCK_WORDS = {"time", "t", "frame", "step", "tick", "elapsed"}
+_GENE_ANNOTATIONS = {"geneid", "entrez", "entrezid", "chr", "start", "end", "length"}
 _MIN_COUNTER_ROWS = 10
 _ID_DIGITS = 16  # a float cannot hold so many
 _MAX_CARRIED_FROM_MATRIX = 20
@@ -55,8 +56,9 @@ def table_from_frame(
         given[0] = "id" if "id" not in given else "row"
     frame = frame.set_axis(_unique_names(given, None, source, request), axis=1)
     measured = [n for n in frame if n not in carry and _is_measurement(frame[n], request)]
-    in_text = _vectors_in_text(frame, len(measured), request) if vectors is None else {}
-    vectors = vectors or in_text
+    n_numbers = len(measured) + sum(matrix.shape[1] for matrix in (vectors or {}).values())
+    in_text = _vectors_in_text(frame, n_numbers, request)
+    vectors = {**(vectors or {}), **in_text}
     elements = {f"{n}_{j}": (n, j) for n, matrix in vectors.items() for j in range(matrix.shape[1])}
     # An embedding's small numbers would drown beside a count of its tokens.
     usual = {*elements, *(measured if len(measured) >= len(elements) else ())}
@@ -156,8 +158,8 @@ def _vectors_in_text(frame: pd.DataFrame, n_others: int, request: Request) -> di
     found = {}
     for name in frame.columns[[dtype.kind == "O" for dtype in frame.dtypes]]:
         is_wanted = name in asked if asked else name not in ",".join(request.exclude).split(",")
-        vectors = vectors_in(frame[name]) if is_wanted else None
-        if vectors is not None and (asked or vectors.shape[1] > n_others):
+        vectors = vectors_in(frame[name], 0 if asked else n_others + 1) if is_wanted else None
+        if vectors is not None:
             found[name] = vectors
     return found
 
@@ -203,8 +205,9 @@ def _feature_names(chosen: Sequence[str | None], request: Request) -> tuple[str,
 
 def _is_measurement(column: pd.Series, request: Request) -> bool:
     name = str(column.name)
-    if request.transpose:  # the columns are rows, and their names and order say nothing
-        return name != "id" and mostly_numbers(column.head(HEAD_ROWS))
+    if request.transpose:  # the columns are rows, whose order says nothing
+        is_annotation = name.lower() in _GENE_ANNOTATIONS or _words(name)[-1:] == ["id"]
+        return not is_annotation and mostly_numbers(column.head(HEAD_ROWS))
     if column.dtype.kind in "iuf":
         values = column.to_numpy(float, na_value=np.nan)
         is_long = column.dtype.kind != "f" and (np.abs(values) >= 10 ** (_ID_DIGITS - 1)).any()

@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 from jlpae._files.layout import HEAD_ROWS, filled_width
 from jlpae._files.numbers import Kind, kind_of
 from jlpae._files.table import Request
+from jlpae._files.vectors import is_vector
 from jlpae._support import limits
 from jlpae._support.errors import InputError
 
 _SEPARATORS = "\t;|, "  # the rarer a character is inside cells, the sooner it is tried
 _HEAD_CHARACTERS = 2**20
 _JUDGED_ROWS = 20
+_DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+([eE][+-]?[0-9]+)?")
 
 
 class Dialect(NamedTuple):
@@ -82,35 +84,51 @@ def find_dialect(text: str, source: object, request: Request) -> Dialect:
 def _find_separator(lines: list[str]) -> str:
     if lines and (declared := re.match(r'"?sep=([ -~\t])', lines[0])):  # Excel's convention
         return declared[1] if declared[1] != '"' else ","
+    if lines and lines[-1].startswith(("[", "(")) and is_vector(lines[-1]):
+        return "\t"  # one column, whose vectors no separator may cut
     widths = dict.fromkeys(_SEPARATORS, 0)
     for quoted in (True, False):
-        for separator in _SEPARATORS:
+        parts_the_header = {}  # of each separator that gives rows with numbers
+        for separator in "\t;| ," if _has_spaced_decimals(lines) else _SEPARATORS:
             found = records(lines, Dialect(separator, quoted, spaced=True))
             rows = [row for row, _ in found if filled_width(row)]
-            rows = rows[len(rows) // 2 :][:_JUDGED_ROWS]
-            width = statistics.median_low(map(len, rows)) if rows else 0
-            if width > 1 and 2 * sum(map(_has_number, rows)) > len(rows):
-                return separator
+            body = rows[len(rows) // 2 :][:_JUDGED_ROWS]
+            width = statistics.median_low(map(len, body)) if body else 0
+            if width > 1 and 2 * sum(map(_has_data, body)) > len(body):
+                parts_the_header[separator] = len(rows[0]) == width and not _has_data(rows[0])
             widths[separator] = width if quoted else widths[separator]
             if separator == "," and max(widths.values()) > 1:  # so spaces are part of the cells
                 break
-        if len(rows) > len(lines) // 4:  # no stray quote has swallowed the rows
+        if parts_the_header:
+            return max(parts_the_header, key=parts_the_header.__getitem__)
+        if len(body) > len(lines) // 4:  # no stray quote has swallowed the rows
             break
     return max(",;\t|", key=widths.__getitem__)
 
 
+def _has_spaced_decimals(lines: list[str]) -> bool:
+    """Whether rows are like 4,89 5,67 5,62, in which the commas part nothing."""
+    body = lines[len(lines) // 2 :][:_JUDGED_ROWS]
+    with_commas = [word for line in body for word in line.split() if "," in word]
+    return len(with_commas) > len(body) and all(map(_DECIMAL_COMMA.fullmatch, with_commas))
+
+
 def _stray_quote(text: str, dialect: Dialect, *, trusting: bool) -> int | None:
     """The first line where a quote is not closed, or encloses lines that are rows themselves."""
-    lines, done = list(lines_of(text)), 0
+    lines, done, width = list(lines_of(text)), 0, 0
     # Spaces between a closing quote and the separator are untidy, but leave no doubt.
     tidied = (
         re.sub(r'" +(?=[,;|\t\r\n]|$)', '"', line) if '" ' in line else line for line in lines
     )
     try:
         for row, last in records(tidied, dialect, strict=True):
-            if last - done > 1 and not trusting:
+            if last - done == 1:
+                width = len(row) or width
+            elif not trusting:
+                # Quotes in two different columns give a row that is not as wide as the table.
                 plain = records(lines[done:last], dialect._replace(quoted=False))
-                if sum(len(cells) == len(row) and _has_number(cells) for cells, _ in plain) > 1:
+                widths = (len(row), width)
+                if sum(len(cells) in widths and _has_number(cells) for cells, _ in plain) > 1:
                     return done + 1
             done = last
     except csv.Error:
@@ -120,3 +138,7 @@ def _stray_quote(text: str, dialect: Dialect, *, trusting: bool) -> int | None:
 
 def _has_number(row: list[str]) -> bool:
     return any(kind_of(cell) is Kind.NUMBER for cell in row)
+
+
+def _has_data(row: list[str]) -> bool:
+    return _has_number(row) or any(map(is_vector, row))

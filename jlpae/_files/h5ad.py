@@ -1,5 +1,6 @@
 """AnnData files: reading one matrix of the cells, and writing results into a copy."""
 
+import io
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -71,10 +72,23 @@ def write_h5ad(path: Path, results: pd.DataFrame, carried: pd.DataFrame, role: s
         else:
             var = pd.DataFrame(index=results.columns)
             cells = anndata.AnnData(results.to_numpy(), obs=cells.obs, var=var)
-        with anndata.settings.override(allow_write_nullable_strings=True):
-            cells.write_h5ad(path, **(_compression(sources[0]) if sources else {}))
+        path.write_bytes(_as_bytes(cells, _compression(sources[0]) if sources else {}))
     if dropped:
         warn(f"The joined file lacks what its parts do not share: {listing(dropped)}.")
+
+
+def _as_bytes(cells: Any, compression: dict[str, Any]) -> memoryview:
+    """The file is made in memory, since HDF5 crashes the process when a disk fills up."""
+    import h5py
+
+    anndata, buffer = import_anndata(), io.BytesIO()
+    cells.strings_to_categoricals()
+    with (
+        anndata.settings.override(allow_write_nullable_strings=True),
+        h5py.File(buffer, "w") as file,
+    ):
+        anndata.io.write_elem(file, "/", cells, dataset_kwargs=compression)
+    return buffer.getbuffer()
 
 
 def _open(path: Path) -> Any:

@@ -15,6 +15,7 @@ HEAD_ROWS = 200  # the layout is judged on this many rows
 _YEARS = (1800, 2100)
 _LEAST_ROWS = 5  # under a row, for it to stand out from
 _LONG_SERIES = 10  # chance puts this many numbers in order once in a million rows
+_SHORT_SERIES = 5  # and this many in rising order once in 120
 # The third row of Orange's tables says which columns are no features.
 _ORANGE_FLAGS = {"class", "meta", "ignore", "weight", "c", "m", "i", "w"}
 
@@ -98,21 +99,23 @@ def _numbers_are_names(row: Row, below: list[Row], numeric: list[int]) -> bool |
     if not len(known):
         return None
     blends_in = np.all(known % 1 == 0) and np.all(_is_within(first, others.ravel(), margin=0))
-    if _is_series(first) and np.mean([_is_series(each) for each in rest]) <= 0.2:
-        is_long = len(first) >= _LONG_SERIES and first[0] == 0
-        if has_words or not str(row[0]).strip() or is_long:
+    has_corner = has_words or not str(row[0]).strip()
+    if any(test(first) and np.mean([*map(test, rest)]) <= 0.2 for test in (_is_series, _is_grid)):
+        if has_corner or (len(first) >= _LONG_SERIES and first[0] == 0):
             return True
         if len(first) > 2 or first[0] == 0:
             return None if blends_in or (len(first) < 6 and 1 < first[0] < 100) else True
     is_whole = all(re.fullmatch(r"\d+", str(row[j]).strip()) for j in columns)
-    is_odd = len(rest) >= _LEAST_ROWS and (
-        (is_whole and np.mean(known % 1 == 0) < 0.1 and first.any())
-        or (is_whole and not _is_within(first, others, margin=1).any())
-    )
-    is_ordered = len(first) > 1 and abs(np.sign(np.diff(first)).sum()) == len(first) - 1
     are_years = is_whole and _YEARS[0] <= first.min() and first.max() <= _YEARS[1]
-    if is_odd:
-        return True if is_ordered and (are_years or np.any(known % 1)) else None
+    is_ordered = _rises(first) or _rises(-first)
+    if len(rest) >= _LEAST_ROWS:
+        is_outside = not _is_within(first, others, margin=1).any()
+        if is_whole and (is_outside or (np.mean(known % 1 == 0) < 0.1 and first.any())):
+            return True if is_ordered and (are_years or np.any(known % 1)) else None
+        if is_outside and is_ordered and len(first) > 2:
+            return True if has_corner else None
+        if len(first) >= _SHORT_SERIES and _rises(first) and not any(map(_rises, rest)):
+            return None
     are_rare_years = are_years and np.mean((_YEARS[0] <= known) & (known <= _YEARS[1])) < 0.3
     return None if has_words or (is_ordered and are_rare_years) else False
 
@@ -135,11 +138,21 @@ def _is_units(row: Row, numeric: list[int]) -> bool:
 
 
 def _is_series(values: np.ndarray) -> bool:
-    steps = np.diff(values)
     if len(values) >= _LONG_SERIES:
-        return bool(np.all(steps > 0) or np.all(steps < 0))
+        return _rises(values) or _rises(-values)
+    steps = np.diff(values)
     even = len(steps) > 0 and steps[0] > 0 and np.all(steps == steps[0])
     return bool(even and np.all(values % 1 == 0))
+
+
+def _is_grid(values: np.ndarray) -> bool:
+    """Even steps, which stand out also among curves that all rise."""
+    steps = np.diff(values)
+    return len(values) >= _SHORT_SERIES and bool(np.allclose(steps, steps[0], atol=0))
+
+
+def _rises(values: np.ndarray) -> bool:
+    return len(values) > 1 and bool(np.all(np.diff(values) > 0))
 
 
 def _values(row: Row, columns: list[int]) -> np.ndarray:

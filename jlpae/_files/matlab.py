@@ -31,8 +31,10 @@ def _flattened(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     elif sparse.issparse(value):
         yield name, value
     elif isinstance(value, list) or getattr(value, "dtype", None) == np.dtype(object):
-        cells = value if isinstance(value, list) else value.flat
-        yield name, np.array([" ".join(map(str, np.ravel(cell))) for cell in cells])
+        cells = [np.ravel(cell) for cell in (value if isinstance(value, list) else value.flat)]
+        is_text = all(cell.size <= 1 or cell.dtype.kind == "U" for cell in cells)
+        texts = [" ".join(map(str, cell)) for cell in cells]
+        yield name, np.array(texts, str if is_text else object)
     else:
         array = np.asarray(value)
         # The rows of a char array are filled up with spaces to one length.

@@ -108,11 +108,15 @@ def _transposed(path: Path, request: Request) -> Table:
     table = reader_for(path)(path, plain)
     if len(table.values.shape) > 2:
         raise InputError(f"{path} holds images, so --transpose does not apply.")
-    names = table.carried.iloc[:, 0].tolist() if table.carried.shape[1] else None
-    if table.carried.shape[1] > 1:
-        request.say(
-            f"{path}: left out {listing(table.carried.columns[1:])}, which hold no numbers."
-        )
+    # --exclude may name the file's own columns, besides the features in its rows.
+    excluded = ",".join(request.exclude).split(",")
+    if own := [name for name in excluded if name in (*(table.names or ()), *table.carried)]:
+        table = reader_for(path)(path, dataclasses.replace(plain, exclude=own))
+        request = dataclasses.replace(request, exclude=[n for n in excluded if n not in own])
+    beside = table.carried.drop(columns=own, errors="ignore")
+    names = beside.iloc[:, 0].tolist() if beside.shape[1] else None
+    if beside.shape[1] > 1:
+        request.say(f"{path}: left out {listing(beside.columns[1:])}, which are no measurements.")
     values = table.values.T.tocsr() if sparse.issparse(table.values) else np.asarray(table.values).T
     carried = pd.DataFrame({"id": table.names}) if table.names else None
     turned = dataclasses.replace(request, transpose=False)

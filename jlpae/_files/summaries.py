@@ -13,15 +13,18 @@ Statistic = Callable[..., np.ndarray]
 
 _SUMMARY = re.compile(
     r"(grand |sub)?totals?|sum|summe|gesamt|average|avg|mean|median|mittelwert|moyenne|"
-    r"std?\.? ?dev\.?|standard (deviation|error)|variance|minimum|maximum"
+    r"std?\.? ?dev(\.|iation)?|standard (deviation|error)|variance|minimum|maximum"
 )
 # These may also be a name or a code, so they count only after a plain word, or if they add up.
-_SHORT_SUMMARY = re.compile(r"sd|std|se|sem|var|min|max|n|count|\d\d%")
+_SHORT_SUMMARY = re.compile(
+    r"sd|std|se|sem|var|min|max|n|count|\d\d%|all|overall|.+ (average|mean|median)"
+)
 _LONG_SUMMARY = re.compile(r"(sub)?total\b.*|.*\b(sub)?total")
 _NOTE = re.compile(r"[#*].*|\W+|.*:.*|(\S+\s+){3,}.*", re.DOTALL)
 _STATISTICS: Sequence[Statistic] = (np.sum, np.mean, np.std, np.min, np.max)
 _LEAST_SUMMED_ROWS = 3
 _CHECKED_COLUMNS = 20
+_CLOSING_ROWS = 6
 
 
 def trim(frame: pd.DataFrame, source: object, request: Request, *, named: bool) -> pd.DataFrame:
@@ -70,7 +73,7 @@ def _closing_notes(frame: pd.DataFrame) -> np.ndarray:
 
 
 def _summaries(frame: pd.DataFrame, labels: list[str], *, anywhere: bool) -> np.ndarray:
-    found, first = np.zeros(len(frame), bool), len(frame)
+    found, first = np.zeros(len(frame), bool), _first_proved_summary(frame, labels)
     while (
         first > 2 and _is_summary_word(labels[first - 1]) and labels.count(labels[first - 1]) == 1
     ):
@@ -80,11 +83,23 @@ def _summaries(frame: pd.DataFrame, labels: list[str], *, anywhere: bool) -> np.
             found[i:] = True
     # Elsewhere, a total must be the sum of the rows since the last one, or of all the others.
     totals = [i for i, label in enumerate(labels) if anywhere and _LONG_SUMMARY.fullmatch(label)]
+    if anywhere and labels[-1:] == [""] and labels.count("") == 1:  # a total without a name
+        totals.append(len(labels) - 1)
     others = np.setdiff1d(np.flatnonzero(~found), totals)
     for before, i in zip([-1, *totals], totals[: len(frame) // 3], strict=False):
         parts = [np.arange(before + 1, i), *([others] if i in (totals[0], totals[-1]) else [])]
         found[i] |= any(_adds_up(frame, i, part, [np.sum]) for part in parts)
     return found
+
+
+def _first_proved_summary(frame: pd.DataFrame, labels: list[str]) -> int:
+    """After a closing Total or Mean that adds up, rows of any name are summaries: CV, Range."""
+    for i in range(max(len(frame) - _CLOSING_ROWS, 0), len(frame)):
+        is_named = _SUMMARY.fullmatch(labels[i]) and all(labels.count(n) == 1 for n in labels[i:])
+        is_subtotal = labels[i].startswith("sub")
+        if is_named and not is_subtotal and _adds_up(frame, i, np.arange(i), (np.sum, np.mean)):
+            return i
+    return len(frame)
 
 
 def _is_summary_word(label: str) -> bool:

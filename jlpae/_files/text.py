@@ -24,10 +24,16 @@ from jlpae._support.errors import InputError
 _LONGEST_NUMBER = 1e15  # past this, a float would round a whole number
 # As in the hash 81e3104049863b72. It crashes the quick parser of pandas.
 _HUGE_EXPONENT = re.compile(r"[eE][+-]?[0-9]{9}")
+_LIBSVM_ROW = re.compile(r"[+-]?[0-9.]+( +(qid|[0-9]+):[0-9.eE+-]+){2,} *[\r\n]")
 
 
 def read_table(path: Path, request: Request) -> Table:
     text, carry = read_text(path, request), []
+    if _LIBSVM_ROW.match(text):
+        raise InputError(
+            f"{path} is in LIBSVM's format. Read it with sklearn.datasets.load_svmlight_file, "
+            "and save the matrix with scipy.sparse.save_npz."
+        )
     if (n_words := _count_of_words(text)) is not None or ".vec" in path.suffixes:
         request = dataclasses.replace(request, header=False, keep_summaries=True)
         carry = ["column1"]
@@ -52,6 +58,8 @@ def read_table(path: Path, request: Request) -> Table:
     if doubtful := _doubtful_columns(frame, body):
         frame[doubtful] = body.as_written(doubtful)
     frame = trim(frame.set_axis(names, axis=1), path, request, named=header is not None)
+    if n_words not in (None, len(frame)):
+        request.say(f"warning: {path} declares {n_words:,} words, but holds {len(frame):,}.")
     is_plain = (frame.columns != "") | frame.notna().any().to_numpy()
     places = np.flatnonzero(is_plain)  # without the unnamed, empty columns
 

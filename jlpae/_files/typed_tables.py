@@ -99,4 +99,6 @@ def _as_series(column: Any) -> pd.Series:
     if pa.types.is_integer(column.type):
         nullable = pd.UInt64Dtype() if column.type == pa.uint64() else pd.Int64Dtype()
         return column.to_pandas(types_mapper=lambda _: nullable)
-    return pd.Series(column.to_pylist()) if pa.types.is_nested(column.type) else column.to_pandas()
+    if pa.types.is_nested(column.type):  # as text, like a vector in a CSV file's cell
+        return pd.Series(column.to_pylist(), dtype=object).map(str, na_action="ignore")
+    return column.to_pandas()

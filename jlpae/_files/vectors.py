@@ -16,12 +16,12 @@ _LEAST_BARE_LENGTH = 4  # without brackets, fewer numbers may be a date or a pho
 _JUDGED_CELLS = 50
 
 
-def vectors_in(column: pd.Series) -> np.ndarray | None:
+def vectors_in(column: pd.Series, least_length: int) -> np.ndarray | None:
     """The vectors (n, length) of a located column of text, if it holds any. Gaps become NaN."""
     judged = [_parse(cell) for cell in column.dropna().head(_JUDGED_CELLS)]
     lengths = [0 if vector is None else len(vector) for vector in judged]
     length = statistics.mode(lengths) if lengths else 0
-    if length < 2 or lengths.count(length) < 0.8 * len(lengths):
+    if length < max(least_length, 2) or lengths.count(length) < 0.8 * len(lengths):
         return None
     vectors = np.full((len(column), length), np.nan)
     for i, cell in enumerate(column):
@@ -38,6 +38,10 @@ def vectors_in(column: pd.Series) -> np.ndarray | None:
             )
         vectors[i] = vector
     return vectors
+
+
+def is_vector(cell: str) -> bool:
+    return _parse(cell) is not None
 
 
 def _parse(cell: object) -> np.ndarray | None:

@@ -1,5 +1,6 @@
 """Writing results in the format that a file's ending names."""
 
+import io
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -66,7 +67,7 @@ def write(path: Path, result: Result) -> None:
     """Write atomically. The path - is CSV on standard output."""
     if str(path) == "-":
         with naming_a_full_disk("standard output"):
-            _guarded(_joined(result)).to_csv(sys.stdout.buffer, index=False)
+            _write_csv(sys.stdout.buffer, result)
             sys.stdout.flush()
         return
     with atomic_path(path) as temporary:
@@ -108,7 +109,15 @@ def _write_text(path: Path, result: Result) -> None:
     name = path.name.lower()
     separator = "\t" if name.endswith((".tsv", ".tsv.gz")) else ","
     packing: Any = "gzip" if name.endswith(".gz") else None
-    _guarded(_joined(result)).to_csv(path, sep=separator, index=False, compression=packing)
+    _write_csv(path, result, sep=separator, compression=packing)
+
+
+def _write_csv(target: Any, result: Result, **options: Any) -> None:
+    frame = _guarded(_joined(result))
+    texts = (column.dropna() for _, column in frame.items() if column.dtype.kind == "O")
+    # Before Python 3.13, a cell's line break is quoted only if it is part of the lines' own end.
+    line_end = "\r\n" if any("\r" in "".join(column) for column in texts) else None
+    frame.to_csv(target, index=False, lineterminator=line_end, **options)
 
 
 def _write_excel(path: Path, result: Result) -> None:
@@ -127,12 +136,14 @@ def _write_excel(path: Path, result: Result) -> None:
         elif column.dtype.kind == "O" and any(len(c) > _EXCEL_CHARACTERS for c in column.dropna()):
             raise InputError(f"The column {name} has text that is too long for Excel. Write .csv.")
     zoned = frame.select_dtypes("datetimetz").columns  # Excel has no time zones
-    with path.open("wb") as file, pd.ExcelWriter(file, engine="openpyxl") as workbook:
+    buffer = io.BytesIO()  # on a full disk, openpyxl would leave its archive half closed
+    with pd.ExcelWriter(buffer, engine="openpyxl") as workbook:
         frame.astype(dict.fromkeys(zoned, str)).to_excel(workbook, index=False)
         for row in workbook.book.active.iter_rows():
             for cell in row:
                 if cell.data_type in ("f", "e"):  # text that openpyxl took for a formula or error
                     cell.data_type = "s"
+    path.write_bytes(buffer.getbuffer())
 
 
 def _write_parquet(path: Path, result: Result) -> None:

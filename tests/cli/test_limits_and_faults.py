@@ -65,6 +65,16 @@ def test_a_full_disk_is_one_line_with_the_path(here, command, monkeypatch):
     assert not Path("z.csv").exists()
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="needs ulimit")
+@pytest.mark.parametrize("name", ["z.h5ad", "z.xlsx"])
+def test_a_write_that_fails_halfway_is_one_line_too(here, name):
+    script = f"ulimit -f 4; exec '{sys.executable}' -B -m jlpae transform m.jlpae new.csv -o {name}"
+    done = subprocess.run(["sh", "-c", script], capture_output=True, text=True, check=False)
+    assert (done.returncode, "Traceback" in done.stderr) == (2, False)
+    assert done.stderr.splitlines()[-1] == f"error: Cannot write {name}: File too large."
+
+
 def test_standard_input_is_not_replaced(here, command, monkeypatch):
     before = Path("new.csv").read_bytes()
     with Path("new.csv").open() as file:
