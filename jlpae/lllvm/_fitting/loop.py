@@ -21,7 +21,7 @@ MIN_STEPS, MAX_STEPS = 50, 200  # of n_steps="auto"
 _TOLERANCE = 1e-4  # nats a step, for each number in the data
 
 # Annealing starts at this share of the γ that explains the rows as pure noise.
-COLDEST, _EM_COLDEST = 0.1, 0.3
+_COLDEST = 0.3
 _ANNEALED_STEPS, _TRIAL_STEPS = 40, 10
 
 _init = jax.jit(lllvm.init)
@@ -120,7 +120,7 @@ def anneal(plan: EMPlan, fit: GraphFit, start: Start) -> GraphFit:
     with float64(), plan.progress_fn("Annealing", _ANNEALED_STEPS + _TRIAL_STEPS) as bar:
         problem = lllvm.prepare(y, fit.graph, epsilon=plan.epsilon)
         state = _init(problem, alpha=plan.alpha, **start)
-        rising = np.geomspace(_EM_COLDEST * state.gamma, fit.posterior.gamma, _ANNEALED_STEPS)
+        rising = np.geomspace(_COLDEST * state.gamma, fit.posterior.gamma, _ANNEALED_STEPS)
         for ceiling in [*rising, *[np.inf] * _TRIAL_STEPS]:
             state = state._replace(gamma=jnp.minimum(state.gamma, ceiling))
             state, info = _step(state, problem, learn_alpha=False)

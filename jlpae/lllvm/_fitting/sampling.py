@@ -1,5 +1,6 @@
 """Several annealed chains of the Gibbs sampler, and the posterior that their draws describe."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -12,12 +13,15 @@ from threadpoolctl import threadpool_limits
 from jlpae import lllvm
 from jlpae.lllvm._device import float64
 from jlpae.lllvm._fitting.data import observations
-from jlpae.lllvm._fitting.loop import COLDEST, EMPlan, GraphFit, Posterior
+from jlpae.lllvm._fitting.loop import EMPlan, GraphFit, Posterior
 from jlpae.lllvm._graph import centred, pieces_of
 from jlpae.lllvm._problem import Problem
 
 N_SWEEPS = 1000  # of each chain, by default
 _ANNEALED_SHARE, _KEPT_SHARE = 0.5, 0.4  # the sweeps between them let γ settle
+# Annealing starts at this share of the γ that explains the rows as pure noise. The data's pull is γ
+# times its columns, so with fewer it starts higher, or a chain would melt and set with a twist.
+_COLDEST, _MANY_COLUMNS = 0.1, 20
 _DRAWS_OF_A_CHAIN = 100
 _ROUND_SWEEPS = 10
 _ALIGNMENT_PASSES = 3
@@ -33,11 +37,11 @@ class Draws(NamedTuple):
 def sample_posterior(
     plan: EMPlan, fit: GraphFit, n_sweeps: int, n_chains: int
 ) -> tuple[Posterior, Draws]:
-    """The chains start from the variational `fit`, but the annealing lets them forget it."""
+    """The chains start from the variational `fit`, and the annealing lets them leave it."""
     y, pieces = observations(plan.rows, fit.graph, plan.data_scale)[0], pieces_of(fit.graph)
     n_sweeps = max(n_sweeps, _LEAST_DRAWS)
     n_kept = max(int(_KEPT_SHARE * n_sweeps), _LEAST_DRAWS)
-    kept = n_sweeps - np.arange(0, n_kept, -(-n_kept // _DRAWS_OF_A_CHAIN))[::-1]
+    kept = n_sweeps - np.arange(0, n_kept, math.ceil(n_kept / _DRAWS_OF_A_CHAIN))[::-1]
     with (
         float64(),
         threadpool_limits(1, "blas"),  # its idle threads spin, and take the cores from XLA's
@@ -47,7 +51,7 @@ def sample_posterior(
         start = _init(problem, fit.posterior.embedding, alpha=plan.alpha)
         n_annealed = min(int(_ANNEALED_SHARE * n_sweeps), n_sweeps - n_kept)
         ceilings = np.full(n_sweeps, np.inf)
-        coldest = COLDEST * float(start.gamma)
+        coldest = _COLDEST * max(_MANY_COLUMNS / y.shape[1], 1) * float(start.gamma)
         ceilings[:n_annealed] = np.geomspace(coldest, 2 * fit.posterior.gamma, n_annealed)
         chains = []
         for key in jax.random.split(jax.random.key(plan.seed), n_chains):
