@@ -37,6 +37,7 @@ class Origin:
 
     fitted: FittedAutoEncoder
     parameters: Mapping[str, Any]
+    emphasis: float
 
 
 class RawAutoEncoder(AutoEncoder):
@@ -84,10 +85,12 @@ class RawAutoEncoder(AutoEncoder):
         )
 
 
-def to_flax(fitted: FittedAutoEncoder, parameters: Mapping[str, Any]) -> tuple[AutoEncoder, Params]:
+def to_flax(
+    fitted: FittedAutoEncoder, parameters: Mapping[str, Any], emphasis: float
+) -> tuple[AutoEncoder, Params]:
     model = fitted.model
     parts = model.encoder, model.decoder, model.prior, model.initial_std
-    module = RawAutoEncoder(*parts, origin=Origin(fitted, parameters))
+    module = RawAutoEncoder(*parts, origin=Origin(fitted, parameters, emphasis))
     return module, jax.tree.map(jnp.array, fitted.params)
 
 
@@ -118,7 +121,8 @@ def from_flax(
         seed=0,
     )
     fitted = calibrate(fitted, source, pools.first, parameters.get("metric", "euclidean"))[0]
-    return parameters, fitted, _summary(fitted, source)
+    emphasis = module.origin.emphasis if isinstance(module, RawAutoEncoder) else 0.0
+    return parameters, fitted, _summary(fitted, source, emphasis)
 
 
 def _around(module: AutoEncoder, row_shape: tuple[int, ...]) -> FittedAutoEncoder:
@@ -157,10 +161,10 @@ def _used_params(fitted: FittedAutoEncoder, params: Params) -> Params:
     return jax.tree.map(lambda leaf: np.array(leaf, np.float32), nn.FrozenDict(used).unfreeze())
 
 
-def _summary(fitted: FittedAutoEncoder, source: rows.Source) -> FitSummary:
+def _summary(fitted: FittedAutoEncoder, source: rows.Source, emphasis: float) -> FitSummary:
     """No step was taken here, so there is no history, and no constraint to report."""
     sample, preprocessing = judged_sample(source), fitted.preprocessing
     errors = squared_errors(fitted, sample, inference.encode(fitted, sample)[0])
     unit = preprocessing.scale * (preprocessing.row_length or 1)
     noise_variance = float(errors.mean()) * unit**2 / rows.n_columns(source)
-    return FitSummary({}, {"step": np.zeros(0, int)}, "finished", 0.0, noise_variance, 1)
+    return FitSummary({}, {"step": np.zeros(0, int)}, "finished", emphasis, noise_variance, 1)

@@ -1,4 +1,7 @@
-"""What `neighbor_emphasis` turns. All of it is beyond the paper, and absent at 0."""
+"""What `neighbor_emphasis` turns in a network's training. A layout's part is `layout/_forces.py`.
+
+All of it is beyond the paper, and absent at 0.
+"""
 
 from typing import NamedTuple
 

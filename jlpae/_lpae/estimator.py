@@ -28,6 +28,7 @@ from jlpae._lpae.fit import fit
 from jlpae._lpae.interpolation import find_path
 from jlpae._lpae.loop import Callback, Run
 from jlpae._lpae.parameters import as_parameters, choose_devices
+from jlpae._lpae.resuming import holds_a_new_fit
 from jlpae._lpae.settings import Settings
 from jlpae._lpae.summary import FitSummary
 from jlpae._lpae.task import Previous, check_same_model, make_task
@@ -77,7 +78,7 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         0 is the paper's loss alone. Up to 0.5, a smooth network keeps neighbours too. Above 0.5,
         the map follows a layout of free points, which opens gaps between clusters. "auto" is 0 for
         data that lies flat, 0.5 for curves and surfaces, and 0.75 for data of many dimensions. It
-        is 0 unless the graph is CkNN.
+        is 0 under any graph but CkNN. Labels, or a `density_weight` under 1, make it 0.75.
     label_weight : float in [0, 1]
         How far the labels `y` of `fit` shape the map. At 0 they are ignored.
     density_weight : float in [0, 1]
@@ -236,7 +237,8 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
             callbacks=callbacks,
             verbose=shows_progress(self.verbose),
         )
-        previous = self._previous() if self.warm_start and hasattr(self, "_fitted") else None
+        updates = self.warm_start and hasattr(self, "_fitted")
+        previous = self._previous() if updates and not holds_a_new_fit(checkpoint_dir) else None
         if previous:
             source, row_shape = self._source(X), previous.fitted.row_shape
             names = getattr(self, "feature_names_in_", None)
@@ -443,7 +445,7 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         float32. The preprocessing is a fixed part of it.
         """
         check_is_fitted(self)
-        return bridge.to_flax(self._fitted, self._fitted_with)
+        return bridge.to_flax(self._fitted, self._fitted_with, self.neighbor_emphasis_)
 
     @classmethod
     def from_flax(cls, module: AutoEncoder, params: Mapping[str, Any], X: Any) -> Self:

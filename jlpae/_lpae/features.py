@@ -6,7 +6,7 @@ import numpy as np
 
 from jlpae._data import rows
 from jlpae._data.preprocessing import NEGATIVE_COUNTS, Preprocessing, fit_preprocessing, log_counts
-from jlpae._data.sizes import looks_like_counts
+from jlpae._data.sizes import looks_like_counts, looks_like_logs
 from jlpae._lpae.parameters import Parameters
 from jlpae._lpae.task import Task
 from jlpae._models.architectures import Architecture
@@ -40,6 +40,8 @@ def choose_features(task: Task, architecture: Architecture, seed: int) -> Prepro
             "X looks like raw counts, whose map shows little but each row's total. Pass "
             "normalize_counts=True (--normalize-counts) to divide by the totals and take log1p."
         )
+    if counts and looks_like_logs(sample[:_HINT_ROWS]):
+        warn("X looks like logarithms already, and normalize_counts is meant for raw counts.")
     return fit_preprocessing(
         sample,
         statistics,

@@ -18,13 +18,13 @@ from jlpae._support.atomic import PathLike
 from jlpae._support.signals import sigterm_as_ctrl_c
 
 
-class Result(NamedTuple):
+class FitResult(NamedTuple):
     fitted: FittedAutoEncoder
     summary: FitSummary
     embedding: np.ndarray | None  # of all training rows, if the fit has encoded them anyway
 
 
-def fit(task: Task, run: Run, checkpoint_dir: PathLike | None) -> Result:
+def fit(task: Task, run: Run, checkpoint_dir: PathLike | None) -> FitResult:
     parameters = task.parameters
     with (
         full_precision(),
@@ -45,7 +45,7 @@ def fit(task: Task, run: Run, checkpoint_dir: PathLike | None) -> Result:
                 seed=run.seed,
                 graph=task.graph,
             )
-            survey = survey_pool(parameters, pools.first)
+            survey = survey_pool(task, pools.first)
         plan = choose_plan(task, architecture, survey, pools)
         begun, outcome = train_or_resume(task, plan, pools, survey, run, checkpoints)
         plan, pool = begun.plan, begun.pools.first
@@ -63,4 +63,4 @@ def fit(task: Task, run: Run, checkpoint_dir: PathLike | None) -> Result:
             fitted, z = calibrate(trained, task.source, pool, parameters.metric, unit)
         summary = summarise_fit(plan, outcome, fitted, len(run.devices))
         warn_if_pca_is_as_good(task, summary, pool, plan.architecture)
-        return Result(fitted, summary, z if len(z) == task.source.shape[0] else None)
+        return FitResult(fitted, summary, z if len(z) == task.source.shape[0] else None)

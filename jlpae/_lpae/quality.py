@@ -52,5 +52,5 @@ def warn_if_on_another_scale(fitted: FittedAutoEncoder, source: rows.Source) -> 
     if preprocessing.counts or (preprocessing.row_length and not preprocessing.shift.any()):
         sizes = sizes._replace(usual=0.0)  # the model ignores a row's length
     some = rows.sample_indices(source.shape[0], rows.affordable_rows(source, _SIZE_ROWS), 0)
-    if cause := scale_mismatch(sizes, rows.take(source, some)):
+    if cause := scale_mismatch(sizes, rows.take(source, some), takes_counts=preprocessing.counts):
         warn(f"X seems to be on another scale: {cause}. Was it prepared in the same way?")

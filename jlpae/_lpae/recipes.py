@@ -20,8 +20,8 @@ from jlpae._math.padding import rounded_down
 from jlpae._models.architectures import PRESETS, Architecture, build_model
 from jlpae._models.autoencoder import AutoEncoder
 from jlpae._models.priors.vamp import VampPrior
-from jlpae._support.errors import InputError
-from jlpae.layout._anchors import n_anchors_for
+from jlpae._support.errors import InputError, warn
+from jlpae.layout._anchors import LEAST_NEIGHBORS, n_anchors_for
 from jlpae.layout._survey import CLUSTERS, CURVES, Survey, judged_rows, survey
 
 T = TypeVar("T")
@@ -112,10 +112,11 @@ def choose_batch_size(parameters: Parameters, architecture: Architecture) -> int
     return parameters.batch_size or (64 if architecture.networks == "convolutional" else 256)
 
 
-def survey_pool(parameters: Parameters, pool: Pool) -> Survey:
-    start = parameters.settings.start
+def survey_pool(task: Task, pool: Pool) -> Survey:
+    start, size = task.parameters.settings.start, task.parameters.n_components
     name = "pca" if start == "random" else None if start == "layout" else start
-    return survey(pool.points, pool.neighbors, pool.metric, parameters.n_components, name)
+    by_paths = task.graph is not None and task.graph.from_landmarks is None
+    return survey(pool.points, pool.neighbors, pool.metric, size, name, by_paths=by_paths)
 
 
 def choose_plan(task: Task, architecture: Architecture, found: Survey, pools: Pools) -> Plan:
@@ -141,6 +142,8 @@ def choose_plan(task: Task, architecture: Architecture, found: Survey, pools: Po
     if task.previous and not architecture.n_anchors:
         learning_rate *= _UPDATE_SHARE
     noise = _given(given.input_noise, 0.0 if architecture.n_anchors else dial_at(emphasis).noise)
+    if given.input_noise and pool.own_points is not None:
+        warn("input_noise is left out, since this metric or graph cannot say how large it is.")
     settings = dataclasses.replace(
         given,
         learning_rate=_given(given.learning_rate, learning_rate),
@@ -161,9 +164,8 @@ def choose_plan(task: Task, architecture: Architecture, found: Survey, pools: Po
         n_steps,
         batch_size,
         settings,
-        None,
-        follows_layout,
-        bool(task.graph),
+        follows_layout=follows_layout,
+        has_given_graph=bool(task.graph),
     )
 
 
@@ -193,6 +195,8 @@ def _choose_steps(task: Task, architecture: Architecture, emphasis: float, n_row
 def _can_anchor(task: Task, architecture: Architecture, pool: Pool) -> bool:
     if task.previous:
         return architecture.n_anchors > 0
+    if pool.neighbors.indices.shape[1] < LEAST_NEIGHBORS:
+        return False
     is_default = architecture.is_projected and task.parameters.settings.encoder_hidden is None
     is_default &= architecture.n_components <= _MOST_ANCHOR_DIMENSIONS
     if not is_default or len(np.unique(pool.neighbors.indices)) < _LEAST_ANCHOR_ROWS:

@@ -18,9 +18,17 @@ from jlpae._lpae.problem import make_problem
 from jlpae._lpae.recipes import Plan
 from jlpae._lpae.start import Start, resume, start
 from jlpae._lpae.task import Task
-from jlpae._storage.checkpoints import Checkpoints
+from jlpae._storage.checkpoints import Checkpoints, stored_description
 from jlpae._support.atomic import PathLike
 from jlpae.layout._survey import Survey
+
+_UPDATED = "model to update"
+
+
+def holds_a_new_fit(folder: PathLike | None) -> bool:
+    """Whether the folder has a checkpoint, and that is not an update's."""
+    stored = None if folder is None else stored_description(folder)
+    return stored is not None and stored.get(_UPDATED) is None
 
 
 @contextlib.contextmanager
@@ -75,6 +83,8 @@ def _describe(task: Task) -> dict[str, Any]:
         "init": _digest(parameters.init),
         "labels": _digest(task.labels),
         "given graph": _digest(task.graph),
+        # An update's weights mean nothing without its model's axes.
+        _UPDATED: _digest(task.previous and task.previous.fitted.preprocessing),
     }
 
 

@@ -34,7 +34,7 @@ class Settings:
         What a batch is made of: random rows, pairs of neighbours, or groups of 16 near rows.
     input_noise : float
         The length of the noise on the encoder's input, as a share of each row's kNN radius.
-        There is none under your own metric.
+        There is none under a given graph, or the Manhattan, Jaccard, Hamming or your own metric.
     omit : tuple of "exaggeration", "local_kernels", "coarse_graph" and "rank_penalties"
         Parts of the recipe to leave out, to see what they buy. Only a layout has the coarse graph,
         and only a fit that follows no layout has the rank penalties.

@@ -13,6 +13,7 @@ from jlpae._lpae.given_graph import GivenGraph, as_graph
 from jlpae._lpae.inference import FittedAutoEncoder
 from jlpae._lpae.parameters import Parameters, warn_if_few_rows
 from jlpae._lpae.pools import MORE_FOR_LAYOUT
+from jlpae._lpae.settings import Settings
 from jlpae._support import limits
 from jlpae._support.errors import InputError, warn
 
@@ -27,6 +28,7 @@ _FIXED_IN_AN_UPDATE = (
     "encoder",
     "decoder",
 )
+_SIZES = ("encoder_hidden", "decoder_hidden", "n_pseudo_inputs")
 
 
 class Previous(NamedTuple):
@@ -80,8 +82,11 @@ def make_task(
 
 
 def check_same_model(before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
-    if changed := [name for name in _FIXED_IN_AN_UPDATE if before[name] != now[name]]:
+    old, new = (parameters["settings"] or Settings() for parameters in (before, now))
+    changed = [name for name in _FIXED_IN_AN_UPDATE if before[name] != now[name]]
+    changed += [name for name in _SIZES if getattr(old, name) != getattr(new, name)]
+    if changed:
         raise InputError(
             f"warm_start updates the fitted model, so it cannot change {', '.join(changed)}. "
-            "Set warm_start=False for a new fit."
+            "For a new fit, set warm_start=False, or leave out --warm-start."
         )

@@ -73,6 +73,8 @@ def pairwise_distances(
 
 
 def check_metric(metric: Metric) -> None:
+    if isinstance(metric, str) and metric == "precomputed":
+        raise InputError("Distances of your own go to fit(X, graph=distances), and not to metric.")
     if not callable(metric) and not (isinstance(metric, str) and metric in METRICS):
         raise InputError(
             f"metric must be one of {', '.join(map(repr, METRICS))}, not {metric!r}. For any "

@@ -83,7 +83,7 @@ def local_distance_loss(
         outside your training loop. It is given `valid` and `axis_name` only if they are set.
     scale : float
         γ.
-    metric : "euclidean", "cosine" or callable, static
+    metric : a name or callable as in `pairwise_distances`, static
         For `x`; the latent space is Euclidean.
     valid : bool array (n,), optional
         False marks padding.

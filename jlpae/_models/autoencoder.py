@@ -23,7 +23,7 @@ class Pass(NamedTuple):
 
 
 class AutoEncoder(nn.Module):
-    """The model of problem 2 or, with a prior, of problem 3.
+    """An encoder and a decoder and, for a generative model, a prior.
 
     Use it as any Flax module: ``variables = model.init(key, x)``, and then
     ``model.apply(variables, x)`` for `z`, `reconstruction` and each row's `kl`, or

@@ -32,7 +32,7 @@ TermFn = Callable[[Params, Output, Array, Aux], Array]
 
 
 def constraint_names(has_prior: bool, has_graph: bool) -> tuple[str, ...]:
-    """The constraints of problem 3 or of problem 2."""
+    """With a prior the KL is the objective, so the topology loss becomes a constraint."""
     return ("reconstruction", "topology") if has_prior and has_graph else ("reconstruction",)
 
 

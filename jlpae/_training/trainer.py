@@ -1,4 +1,4 @@
-"""The one training step, for problem 2 (no prior) and problem 3 (with one)."""
+"""The one training step, without a prior and with one."""
 
 from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
@@ -90,7 +90,7 @@ def make_trainer(
         rows tie for k-th place.
     n_neighbors, delta : int (static) and float
         k and δ, for "cknn". For "sne", δ is the kernel's length in typical neighbours' distances.
-    metric : "euclidean", "cosine" or callable
+    metric : a name or callable, as in `pairwise_distances`
     delay_objective : bool
         Leave the built-in objective out until every constraint has been met once, as in
         `lagrange_multipliers`. Your own terms count from the first step.

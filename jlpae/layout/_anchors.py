@@ -12,10 +12,12 @@ from jlpae._geometry.search import Neighbors, as_points
 from jlpae._math.padding import padded_size
 from jlpae._math.trees import Params
 from jlpae._models.anchors import AnchorEncoder, nearest_anchors
+from jlpae._support.errors import InputError
 from jlpae.layout._init import as_neighbors, by_row, host_rng
 
 MAX_ANCHORS = 8192
 _GROUP_SIZES = (4, 8)
+LEAST_NEIGHBORS = _GROUP_SIZES[0] - 1
 # A neighbour's distance on the map counts this much more for each rank in the data.
 _RANK_PENALTY = 0.15
 _SEEDING_ROUNDS = 32
@@ -72,6 +74,11 @@ def place_anchors(
     z: np.ndarray,
     neighbors: Neighbors,
 ) -> Params:
+    if neighbors.indices.shape[1] < LEAST_NEIGHBORS:
+        raise InputError(
+            f"Anchors need at least {LEAST_NEIGHBORS} neighbours for each row, or they would give "
+            f"the rows away. There are {neighbors.indices.shape[1]}."
+        )
     gaps = np.linalg.norm(z[neighbors.indices] - z[:, None], axis=2)
     size = int(np.clip(math.ceil(len(x) / encoder.n_anchors), *_GROUP_SIZES))
     best = np.argsort(gaps * (1 + _RANK_PENALTY * np.arange(gaps.shape[1])), axis=1)[:, : size - 1]

@@ -113,16 +113,29 @@ def init(
     coarse_edges = graphs.sample_edges(rng, coarse, graphs.COARSE_SETS)
     mass = np.ones(n) if weights is None else by_row("weights", weights, (n,))
     radii = neighbors.distances.mean(axis=1) ** (0.5 if metric in _SQUARED_METRICS else 1)
-    graph: Any = (
-        graphs.sample_edges(rng, near, graphs.NEAR_SETS),
-        coarse_edges,
-        graphs.lengths_of(coarse_edges, lengths),
-        _widths(radii, density_weight * forces.width_power),
-        np.tile(rng.permutation(resample(mass)), 2),
-    )
+    near_edges = graphs.sample_edges(rng, near, graphs.NEAR_SETS)
+    strangers = np.tile(rng.permutation(resample(mass)), 2)
     z = (z + forces.rate * _JITTER * rng.normal(size=z.shape)).T
-    still: Any = 0, n_steps, z, np.zeros_like(z), np.zeros(n), 1.0
-    state = LayoutState(*still, forces, Graph(*graph, z, np.zeros(n), n))  # type: ignore[arg-type, call-arg]
+    # These are NumPy's arrays until the first step, which the types do not allow for.
+    graph: dict[str, Any] = {
+        "near": near_edges,
+        "coarse": coarse_edges,
+        "lengths": graphs.lengths_of(coarse_edges, lengths),
+        "width": _widths(radii, density_weight * forces.width_power),
+        "strangers": strangers,
+        "home": z,
+        "hold": np.zeros(n),
+        "n_rows": n,
+    }
+    at_rest: dict[str, Any] = {
+        "step": 0,
+        "n_steps": n_steps,
+        "positions": z,
+        "velocity": np.zeros_like(z),
+        "gradient_square": np.zeros(n),
+        "mean_kernel": 1.0,
+    }
+    state = LayoutState(**at_rest, forces=forces, graph=Graph(**graph))
     return _in_32_bits(state)
 
 

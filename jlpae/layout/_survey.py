@@ -40,17 +40,21 @@ def survey(
     metric: Metric,
     n_components: int,
     start: str | None = None,
+    *,
+    by_paths: bool = False,
 ) -> Survey:
-    """PCA, unless Isomap is asked for or clearly keeps more neighbours, as on a rolled-up sheet."""
+    """PCA, unless Isomap is asked for or clearly keeps more neighbours, as on a rolled-up sheet.
+
+    Points that were placed `by_paths` in a graph fill fewer dimensions than the rows do.
+    """
     points = points.astype(float) if metric == "euclidean" else points
     judged, landmarks = judged_rows(len(points)), choose_landmarks(len(points), n_components)
     among_judged = distances_between(points[judged], points[judged], metric).astype(float)
     true_neighbors = _neighbors(among_judged)
     # Noise fills many dimensions close up, and curves fill more from afar.
-    dimension = min(
-        _dimension(neighbors.distances[:, : _JUDGED_NEIGHBORS + 1]),
-        _dimension(np.take_along_axis(among_judged, true_neighbors, axis=1)),
-    )
+    close_up = _dimension(neighbors.distances[:, : _JUDGED_NEIGHBORS + 1])
+    from_afar = _dimension(np.take_along_axis(among_judged, true_neighbors, axis=1))
+    dimension = close_up if by_paths else min(close_up, from_afar)
 
     def judge(name: str, coordinates: np.ndarray) -> Survey:
         coordinates = _to_unit_spread(coordinates)

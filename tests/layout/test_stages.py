@@ -72,6 +72,19 @@ def test_the_forces_are_the_gradients_of_the_losses():
 
     np.testing.assert_allclose(_step._stretch(z, graph, 0)[0], jax.grad(stretch)(z), atol=1e-5)
 
+    def half_kernel(own):  # to row 0, which is made every row's only stranger
+        squares = ((own - z[:, :1]) ** 2).sum(axis=0)
+        return (1 / (1 + squares / (graph.width * graph.width[0]))).sum() / 2
+
+    push, mean = _step._repulsion(points, graph._replace(strangers=0 * graph.strangers), 0)
+    np.testing.assert_allclose(push, -jax.grad(half_kernel)(z), atol=1e-5)
+    assert mean == pytest.approx(float(half_kernel(z)) / 20, rel=1e-5)
+
+
+def test_anchors_refuse_to_be_the_mean_of_too_few_rows():
+    with pytest.raises(ValueError, match="at least 3 neighbours"):
+        layout.anchor_encoder(KEY, BLOBS, BLOBS[:, :2], jlpae.nearest_neighbors(BLOBS, 2))
+
 
 @pytest.mark.parametrize("n_components", [1, 2, 10])
 def test_a_layout_parts_clusters_in_any_dimension(n_components):

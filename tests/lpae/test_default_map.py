@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from oracles import normal
 from scipy import sparse
+from sklearn.neighbors import kneighbors_graph
 
 import jlpae
 from jlpae._lpae import laying_out, pools, selection, training_map
@@ -33,9 +34,9 @@ def test_clusters_get_anchors_and_a_rows_place_is_its_own():
     np.testing.assert_array_equal(model.embedding_, z)
     np.testing.assert_allclose(model.transform(X[7:8]), z[7:8], atol=1e-5)
     np.testing.assert_array_equal(default().fit_transform(X), z)
-    np.testing.assert_allclose(
-        default().fit_transform(sparse.csr_array(X)).std(), z.std(), rtol=0.3
-    )
+    from_sparse = default().fit_transform(sparse.csr_array(X))
+    assert label_accuracy(from_sparse, CLASSES) == 1
+    assert from_sparse.std() == pytest.approx(z.std(), rel=0.3)
 
 
 def test_it_is_saved_exported_and_bridged_whole_but_without_its_embedding(tmp_path):
@@ -50,6 +51,7 @@ def test_it_is_saved_exported_and_bridged_whole_but_without_its_embedding(tmp_pa
     module, params = model.to_flax()
     encoded = module.apply({"params": params}, X, method="encode").mean
     np.testing.assert_allclose(encoded, z, atol=1e-3 * z.std())
+    assert jlpae.LPAE.from_flax(module, params, X).neighbor_emphasis_ == 0.75
 
 
 def test_under_anchors_novelty_is_the_reconstruction_error_alone():
@@ -126,6 +128,32 @@ def test_an_update_keeps_the_old_rows_and_makes_room_for_a_new_kind(tmp_path):
     assert label_accuracy(model.embedding_, CLASSES) > 0.98
     with pytest.raises(ValueError, match="cannot change n_components"):
         model.set_params(n_components=3).fit(X)
+    with pytest.raises(ValueError, match="cannot change decoder_hidden"):
+        model.set_params(n_components=2, settings=jlpae.Settings(decoder_hidden=(8,))).fit(X)
+
+
+def test_an_updates_checkpoint_resumes_only_with_its_model(tmp_path):
+    stop = {"callbacks": [lambda _: True], "checkpoint_dir": tmp_path / "update"}
+    model = default(warm_start=True).fit(X[CLASSES < 3])
+    model.save(tmp_path / "m.jlpae")
+    model.fit(X, **stop)
+    with pytest.raises(ValueError, match="other model to update"):
+        default(warm_start=True).fit(X, **stop)
+    for same in (model, jlpae.load(tmp_path / "m.jlpae")):
+        assert same.fit(X, checkpoint_dir=tmp_path / "update").history_["step"][-1] == 150
+
+
+def test_a_stopped_first_fit_is_resumed_and_not_updated(tmp_path):
+    model = default(warm_start=True).fit(X, callbacks=[lambda _: True], checkpoint_dir=tmp_path)
+    np.testing.assert_array_equal(
+        model.fit_transform(X, checkpoint_dir=tmp_path), fitted().embedding_
+    )
+
+
+def test_clusters_stay_clusters_under_a_given_graph_of_few_neighbours():
+    digits = jlpae.datasets.digits().data.reshape(-1, 64)
+    model = default(n_steps=50).fit(digits, graph=kneighbors_graph(digits, 5, mode="distance"))
+    assert model.neighbor_emphasis_ == 0.75
 
 
 def test_the_layouts_rows_hold_a_rare_population_and_their_weights_add_up(monkeypatch):

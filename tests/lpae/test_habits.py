@@ -54,6 +54,13 @@ def test_a_named_metric_is_stored_and_takes_sparse_rows(metric, tmp_path):
         np.testing.assert_allclose(model.transform(3 * THIN + 1), model.transform(THIN), atol=1e-5)
 
 
+def test_precomputed_distances_and_noise_without_a_size_are_explained():
+    with pytest.raises(ValueError, match=r"fit\(X, graph=distances\)"):
+        small(metric="precomputed").fit(ROWS)
+    with pytest.warns(jlpae.FitWarning, match="input_noise is left out"):
+        quietly(small({"input_noise": 1.0}, metric="manhattan"), THIN)
+
+
 def test_a_metric_that_jax_cannot_trace_is_named():
     with pytest.raises(ValueError, match="JAX cannot trace"):
         small(metric=lambda a, b: float(np.linalg.norm(np.asarray(a - b)))).fit(ROWS)
@@ -126,6 +133,17 @@ def test_counts_are_normalised_in_the_model_and_its_export_or_get_a_hint(tmp_pat
         model.transform(-counts)
     with pytest.warns(jlpae.FitWarning, match="looks like raw counts"):
         quietly(small(), counts)
+
+
+def test_counts_and_their_logarithms_are_not_mixed_up_in_silence():
+    counts = np.random.default_rng(0).poisson(np.exp(1.3 * normal(200, 110) - 1)).astype(float)
+    logs = np.log1p(1e3 * counts / counts.sum(axis=1, keepdims=True))
+    with pytest.warns(jlpae.FitWarning, match="another scale: it looks like raw counts"):
+        quietly(small(), logs).transform(counts)
+    with pytest.warns(jlpae.FitWarning, match="another scale: it looks like logarithms"):
+        quietly(small(normalize_counts=True), counts).transform(logs)
+    with pytest.warns(jlpae.FitWarning, match="logarithms already"):
+        quietly(small(normalize_counts=True), logs)
 
 
 def test_a_query_on_another_scale_gets_a_warning():
