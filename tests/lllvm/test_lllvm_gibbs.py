@@ -7,7 +7,7 @@ import pytest
 from scipy import linalg, stats
 
 import jlpae
-from experiments.lllvm import calibration
+from experiments.lllvm import calibration, sheet
 from jlpae import lllvm
 from jlpae.lllvm import _gibbs
 from jlpae.lllvm._fitting.sampling import r_hat
@@ -117,6 +117,15 @@ def test_its_ellipses_hold_the_truth_and_annealing_raises_the_elbo():
     assert sampled["inside_95"] > 0.85 > 0.5 > plain["inside_95"]
     assert sampled["gamma"] == pytest.approx(calibration.GAMMA, rel=0.25)
     assert annealed["elbo"] > plain["elbo"] + 50
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The chains disagree")
+def test_annealing_does_not_fold_a_roll_of_three_columns():
+    roll = sheet.draw_roll(250, 1)
+    graph = sheet.knn(roll.data) & ~roll.across_layers()
+    model = jlpae.LLLVM(solver="gibbs", random_state=0).fit(roll.data, graph=graph)
+    assert sheet.r2(model.embedding_, roll.truth)[0] > 0.98
 
 
 def test_the_check_finds_error_bars_that_are_too_narrow():

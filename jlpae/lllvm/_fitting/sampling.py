@@ -1,6 +1,9 @@
 """Several annealed chains of the Gibbs sampler, and the posterior that their draws describe."""
 
+import functools
 import math
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
@@ -24,6 +27,7 @@ _ANNEALED_SHARE, _KEPT_SHARE = 0.5, 0.4  # the sweeps between them let γ settle
 _COLDEST, _MANY_COLUMNS = 0.1, 20
 _DRAWS_OF_A_CHAIN = 100
 _ROUND_SWEEPS = 10
+_CHAINS_AT_ONCE = 3  # one leaves cores idle, and each needs memory
 _ALIGNMENT_PASSES = 3
 _WATCHED_PAIRS = 200
 _LEAST_DRAWS = 4
@@ -45,6 +49,7 @@ def sample_posterior(
     with (
         float64(),
         threadpool_limits(1, "blas"),  # its idle threads spin, and take the cores from XLA's
+        ThreadPoolExecutor(_CHAINS_AT_ONCE) as threads,
         plan.progress_fn("Sampling", n_chains * n_sweeps) as bar,
     ):
         problem = lllvm.prepare(y, fit.graph, epsilon=plan.epsilon)
@@ -53,22 +58,37 @@ def sample_posterior(
         ceilings = np.full(n_sweeps, np.inf)
         coldest = _COLDEST * max(_MANY_COLUMNS / y.shape[1], 1) * float(start.gamma)
         ceilings[:n_annealed] = np.geomspace(coldest, 2 * fit.posterior.gamma, n_annealed)
-        chains = []
-        for key in jax.random.split(jax.random.key(plan.seed), n_chains):
-            state, done, draws = start, 0, []
-            for stop in np.union1d(np.arange(_ROUND_SWEEPS, kept[0], _ROUND_SWEEPS), kept):
-                state, failed = _sweeps(key, state, problem, ceilings, done, stop)
-                if failed:
-                    raise np.linalg.LinAlgError(
-                        f"A Cholesky factorisation failed before sweep {stop}, with γ = "
-                        f"{state.gamma:.3g}. Rows with no noise at all need solver='exact'."
-                    )
-                bar.update(stop - done)
-                done = stop
-                if stop in kept:
-                    draws.append(jax.device_get(state))
-            chains.append(_summary(draws, fit.posterior.embedding, pieces))
+        keys = list(jax.random.split(jax.random.key(plan.seed), n_chains))
+        states, done, draws = [start] * n_chains, 0, []
+        for stop in np.union1d(np.arange(_ROUND_SWEEPS, kept[0], _ROUND_SWEEPS), kept):
+            advance = functools.partial(_advance, problem, ceilings, done, stop)
+            states = list(threads.map(advance, keys, states))
+            bar.update(n_chains * (stop - done))
+            done = stop
+            if stop in kept:
+                draws.append(jax.device_get(states))
+    chains = [
+        _summary(chain, fit.posterior.embedding, pieces) for chain in zip(*draws, strict=True)
+    ]
     return _pooled(chains, fit.posterior, pieces)
+
+
+def _advance(
+    problem: Problem,
+    ceilings: np.ndarray,
+    done: int,
+    stop: int,
+    key: Array,
+    state: lllvm.GibbsState,
+) -> lllvm.GibbsState:
+    with jax.default_device(problem.y.device), float64():  # each thread has its own settings
+        state, failed = _sweeps(key, state, problem, ceilings, done, stop)
+        if failed:
+            raise np.linalg.LinAlgError(
+                f"A Cholesky factorisation failed before sweep {stop}, with γ = "
+                f"{state.gamma:.3g}. Rows with no noise at all need solver='exact'."
+            )
+    return state
 
 
 def r_hat(values: np.ndarray) -> np.ndarray:
@@ -90,7 +110,7 @@ class _Chain(NamedTuple):
     gamma: np.ndarray  # (n_draws,)
 
 
-def _summary(draws: list[lllvm.GibbsState], target: np.ndarray, pieces: np.ndarray) -> _Chain:
+def _summary(draws: Sequence[lllvm.GibbsState], target: np.ndarray, pieces: np.ndarray) -> _Chain:
     x = np.array([centred(np.array(draw.embedding), pieces) for draw in draws])
     turns = _alignments(x, target, pieces)
     maps = sum(np.asarray(draw.maps) @ turn for draw, turn in zip(draws, turns, strict=True))
