@@ -77,7 +77,7 @@ def write_h5ad(path: Path, results: pd.DataFrame, carried: pd.DataFrame, role: s
         warn(f"The joined file lacks what its parts do not share: {listing(dropped)}.")
 
 
-def _as_bytes(cells: Any, compression: dict[str, Any]) -> memoryview:
+def _as_bytes(cells: Any, compression: dict[str, Any]) -> bytes:
     """The file is made in memory, since HDF5 crashes the process when a disk fills up."""
     import h5py
 
@@ -88,7 +88,7 @@ def _as_bytes(cells: Any, compression: dict[str, Any]) -> memoryview:
         h5py.File(buffer, "w") as file,
     ):
         anndata.io.write_elem(file, "/", cells, dataset_kwargs=compression)
-    return buffer.getbuffer()
+    return buffer.getvalue()
 
 
 def _open(path: Path) -> Any:

@@ -3,6 +3,7 @@
 import io
 import re
 import sys
+import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -122,6 +123,7 @@ def _write_csv(target: Any, result: Result, **options: Any) -> None:
 
 def _write_excel(path: Path, result: Result) -> None:
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+    from openpyxl.writer.excel import ExcelWriter
 
     # The format writes a control character as _x0007_.
     special = re.compile(rf"{ILLEGAL_CHARACTERS_RE.pattern}|\r")
@@ -136,14 +138,15 @@ def _write_excel(path: Path, result: Result) -> None:
         elif column.dtype.kind == "O" and any(len(c) > _EXCEL_CHARACTERS for c in column.dropna()):
             raise InputError(f"The column {name} has text that is too long for Excel. Write .csv.")
     zoned = frame.select_dtypes("datetimetz").columns  # Excel has no time zones
-    buffer = io.BytesIO()  # on a full disk, openpyxl would leave its archive half closed
-    with pd.ExcelWriter(buffer, engine="openpyxl") as workbook:
-        frame.astype(dict.fromkeys(zoned, str)).to_excel(workbook, index=False)
-        for row in workbook.book.active.iter_rows():
-            for cell in row:
-                if cell.data_type in ("f", "e"):  # text that openpyxl took for a formula or error
-                    cell.data_type = "s"
-    path.write_bytes(buffer.getbuffer())
+    sheets = pd.ExcelWriter(io.BytesIO(), engine="openpyxl")
+    frame.astype(dict.fromkeys(zoned, str)).to_excel(sheets, index=False)
+    for row in sheets.book.active.iter_rows():
+        for cell in row:
+            if cell.data_type in ("f", "e"):  # text that openpyxl took for a formula or error
+                cell.data_type = "s"
+    # On a full disk, openpyxl would leave an archive of its own half closed.
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        ExcelWriter(sheets.book, archive).save()
 
 
 def _write_parquet(path: Path, result: Result) -> None:
@@ -151,13 +154,15 @@ def _write_parquet(path: Path, result: Result) -> None:
 
 
 def _write_npy(path: Path, result: Result) -> None:
-    with path.open("wb") as file:
-        np.save(file, result.array)
+    buffer = io.BytesIO()  # on a full disk, NumPy's own error does not give the cause
+    np.save(buffer, result.array)
+    path.write_bytes(buffer.getvalue())
 
 
 def _write_npz(path: Path, result: Result) -> None:
-    with path.open("wb") as file:
-        np.savez(file, **_arrays(result, reserved=["file", "allow_pickle"]))
+    buffer = io.BytesIO()  # on a full disk, older NumPy would leave its archive half closed
+    np.savez(buffer, **_arrays(result, reserved=["file", "allow_pickle"]))
+    path.write_bytes(buffer.getvalue())
 
 
 def _write_mat(path: Path, result: Result) -> None:

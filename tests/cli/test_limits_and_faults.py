@@ -67,8 +67,9 @@ def test_a_full_disk_is_one_line_with_the_path(here, command, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs ulimit")
-@pytest.mark.parametrize("name", ["z.h5ad", "z.xlsx"])
-def test_a_write_that_fails_halfway_is_one_line_too(here, name):
+@pytest.mark.parametrize("name", ["z.h5ad", "z.xlsx", "z.npy", "z.npz", "z.mat", "z.parquet"])
+def test_a_write_that_fails_halfway_is_one_line_too(here, name, monkeypatch):
+    monkeypatch.setenv("JAX_ENABLE_COMPILATION_CACHE", "false")  # its entries would be cut short
     script = f"ulimit -f 4; exec '{sys.executable}' -B -m jlpae transform m.jlpae new.csv -o {name}"
     done = subprocess.run(["sh", "-c", script], capture_output=True, text=True, check=False)
     assert (done.returncode, "Traceback" in done.stderr) == (2, False)
