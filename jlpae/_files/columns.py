@@ -157,7 +157,7 @@ def _vectors_in_text(frame: pd.DataFrame, n_others: int, request: Request) -> di
     asked = " ".join([*request.columns, *(request.names or ())])
     found = {}
     for name in frame.columns[[dtype.kind == "O" for dtype in frame.dtypes]]:
-        is_wanted = name in asked if asked else name not in ",".join(request.exclude).split(",")
+        is_wanted = name in asked if asked else name not in request.excluded
         vectors = vectors_in(frame[name], 0 if asked else n_others + 1) if is_wanted else None
         if vectors is not None:
             found[name] = vectors

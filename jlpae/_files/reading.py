@@ -109,7 +109,7 @@ def _transposed(path: Path, request: Request) -> Table:
     if len(table.values.shape) > 2:
         raise InputError(f"{path} holds images, so --transpose does not apply.")
     # --exclude may name the file's own columns, besides the features in its rows.
-    excluded = ",".join(request.exclude).split(",")
+    excluded = request.excluded
     if own := [name for name in excluded if name in (*(table.names or ()), *table.carried)]:
         table = reader_for(path)(path, dataclasses.replace(plain, exclude=own))
         request = dataclasses.replace(request, exclude=[n for n in excluded if n not in own])

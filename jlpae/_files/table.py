@@ -32,6 +32,11 @@ class Request:
     allow_absent: bool = False  # some of `names` may be absent, and become missing cells
     say: Callable[[str], None] = lambda note: None  # told of every guess that a reader makes
 
+    @property
+    def excluded(self) -> list[str]:
+        """The single names in `exclude`, whose entries may list several with commas."""
+        return ",".join(self.exclude).split(",")
+
 
 @dataclasses.dataclass(frozen=True)
 class Table:
