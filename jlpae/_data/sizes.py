@@ -13,6 +13,8 @@ _FACTOR = 2.0
 _MANY_COLUMNS = 20
 _MANY_NEGATIVE = 0.2
 _COUNT_COLUMNS, _SMALL_COUNT = 100, 3
+_THIN = 0.7  # the share of the cells that are not 0
+_LEAST_GENES, _CROWDED = 10, 0.02
 _LARGEST_LOG = 20  # log2 of a million
 
 
@@ -56,10 +58,21 @@ def scale_mismatch(trained: Sizes, block: Block, *, takes_counts: bool) -> str |
 def looks_like_counts(block: Block) -> bool:
     """Many columns of whole numbers, most of them 0 or small, unlike pixels or flags."""
     values = _non_zero(block)
-    is_thin = block.shape[1] >= _COUNT_COLUMNS and 0 < len(values) < 0.7 * np.prod(block.shape)
+    is_thin = block.shape[1] >= _COUNT_COLUMNS and 0 < len(values) < _THIN * np.prod(block.shape)
     if not is_thin or values.min() < 0 or (values % 1).any():
         return False
     return bool(np.median(values) <= _SMALL_COUNT and values.max() > 3 * _SMALL_COUNT)
+
+
+def may_be_counts(block: Block) -> bool:
+    """A looser test for cells by genes, which takes small panels, deep and estimated counts too."""
+    values = _non_zero(block)
+    if block.shape[1] < _LEAST_GENES or not len(values) or values.min() < 0:
+        return False
+    is_thin = len(values) < _THIN * np.prod(block.shape)
+    is_counted = not (values % 1).any() or (is_thin and not looks_like_logs(block))
+    # Counts thin out towards their largest, while pixels, flags and genotypes crowd at a ceiling.
+    return bool(is_counted and np.mean(values > 0.9 * values.max()) < _CROWDED)
 
 
 def looks_like_logs(block: Block) -> bool:
