@@ -13,6 +13,7 @@ from small import fitted, quietly, small
 
 import jlpae
 from jlpae._cli import run
+from jlpae._storage.checkpoints import FORMAT_VERSION
 
 STORED = Path(__file__).parent / "stored"
 EXPECTED = dict(np.load(STORED / "lpae_v1.npz")) | dict(np.load(STORED / "release_v1.npz"))
@@ -55,7 +56,8 @@ def test_a_half_done_checkpoint_goes_on_to_the_end_that_it_had(name, tmp_path):
     np.testing.assert_allclose(model.history_["loss"], EXPECTED[f"halfway_{name}_loss"], rtol=0.02)
     expected = EXPECTED[f"halfway_{name}"]
     np.testing.assert_allclose(model.transform(ROWS[:20]), expected, atol=0.05 * expected.std())
-    assert json.loads((tmp_path / "checkpoint/fit.json").read_text())["format_version"] == 2
+    description = json.loads((tmp_path / "checkpoint/fit.json").read_text())
+    assert description["format_version"] == FORMAT_VERSION
 
 
 @pytest.mark.filterwarnings("ignore:X does not have valid feature names")

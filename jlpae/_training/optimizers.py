@@ -22,8 +22,6 @@ class Optimizers(NamedTuple):
 def split_optimizer(optimizer: optax.GradientTransformation, params: Params) -> Optimizers:
     """Keep γ out of the tree that `optimizer` sees, so that masks and labels need not know it."""
     given = optax.with_extra_args_support(optimizer)
-    if not _accepts(given, params) and _accepts(given, (params, jnp.zeros(()))):
-        given = _with_idle_scalar(given)
     if _accepts(given, {"scale": jnp.zeros(())}):
         return Optimizers(given, _as_one_entry(given))
     return Optimizers(given, _as_fastest_parameter(given, params))
@@ -97,16 +95,3 @@ def _as_fastest_parameter(optimizer: Optimizer, params: Params) -> Optimizer:
         return moves[jnp.argmax(jnp.abs(moves))], state
 
     return Optimizer(init, update)
-
-
-def _with_idle_scalar(optimizer: Optimizer) -> Optimizer:
-    """For a mask over the pair (parameters, γ), which is what version 0.1 asked for."""
-
-    def update(
-        gradients: Params, state: optax.OptState, params: Params, **extra: PyTree
-    ) -> tuple[Params, optax.OptState]:
-        zero = jnp.zeros(())
-        updates, state = optimizer.update((gradients, zero), state, (params, zero), **extra)
-        return updates[0], state
-
-    return Optimizer(lambda params: optimizer.init((params, jnp.zeros(()))), update)
