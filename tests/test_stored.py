@@ -70,7 +70,10 @@ def test_a_pickle_gives_the_outputs_that_it_gave(name):
 
 def test_a_pickle_of_an_unfitted_model_gets_the_parameters_that_came_later():
     model = pickle.loads((STORED / "unfitted_v1.pickle").read_bytes())
-    assert model.get_params() == small(n_components=3).get_params()
+    assert (
+        model.get_params()
+        == small(n_components=3, standardize=False, normalize_counts=False).get_params()
+    )
 
 
 @pytest.mark.parametrize("model", [fitted, lambda: small(graph=jlpae.spanning_tree_graph)])

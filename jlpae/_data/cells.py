@@ -1,7 +1,7 @@
 """Taking an AnnData as rows, in memory or backed, with its genes matched to a model's by name."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,14 @@ class BackedGenes:
     def __getitem__(self, index: slice | np.ndarray) -> Any:
         block = self._values[index]
         return block if self._columns is None else block[:, self._columns]
+
+
+class Cells(NamedTuple):
+    """As much of an AnnData as the estimators need, for cells that were read from a file."""
+
+    X: Any
+    var_names: Sequence[str] | None
+    var: tuple[()] = ()
 
 
 def is_anndata(X: Any) -> bool:

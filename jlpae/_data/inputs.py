@@ -27,7 +27,8 @@ def as_source(estimator: Any, X: Any, *, fitting: bool) -> tuple[rows.Source, tu
         raise InputError("X has masked cells. Drop their rows or fill them in.")
     X, genes = _unwrapped(estimator, X, fitting=fitting)
     source = X
-    if not _is_on_disk(X):
+    # scikit-learn's check edits the warning filters, which other threads share.
+    if not (_is_on_disk(X) or _is_plain(X)):
         is_table = hasattr(X, "columns") or sparse.issparse(X)
         source = check_array(
             X if is_table else np.asarray(X),
@@ -130,6 +131,10 @@ def is_in_memory(source: rows.Source) -> bool:
     while isinstance(source, np.ndarray) and source.base is not None:
         source = source.base
     return not (isinstance(source, mmap.mmap) or _is_on_disk(source))
+
+
+def _is_plain(X: Any) -> bool:
+    return type(X) is np.ndarray and X.dtype.kind in "biuf" and X.ndim > 1 and X.size > 0
 
 
 def _is_on_disk(X: Any) -> bool:

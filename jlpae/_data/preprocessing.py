@@ -13,6 +13,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from jlpae._data.rows import Block, ColumnStatistics, dense
+from jlpae._data.units import Units
 from jlpae._math.distances import ANGULAR_METRICS, Metric, centred_rows
 from jlpae._support.errors import InputError
 
@@ -21,7 +22,7 @@ _FAR = 30
 DEPTH = 10_000
 NEGATIVE_COUNTS = (
     "normalize_counts needs raw counts, but X has negative values. "
-    "Pass the counts, or leave the option out for data that is normalised already."
+    "Pass the counts, or fit with normalize_counts=False on data that is normalised already."
 )
 _EXACT_PCA_COLUMNS = 1024
 
@@ -36,6 +37,10 @@ class Preprocessing(NamedTuple):
     reach: float  # normalised rows longer than this are outliers
     row_mean: float | None = None  # under the correlation metric, the typical mean of a row
     counts: bool = False  # whether rows are counts, which `log_counts` is applied to first
+
+    @property
+    def units(self) -> Units:
+        return Units(bool(self.shift.any() or (self.column_scale != 1).any()), self.counts)
 
 
 def fit_preprocessing(

@@ -83,6 +83,15 @@ def check_finite(block: Block, rows: np.ndarray | slice, name: str = "X") -> Non
     )
 
 
+def glimpse(source: Source) -> str:
+    """Tell a fit's data from other data at once, by its size and some of its rows."""
+    n = source.shape[0]
+    some = np.unique(np.linspace(0, n - 1, 64).astype(int))
+    mantissas, exponents = np.frexp(dense(take(source, some)))
+    rounded = np.ldexp(mantissas.round(4), exponents) + 0.0  # the same from CSV and from float32
+    return hashlib.sha256(f"{n}".encode() + rounded.tobytes()).hexdigest()[:16]
+
+
 def fingerprint(source: Source) -> str:
     """Tell this data from any other. Each host reads its own share."""
     share, total = hosts.my_share(source.shape[0]), np.zeros(4, np.uint32)

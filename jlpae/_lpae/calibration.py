@@ -1,10 +1,8 @@
 """What is measured after training: the map's unit of length, its density and its usual errors."""
 
-import warnings
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 
 from jlpae._data import rows
@@ -47,6 +45,7 @@ def calibrate(
     mixture = _fit_mixture(z[typical]) if fitted.model.prior is None else None
     fitted, block = fitted._replace(unit=unit, mixture=mixture), rows.take(source, pool.rows[some])
     novelty = fit_novelty(fitted, block, z[some] * unit)
+    fitted = fitted._replace(held_out_scores=(), glimpse=rows.glimpse(source))
     return fitted._replace(novelty=novelty, sizes=measure_sizes(block)), z[needed] * unit
 
 
@@ -90,13 +89,12 @@ def _fit_mixture(z: np.ndarray) -> Mixture:
         size,
         covariance_type="diag",
         reg_covar=floor + 1e-12 * (z**2).max(),
-        max_iter=15,
+        tol=0.01,  # a rough density is enough
+        max_iter=1000,
         init_params="k-means++",
         random_state=0,
     )
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # a rough density is enough
-        mixture.fit(z)
+    mixture.fit(z)
     again = np.arange(_MIXTURE_SIZE) % size
     weights = mixture.weights_[again] / np.bincount(again)[again]
     parts = weights, mixture.means_[again], np.sqrt(mixture.covariances_[again])

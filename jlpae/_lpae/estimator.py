@@ -1,5 +1,6 @@
 """The auto-encoder as a scikit-learn estimator."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -11,7 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from jlpae._data import hosts, rows
-from jlpae._data.cells import gene_notes
+from jlpae._data.cells import gene_notes, is_anndata
 from jlpae._data.inputs import (
     as_latents,
     as_names,
@@ -22,16 +23,17 @@ from jlpae._data.inputs import (
 )
 from jlpae._data.names import NOTE
 from jlpae._data.preprocessing import from_features
+from jlpae._data.units import explain_units
 from jlpae._geometry.paths import spread_along
 from jlpae._lpae import bridge, inference, model_file, novelty, quality
 from jlpae._lpae.fit import fit
 from jlpae._lpae.interpolation import find_path
-from jlpae._lpae.loop import Callback, Run
+from jlpae._lpae.loop import Callback, History, Run
 from jlpae._lpae.parameters import as_parameters, choose_devices
-from jlpae._lpae.resuming import holds_a_new_fit
+from jlpae._lpae.resuming import as_begun, holds_a_new_fit
 from jlpae._lpae.settings import Settings
 from jlpae._lpae.summary import FitSummary
-from jlpae._lpae.task import Previous, check_same_model, make_task
+from jlpae._lpae.task import Previous, check_same_model, make_task, with_units
 from jlpae._lpae.training_map import TrainingMap
 from jlpae._math.distances import Metric
 from jlpae._math.losses import GraphFn
@@ -44,9 +46,12 @@ from jlpae._support import limits
 from jlpae._support.atomic import PathLike
 from jlpae._support.errors import InputError, check_integer, check_number, warn
 from jlpae._support.forks import refuse_forked_child
+from jlpae._support.signals import sigterm_as_ctrl_c
 from jlpae._support.thresholds import check_enough, is_rough, thresholds, uncertainty
 from jlpae.metrics import Distortion
 from jlpae.metrics import _judging as judging
+
+_CUT_SHORT = ("interrupted", "non-finite")
 
 
 class Interpolation(NamedTuple):
@@ -87,10 +92,12 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         ξ_rec: the squared reconstruction error allowed, as a share of the data's variance.
     topology_bound : "auto" or float
         ξ_topo, with a prior: the topology loss allowed, as a share of the mean squared edge length.
-    standardize : bool
-        Scale each column to unit variance. Otherwise the data keeps its geometry.
-    normalize_counts : bool
-        For raw counts: first scale each row to a sum of 10,000, and take log(1 + x).
+    standardize : "auto" or bool
+        Scale each column to unit variance. "auto" does so for named columns on unlike scales. A
+        plain array keeps its geometry, and so do pixels, embeddings and coordinates.
+    normalize_counts : "auto" or bool
+        For raw counts: first scale each row to a sum of 10,000, and take log(1 + x). "auto" does
+        so for the counts of an AnnData, or of a wide table with named columns.
     init : array (n, n_components), optional
         A layout of the training rows to start from. It is not saved.
     warm_start : bool
@@ -120,6 +127,13 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
     history_ : dict of arrays
         The means over each 50 steps of the losses and multipliers, with the "step" they end at.
     stop_reason_ : "finished", "callback", "interrupted" or "non-finite"
+    unfinished_ : LPAE
+        Only after a fit that was cut short: the model as far as it came. It is not saved.
+    standardize_, normalize_counts_ : bool
+        Whether the model does so.
+    held_out_scores_ : array
+        `score_samples` of rows that training did not see, from which `novelty_threshold` comes.
+        It is empty with under 20 rows, under ``recipe="paper"``, and after `from_flax`.
     neighbor_emphasis_ : float
     noise_variance_ : float
         σ_x²: the final squared reconstruction error of a cell (after `standardize`).
@@ -140,8 +154,17 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
     (100, 2)
     """
 
-    _PRIVATE_STATE = ("_fitted", "_fitted_with", "_summary", "constraints_", "_embedding")
+    _PRIVATE_STATE = (
+        "_fitted",
+        "_fitted_with",
+        "_summary",
+        "constraints_",
+        "_embedding",
+        "unfinished_",
+    )
     _embedding: TrainingMap | None
+    stop_reason_: str
+    history_: History
 
     def __init__(
         self,
@@ -157,8 +180,8 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         density_weight: float = 1.0,
         reconstruction_bound: float | str = "auto",
         topology_bound: float | str = "auto",
-        standardize: bool = False,
-        normalize_counts: bool = False,
+        standardize: bool | str = "auto",
+        normalize_counts: bool | str = "auto",
         init: Any = None,
         warm_start: bool = False,
         architecture: str = "auto",
@@ -206,7 +229,11 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         checkpoint_dir: PathLike | None = None,
         feature_names: Sequence[str] | None = None,
     ) -> Self:
-        """Train on the rows of `X`. Ctrl-C stops the training and leaves a usable model.
+        """Train on the rows of `X`.
+
+        Ctrl-C and SIGTERM save a checkpoint, if there is a folder for it, and then take their usual
+        course. The half-trained model is in `unfinished_`, and this estimator becomes it too,
+        unless it holds a finished model.
 
         Parameters
         ----------
@@ -228,6 +255,7 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
             The columns' names, where `X` does not carry them.
         """
         refuse_forked_child()
+        self.__dict__.pop("unfinished_", None)
         parameters = as_parameters(self._own_parameters())
         if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
             raise InputError(f"callbacks must be a list of functions, not {callbacks!r}.")
@@ -245,12 +273,18 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         else:
             source, row_shape, names = self._training_rows(X, feature_names)
         task = make_task(parameters, source, row_shape, y, graph, previous)
-        fitted, summary, z = fit(task, run, checkpoint_dir)
+        task = with_units(as_begun(task, checkpoint_dir), names, of_cells=is_anndata(X))
+        if run.verbose and not previous and hosts.is_first():
+            for line in explain_units(self, task.units):
+                print(line, file=sys.stderr)
+        with sigterm_as_ctrl_c():
+            fitted, summary, z = fit(task, run, checkpoint_dir)
         twins = {k: v for k, v in self.notes_.items() if k == NOTE} if previous else gene_notes(X)
-        self._adopt(fitted, summary, names, source.dtype)
-        self.notes_ = twins
-        self._embedding = TrainingMap(fitted, source, z) if is_in_memory(source) else None
-        return self
+        embedding = TrainingMap(fitted, source, z) if is_in_memory(source) else None
+        new = self._twin()
+        LPAE._adopt(new, fitted, summary, names, source.dtype)
+        new.__dict__.update(notes_=twins, _embedding=embedding)
+        return self._become(new)
 
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> np.ndarray:
         """`fit`, and then `transform` of the same rows."""
@@ -318,14 +352,18 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         """The mean of trustworthiness and continuity, for scikit-learn's model selection."""
         return judging.one_score(self.evaluate(X))
 
-    def novelty_threshold(self, X: Any, *, false_alarm_rate: float = 0.05) -> float:
+    def novelty_threshold(self, X: Any = None, *, false_alarm_rate: float = 0.05) -> float:
         """The score that this share of ordinary new rows falls below.
 
-        `X` must be ordinary rows that the model was not trained on: training rows score too well.
+        It comes from `held_out_scores_`, or from `X`: ordinary rows that the model was not trained
+        on. Training rows score too well, so the fit's own data stands for its held-out rows.
         """
         check_number("false_alarm_rate", false_alarm_rate, high=1)
-        scores = self.score_samples(X)
-        check_enough(len(scores), false_alarm_rate)
+        check_is_fitted(self)
+        source = None if X is None else self._source(X)
+        is_new = source is not None and rows.glimpse(source) != self._fitted.glimpse
+        scores = novelty.typicality(self._fitted, source) if is_new else self.held_out_scores_
+        check_enough(len(scores), false_alarm_rate, "Pass more rows that are new to the model.")
         if is_rough(len(scores), false_alarm_rate):
             warn(uncertainty(len(scores), false_alarm_rate))
         return thresholds(scores, [false_alarm_rate])[0]
@@ -462,6 +500,29 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         cls._adopt(model, fitted, summary, names, source.dtype)
         return model
 
+    def _twin(self) -> Self:
+        """Another estimator with the same attributes. `copy` would go through the model file."""
+        twin = object.__new__(type(self))
+        twin.__dict__.update(vars(self))
+        return twin
+
+    def _become(self, new: Self) -> Self:
+        """Take on a fit, unless it was cut short and would replace a finished one."""
+        was_cut = new.stop_reason_ in _CUT_SHORT
+        keeps = was_cut and hasattr(self, "_fitted") and self.stop_reason_ not in _CUT_SHORT
+        if not keeps:
+            self.__dict__ = dict(vars(new))
+        if not was_cut:
+            return self
+        self.unfinished_ = new
+        where = "The model is as it was, and its unfinished_" if keeps else "The model"
+        note = f"{where} is that of step {max(new.history_['step'], default=0)}."
+        if new.stop_reason_ == "interrupted":
+            raise KeyboardInterrupt(note)
+        if keeps:
+            raise FloatingPointError(f"The loss became NaN or infinite. {note}")
+        return self
+
     def _seed(self, checkpoint_dir: PathLike | None) -> int:
         """One for all hosts. A fit without a seed of its own goes on with its checkpoint's."""
         seed = hosts.from_first(as_seed(self.random_state))
@@ -470,7 +531,9 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         return (checkpoints.stored_description(checkpoint_dir) or {}).get("random_state", seed)
 
     def _previous(self) -> Previous:
-        check_same_model(self._fitted_with, self._own_parameters())
+        check_same_model(
+            self._fitted_with, self._own_parameters(), self._fitted.preprocessing.units
+        )
         return Previous(self._fitted, self._summary.neighbor_emphasis)
 
     def _training_rows(
@@ -511,6 +574,8 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         self.input_shape_ = fitted.row_shape
         centre = from_features(fitted.preprocessing, np.zeros((1, self.n_features_in_)))
         self.mean_ = (centre if fitted.mean is None else fitted.mean).reshape(fitted.row_shape)
+        self.standardize_, self.normalize_counts_ = fitted.preprocessing.units
+        self.held_out_scores_ = np.array(fitted.held_out_scores)
         self.notes_ = {}
         for name, value in summary._asdict().items():
             setattr(self, f"{name}_", value)

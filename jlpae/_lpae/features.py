@@ -20,10 +20,11 @@ _LARGEST_VALUE = 1e100  # squares, and their sums, must fit into float64
 
 def choose_features(task: Task, architecture: Architecture, seed: int) -> Preprocessing:
     """An update keeps those of its model, and only checks the rows."""
-    parameters, source, counts = task.parameters, task.source, task.parameters.normalize_counts
+    parameters, source = task.parameters, task.source
+    standardize, counts = task.units
     options: dict[str, Any] = {"prepare": log_counts} if counts else {}
     with np.errstate(invalid="ignore", divide="ignore"):  # negative counts are refused below
-        statistics = rows.column_statistics(source, moments=parameters.standardize, **options)
+        statistics = rows.column_statistics(source, moments=standardize, **options)
     if counts and statistics.low.min() < 0:
         raise InputError(NEGATIVE_COUNTS)
     if (statistics.low == statistics.high).all():

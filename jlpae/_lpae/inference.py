@@ -44,6 +44,8 @@ class FittedAutoEncoder(NamedTuple):
     mean: np.ndarray | None = None
     layout_spread: float = 0.0  # if a layout was followed, 1 in the latent space in its units
     sizes: Sizes | None = None
+    held_out_scores: tuple[float, ...] = ()  # see `holding_out.py`
+    glimpse: str = ""  # of the training rows
 
 
 class Functions(NamedTuple):

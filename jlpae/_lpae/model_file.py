@@ -49,6 +49,8 @@ def pack(
         "novelty": fitted.novelty,
         "layout_spread": fitted.layout_spread,
         "sizes": fitted.sizes,
+        "held_out_scores": fitted.held_out_scores,
+        "glimpse": fitted.glimpse,
         "report": {**summary._asdict(), "history": list(summary.history)},
     }
     groups: dict[str, Any] = {
@@ -98,6 +100,8 @@ def unpack(
         take_array(arrays, "mean", (math.prod(row_shape),)) if "mean" in arrays else None,
         float(header.get("layout_spread", 0)),
         Sizes(*map(float, header["sizes"])) if header.get("sizes") else None,
+        tuple(map(float, header.get("held_out_scores", ()))),
+        str(header.get("glimpse", "")),
     )
     summary = FitSummary(**header["report"])
     n_records = len(take_array(arrays, "history/step", (None,)))

@@ -42,3 +42,12 @@ def typicality(fitted: FittedAutoEncoder, source: rows.Source) -> np.ndarray:
     density = np.nan_to_num(inference.log_density(fitted, z), nan=-1e38, neginf=-1e38)
     # A density falls off with the square of the distance, and arcsinh tames that.
     return _DENSITY_WEIGHT * np.arcsinh((density - usual_density) / spread) - error
+
+
+def score_some(
+    fitted: FittedAutoEncoder, source: rows.Source, indices: np.ndarray
+) -> tuple[float, ...]:
+    """The scores of some rows, sorted and rounded so that none can be traced to its row."""
+    parts = rows.block_slices(source, 0, len(indices))
+    scores = [s for part in parts for s in typicality(fitted, rows.take(source, indices[part]))]
+    return tuple(np.sort(scores).round(2).tolist())

@@ -27,6 +27,7 @@ from jlpae._support.errors import (
 )
 from jlpae._training.terms import constraint_names
 
+_BOOLEANS = (True, False, np.True_, np.False_)
 # Each maps the number of neighbours and δ to the trainer's keywords. A new graph is one more line.
 GRAPHS: dict[str, Callable[[int, float], dict[str, Any]]] = {
     "cknn": lambda k, delta: {"graph_fn": "cknn", "n_neighbors": k, "delta": delta},
@@ -49,7 +50,7 @@ class Parameters:
     neighbor_emphasis: float | None
     reconstruction_bound: float | None
     topology_bound: float | None
-    standardize: bool
+    standardize: bool | None
     architecture: str | None
     encoder: nn.Module | None
     decoder: nn.Module | None
@@ -58,7 +59,7 @@ class Parameters:
     batch_size: int | None
     label_weight: float
     density_weight: float
-    normalize_counts: bool
+    normalize_counts: bool | None
     init: np.ndarray | None
     warm_start: bool
 
@@ -92,8 +93,7 @@ def as_parameters(parameters: dict[str, Any]) -> Parameters:
         check_integer(name, given[name])
     check_choice("recipe", given["recipe"], ("auto", "paper"))
     check_choice("architecture", given["architecture"], ("auto", *PRESETS))
-    for name in ("standardize", "normalize_counts", "warm_start"):
-        check_choice(name, given[name], (True, False, np.True_, np.False_))
+    check_choice("warm_start", given["warm_start"], _BOOLEANS)
     for name in ("label_weight", "density_weight"):
         check_number(name, given[name], high=1, closed=True)
     check_choice("verbose", given["verbose"], ("auto", True, False, 0, 1))
@@ -123,6 +123,9 @@ def as_parameters(parameters: dict[str, Any]) -> Parameters:
         return found
 
     automatic("architecture")
+    for name in ("standardize", "normalize_counts"):
+        check_choice(name, given[name], ("auto", *_BOOLEANS))
+        automatic(name)
     for name, minimum in [("n_steps", 1), ("batch_size", MIN_ROWS)]:
         if not automatic(name):
             check_integer(name, given[name], minimum=minimum)

@@ -19,7 +19,7 @@ from jlpae._data.preprocessing import Preprocessing, measured, tame_outliers, to
 from jlpae._geometry.search import Neighbors, nearest_neighbors
 from jlpae._lpae.given_graph import GivenGraph, as_points
 from jlpae._math.distances import Metric
-from jlpae._math.padding import padded
+from jlpae._math.padding import padded_size
 from jlpae._math.trees import Aux
 from jlpae.layout._init import resample
 
@@ -87,6 +87,10 @@ class Pools:
         self._fit_on_device = n * self.width <= _RESIDENT_ENTRIES
         self._loaded: dict[int, DevicePool] = {}
         self.first = self.load(self.indices(0))
+        # After `without`: the first pool's remaining places, and the data's rows to be scored.
+        self.kept: np.ndarray | slice = slice(None)
+        self.held_out = np.zeros(0, int)
+        self._least_rows = self._least_room = 0
 
     def indices(self, index: int) -> np.ndarray:
         """Which rows of the data a pool holds. The last is filled up with rows of the first."""
@@ -98,6 +102,16 @@ class Pools:
         single = copy.copy(self)
         vars(single).update(count=1, first=pool, _loaded={})
         return single
+
+    def without(self, dropped: np.ndarray, scored: np.ndarray, batch_size: int) -> Self:
+        """Without some places of the first pool. The device's shapes stay, so nothing compiles."""
+        pool, smaller = self.first, copy.copy(self)
+        kept = np.setdiff1d(np.arange(len(pool.rows)), dropped)
+        first = jax.tree.map(lambda field: field[kept], pool._replace(metric=None))  # type: ignore[arg-type]
+        first = first._replace(metric=pool.metric, neighbors=_among(first.neighbors, kept))
+        vars(smaller).update(first=first, kept=kept, held_out=pool.rows[scored], _loaded={})
+        vars(smaller).update(_least_rows=batch_size, _least_room=len(pool.rows))
+        return smaller
 
     def load(self, indices: np.ndarray, n_axes: int | None = None) -> Pool:
         """With `n_axes`, neighbours are sought in only so many of the inputs."""
@@ -166,9 +180,22 @@ class Pools:
     def _to_device(self, pool: Pool) -> DevicePool:
         nearest = pool.neighbors.indices[:, : self._n_neighbors + _MORE_FOR_TRAINING]
         draws = resample(pool.weights).astype(np.int32)
-        arrays = jax.tree.map(padded, (pool.x, pool.own_points, nearest, draws, pool.aux))
+        again = np.arange(padded_size(max(len(pool.x), self._least_room))) % len(pool.x)
+        arrays = (pool.x, pool.own_points, nearest, draws, pool.aux)
+        arrays = jax.tree.map(lambda array: array[again], arrays)
         x, points, nearest, draws, aux = jax.device_put(arrays)
-        return DevicePool(x, points, nearest, draws, aux, len(pool.x))
+        return DevicePool(x, points, nearest, draws, aux, max(len(pool.x), self._least_rows))
+
+
+def _among(neighbors: Neighbors, kept: np.ndarray) -> Neighbors:
+    """The kept rows' lists, renumbered. Each list's last kept neighbour fills it up."""
+    is_kept = np.isin(neighbors.indices, kept)
+    last = is_kept.sum(axis=1, keepdims=True) - 1
+    ranks = np.minimum(np.arange(is_kept.shape[1]), last)
+    columns = np.take_along_axis(np.argsort(~is_kept, axis=1, kind="stable"), ranks, axis=1)
+    indices, distances = (np.take_along_axis(part, columns, axis=1) for part in neighbors)
+    indices = np.searchsorted(kept, np.where(last < 0, kept[:, None], indices))
+    return Neighbors(indices.astype(neighbors.indices.dtype), distances)
 
 
 def _radii(distances: np.ndarray) -> dict[str, np.ndarray]:

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from jlpae._data import rows
+from jlpae._data.units import Units
 from jlpae._lpae.laying_out import Places
 from jlpae._lpae.loop import Outcome, Run, train
 from jlpae._lpae.parameters import is_code
@@ -22,13 +23,23 @@ from jlpae._storage.checkpoints import Checkpoints, stored_description
 from jlpae._support.atomic import PathLike
 from jlpae.layout._survey import Survey
 
-_UPDATED = "model to update"
+_UPDATED, _HOLDS_OUT = "model to update", "held-out rows"
 
 
 def holds_a_new_fit(folder: PathLike | None) -> bool:
     """Whether the folder has a checkpoint, and that is not an update's."""
     stored = None if folder is None else stored_description(folder)
     return stored is not None and stored.get(_UPDATED) is None
+
+
+def as_begun(task: Task, folder: PathLike | None) -> Task:
+    """What "auto" chose for a checkpoint's fit holds to its end. Earlier releases chose nothing."""
+    if folder is None or (stored := stored_description(folder)) is None:
+        return task
+    left_open = [name for name in Units._fields if getattr(task.parameters, name) is None]
+    chosen: dict[str, Any] = {name: bool(stored.get(name)) for name in left_open}
+    parameters = dataclasses.replace(task.parameters, **chosen)
+    return task._replace(parameters=parameters, holds_out=bool(stored.get(_HOLDS_OUT)))
 
 
 @contextlib.contextmanager
@@ -67,8 +78,10 @@ def train_or_resume(
     problem = make_problem(task.parameters, begun.plan)
     until = begun.plan.n_steps
     now = train(problem, now, begun.pools, run, until=until, title="Fitting", after_round=save)
-    with contextlib.suppress(KeyboardInterrupt):  # the model matters more than its last checkpoint
+    try:
         save(now, every=1)
+    except KeyboardInterrupt:  # the model matters more than its last checkpoint
+        now = now._replace(stop_reason="interrupted")
     return begun, now
 
 
@@ -79,6 +92,7 @@ def _describe(task: Task) -> dict[str, Any]:
     del fields["settings"], fields["checkpoint_every"]
     return {
         **{name: "own" if is_code(value) else value for name, value in fields.items()},
+        _HOLDS_OUT: task.holds_out,
         "data": rows.fingerprint(task.source),
         "init": _digest(parameters.init),
         "labels": _digest(task.labels),

@@ -12,6 +12,7 @@ from jax import Array
 
 from jlpae._geometry.search import distances_between
 from jlpae._lpae.bounds import find_bounds
+from jlpae._lpae.holding_out import hold_out
 from jlpae._lpae.inference import encode_features
 from jlpae._lpae.laying_out import Places, given_start, lay_out, select_pool
 from jlpae._lpae.loop import Outcome, Run, untrained
@@ -47,6 +48,7 @@ def start(task: Task, plan: Plan, pools: Pools, survey: Survey, run: Run) -> Sta
     if plan.follows_layout:
         pools = pools.only(select_pool(plan, pools, run, None))
         places = lay_out(task, plan, pools.first, survey, run)
+    whole, pools = pools.first, hold_out(task, plan, pools)
     now = untrained(measuring, new_state(measuring, pools, run.seed))
     now = now._replace(state=_inherit(task, now.state))
     if places:
@@ -55,7 +57,7 @@ def start(task: Task, plan: Plan, pools: Pools, survey: Survey, run: Run) -> Sta
     try:
         if places and places.interrupted:
             raise KeyboardInterrupt
-        z = places.z if places else _first_layout(task, plan, pools.first, survey, run)
+        z = (places.z if places else _first_layout(task, plan, whole, survey, run))[pools.kept]
         now = now._replace(state=_warm_start(task, plan, now.state, pools.first, z, run))
         bounds = find_bounds(task, plan, now, pools, z, run)
     except KeyboardInterrupt:
@@ -80,6 +82,7 @@ def resume(
     """The same from a checkpoint, whose `restore` fills in a state."""
     if places:
         pools = pools.only(select_pool(plan, pools, run, places))
+    pools = hold_out(task, plan, pools)
     state = restore(new_state(make_problem(task.parameters, plan), pools, run.seed))
     pools = _following(plan, pools, places, state) if places else pools
     return Start(plan, pools, places, Outcome(state, {}))
@@ -130,7 +133,7 @@ def _with_anchors(
 def _following(plan: Plan, pools: Pools, places: Places, state: TrainState) -> Pools:
     """Tell the trainer each row's place in the layout, and its nearest anchors."""
     pool = pools.first
-    aux = {**pool.aux, "place": places.z}
+    aux = {**pool.aux, "place": places.z[pools.kept]}
     if plan.architecture.n_anchors:
         aux["anchors"] = list_anchors(state.params["encoder"]["centres"], pool.x)
     return pools.only(pool._replace(aux=aux))

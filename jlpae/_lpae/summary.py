@@ -52,10 +52,8 @@ def summarise_fit(
             "and the model is that of this step. Try a lower Settings(learning_rate=...), and "
             "check your own networks or metric, if any."
         )
-    elif outcome.stop_reason == "interrupted":
-        warn(f"The fit was interrupted. The model is that of step {step} of {plan.n_steps}.")
     for name, (value, bound, met) in results.items():
-        if step and not met:
+        if step and not met and outcome.stop_reason != "interrupted":
             how = "was not met at the end" if multipliers.ever_met[name] else "was never met"
             warn(
                 f"The {name} constraint {how}: its value is {value:.3g} and its bound {bound:.3g}. "

@@ -9,11 +9,13 @@ import numpy as np
 from jlpae._data import rows
 from jlpae._data.inputs import MIN_ROWS, check_dimensions
 from jlpae._data.labels import as_classes
+from jlpae._data.units import Units, choose_units
 from jlpae._lpae.given_graph import GivenGraph, as_graph
 from jlpae._lpae.inference import FittedAutoEncoder
 from jlpae._lpae.parameters import Parameters, warn_if_few_rows
 from jlpae._lpae.pools import MORE_FOR_LAYOUT
 from jlpae._lpae.settings import Settings
+from jlpae._math.distances import ANGULAR_METRICS
 from jlpae._support import limits
 from jlpae._support.errors import InputError, warn
 
@@ -22,12 +24,11 @@ _FIXED_IN_AN_UPDATE = (
     "prior",
     "recipe",
     "metric",
-    "standardize",
-    "normalize_counts",
     "architecture",
     "encoder",
     "decoder",
 )
+_METRICS_OF_SIZE = ("euclidean", "manhattan", *ANGULAR_METRICS)
 _SIZES = ("encoder_hidden", "decoder_hidden", "n_pseudo_inputs")
 
 
@@ -43,6 +44,11 @@ class Task(NamedTuple):
     labels: np.ndarray | None = None  # whole numbers, and -1 for none
     graph: GivenGraph | None = None
     previous: Previous | None = None
+    holds_out: bool = False  # rows, for the thresholds of novelty
+
+    @property
+    def units(self) -> Units:
+        return Units(bool(self.parameters.standardize), bool(self.parameters.normalize_counts))
 
 
 def make_task(
@@ -78,12 +84,27 @@ def make_task(
         raise InputError("With LPAE(graph=None) the map keeps no distances, so fit takes no graph.")
     k = parameters.n_neighbors + MORE_FOR_LAYOUT
     given = None if graph is None else as_graph(graph, n, k)
-    return Task(parameters, source, row_shape, labels, given, previous)
+    holds_out = parameters.recipe == "auto" and not previous
+    return Task(parameters, source, row_shape, labels, given, previous, holds_out)
 
 
-def check_same_model(before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+def with_units(task: Task, names: np.ndarray | None, *, of_cells: bool) -> Task:
+    """Settle "auto". The paper scales nothing, and some metrics need the cells as they are."""
+    parameters = task.parameters
+    may_scale = parameters.recipe == "auto" and parameters.metric in _METRICS_OF_SIZE
+    asked: dict[str, Any] = {name: getattr(parameters, name) for name in Units._fields}
+    asked = {name: "auto" if value is None else value for name, value in asked.items()}
+    if task.previous:
+        units = task.previous.fitted.preprocessing.units
+    else:
+        units = choose_units(task.source, names if may_scale else None, of_cells=of_cells, **asked)
+    return task._replace(parameters=dataclasses.replace(parameters, **units._asdict()))
+
+
+def check_same_model(before: Mapping[str, Any], now: Mapping[str, Any], units: Units) -> None:
     old, new = (parameters["settings"] or Settings() for parameters in (before, now))
     changed = [name for name in _FIXED_IN_AN_UPDATE if before[name] != now[name]]
+    changed += [name for name, was in units._asdict().items() if now[name] not in ("auto", was)]
     changed += [name for name in _SIZES if getattr(old, name) != getattr(new, name)]
     if changed:
         raise InputError(

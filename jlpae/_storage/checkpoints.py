@@ -24,7 +24,7 @@ from jlpae._storage.upgrades import upgrade_checkpoint
 from jlpae._support.atomic import PathLike, atomic_path
 from jlpae._support.errors import InputError, warn
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _DESCRIPTION = "fit.json"
 _LOCK = ".lock"
 _N_KEPT = 2
@@ -130,6 +130,8 @@ class Checkpoints:
         return True
 
     def _refuse_another_fit(self) -> None:
+        if (taken := self._folder / _DESCRIPTION).exists() and not _is_ours(taken):
+            raise InputError(f"{taken} is not a checkpoint's. Choose an empty folder.")
         # A parameter that the folder does not list came with a later release.
         stored = stored_description(self._folder) or {}
         if changed := [
@@ -142,6 +144,15 @@ class Checkpoints:
 
     def _place(self, step: int) -> Path:
         return self._folder.resolve() / f"step_{step}"
+
+
+def uses(folder: PathLike, path: Path) -> bool:
+    """Whether `path` is the folder, one that it lies in, or something that a fit writes there."""
+    home, path = Path(folder).resolve(), path.resolve()
+    if not path.is_relative_to(home) or path == home:
+        return home.is_relative_to(path)
+    first = path.relative_to(home).parts[0]
+    return first in (_DESCRIPTION, _LOCK) or bool(re.fullmatch(r"step_\d+", first))
 
 
 def stored_description(folder: PathLike) -> dict[str, Any] | None:
@@ -160,6 +171,10 @@ def stored_description(folder: PathLike) -> dict[str, Any] | None:
             f"to version {FORMAT_VERSION}. Upgrade to a newer jlpae to resume it."
         )
     return description
+
+
+def _is_ours(description: Path) -> bool:
+    return description.read_bytes().startswith(b'{"format_version": ')
 
 
 def _local(folder: PathLike) -> Path:

@@ -15,6 +15,7 @@ from jlpae._storage.model_file import (
     write_model_file,
 )
 from jlpae._storage.parts import describe_parts, rebuild_parts
+from jlpae._storage.upgrades import EARLIER_DEFAULTS
 from jlpae._support.atomic import PathLike
 
 
@@ -56,7 +57,7 @@ class StoredEstimator(BaseEstimator):
         return {**{key: state[key] for key in state if key not in parts}, "_parts": parts}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = {**self._default_parameters(), **state}  # an earlier release had fewer
+        state = {**self._earlier_parameters(), **state}  # an earlier release had fewer
         state.update(rebuild_parts(state.pop("_parts", {})))
         if "_fitted" in state:
             state = self._upgrade_first_pickle(state)
@@ -75,11 +76,14 @@ class StoredEstimator(BaseEstimator):
         ours = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("jlpae."))
         return ours().get_params(deep=False)
 
+    def _earlier_parameters(self) -> dict[str, Any]:
+        return {n: EARLIER_DEFAULTS.get(n, v) for n, v in self._default_parameters().items()}
+
     def _upgrade_first_pickle(self, state: dict[str, Any]) -> dict[str, Any]:
         """Release 0.1.0 pickled its private objects, which `moved.py` has found again."""
         record = state.pop("_notes")
         fitted_with = {
-            n: state["_fitted_with"].get(n, v) for n, v in self._default_parameters().items()
+            n: state["_fitted_with"].get(n, v) for n, v in self._earlier_parameters().items()
         }
         if "_report" in state:
             state["_summary"] = state.pop("_report")

@@ -15,7 +15,7 @@ from jlpae._storage.upgrades import upgrade_header
 from jlpae._support.atomic import PathLike, atomic_path
 from jlpae._support.errors import InputError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_UNPACKED_BYTES = 4 * 2**30
 MAX_HEADER_BYTES = 64 * 2**20
 _HEADER = "header.json"

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 Arrays = dict[str, np.ndarray]
+# How an estimator behaved before it had the parameter, where that is not today's default.
+EARLIER_DEFAULTS = {"normalize_counts": False}
 
 
 def upgrade_header(header: dict[str, Any], version: int) -> dict[str, Any]:
@@ -18,6 +20,8 @@ def upgrade_header(header: dict[str, Any], version: int) -> dict[str, Any]:
     if version < 2:  # only the command line could leave notes
         record = header.pop("command_line", None)
         header["notes"] = {} if record is None else {"command_line": record}
+        if header.get("kind") == "LPAE" and isinstance(header.get("parameters"), dict):
+            header["parameters"] = EARLIER_DEFAULTS | header["parameters"]
     return header
 
 

@@ -3,23 +3,41 @@
 import contextlib
 import multiprocessing
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 
 
 @contextlib.contextmanager
 def sigterm_as_ctrl_c() -> Iterator[None]:
-    """Raise KeyboardInterrupt on SIGTERM, unless the program has a handler of its own.
+    """Let SIGTERM unwind the block as Ctrl-C would, and then end the process as it always does.
 
-    A worker is left alone, since its pool sends SIGTERM in order to end it.
+    A program with a handler of its own is left alone. So is a worker, which its pool ends so.
     """
     is_main = threading.current_thread() is threading.main_thread()
     is_worker = multiprocessing.parent_process() is not None
     if is_worker or not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
         yield
         return
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    received = []
+
+    def interrupt(number: int, frame: object) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGTERM, interrupt)
     try:
         yield
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if received:
+            end_by(signal.SIGTERM)
+
+
+def end_by(number: signal.Signals) -> None:
+    """Die of the signal, so that a shell's loop or a scheduler sees what happened."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError, AttributeError):  # closed, or absent
+            stream.flush()
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)

@@ -74,8 +74,10 @@ def test_ctrl_c_during_the_layout_leaves_a_model(monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(laying_out, "rounds", interrupted)
-    with pytest.warns(jlpae.FitWarning, match="interrupted"):
-        assert np.isfinite(default().fit_transform(X)).all()
+    model = default()
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X)
+    assert np.isfinite(model.embedding_).all()
 
 
 def test_copies_of_rows_share_a_place():

@@ -1,3 +1,4 @@
+import copy
 import json
 import os
 import signal
@@ -46,14 +47,15 @@ def test_a_fit_traces_its_step_once():
     assert traces == [(32, 32)] * 2  # the data's graph and the map's
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_ctrl_c_leaves_a_usable_model_that_resumes(tmp_path, stop, monkeypatch):
-    monkeypatch.setattr("multiprocessing.parent_process", lambda: None)
-    with pytest.warns(jlpae.FitWarning, match="interrupted.*step 50 of 100"):
-        model = small().fit(
-            ROWS, callbacks=[lambda _: signal.raise_signal(stop)], checkpoint_dir=tmp_path
-        )
-    assert model.stop_reason_ == "interrupted"
+def ctrl_c(*_):
+    signal.raise_signal(signal.SIGINT)
+
+
+def test_ctrl_c_is_passed_on_and_leaves_a_usable_model_that_resumes(tmp_path):
+    model = small()
+    with pytest.raises(KeyboardInterrupt, match="step 50"):
+        model.fit(ROWS, callbacks=[ctrl_c], checkpoint_dir=tmp_path)
+    assert model.stop_reason_ == model.unfinished_.stop_reason_ == "interrupted"
     assert model.evaluate(ROWS)["trustworthiness"] > 0.75
     seen = []
     # A fit with no seed of its own goes on with that of the checkpoint.
@@ -63,10 +65,56 @@ def test_ctrl_c_leaves_a_usable_model_that_resumes(tmp_path, stop, monkeypatch):
     assert_same_model(small().fit(ROWS, callbacks=[pytest.fail], checkpoint_dir=tmp_path), fitted())
 
 
+@pytest.mark.parametrize("warm_start", [True, False])
+def test_a_cut_fit_leaves_a_finished_model_as_it_was(warm_start):
+    model = copy.deepcopy(fitted()).set_params(warm_start=warm_start)
+    with pytest.raises(KeyboardInterrupt, match="unfinished_"):
+        model.fit(ROWS, callbacks=[ctrl_c])
+    assert_same_model(model, fitted())
+    assert model.stop_reason_ == "finished"
+    assert model.unfinished_.history_["step"].tolist() == [50]
+    assert model.unfinished_.evaluate(ROWS)["trustworthiness"] > 0.75
+    assert not hasattr(copy.deepcopy(model), "unfinished_")
+    assert not hasattr(model.fit(ROWS), "unfinished_")
+
+
+def test_an_update_that_breaks_down_leaves_the_model_as_it_was(monkeypatch):
+    model = copy.deepcopy(fitted()).set_params(warm_start=True)
+    monkeypatch.setattr("jlpae._lpae.loop._not_finite", lambda *_: "the loss")
+    with pytest.warns(jlpae.FitWarning, match="NaN"), pytest.raises(FloatingPointError):
+        model.fit(ROWS)
+    assert_same_model(model, fitted())
+
+
+TERMINATED = """
+import signal, sys
+from small import ROWS, small
+stop = lambda _: signal.raise_signal(signal.SIGTERM)
+try:
+    small().fit(ROWS, callbacks=[stop], checkpoint_dir=sys.argv[1])
+except BaseException:
+    pass
+"""
+
+
+def test_sigterm_ends_the_process_once_the_checkpoint_is_saved(tmp_path):
+    assert start(TERMINATED, tmp_path).wait(300) == -signal.SIGTERM
+    assert (tmp_path / "step_50").is_dir()
+
+
+def test_a_file_that_a_checkpoint_would_replace_is_refused(tmp_path):
+    (tmp_path / "fit.json").write_text('{"mine": 1}')
+    with pytest.raises(ValueError, match="not a checkpoint's"):
+        small().fit(ROWS, checkpoint_dir=tmp_path)
+    assert (tmp_path / "fit.json").read_text() == '{"mine": 1}'
+
+
 def test_ctrl_c_during_the_warm_start_also_leaves_a_model(monkeypatch, tmp_path):
-    monkeypatch.setattr(warm_start, "_step", lambda *_: signal.raise_signal(signal.SIGINT))
-    with pytest.warns(jlpae.FitWarning, match="interrupted.*step 0"):
-        small({"start": "isomap"}).fit(ROWS).save(tmp_path / "m.jlpae")
+    monkeypatch.setattr(warm_start, "_step", ctrl_c)
+    model = small({"start": "isomap"})
+    with pytest.raises(KeyboardInterrupt, match="step 0"):
+        model.fit(ROWS)
+    model.save(tmp_path / "m.jlpae")
     assert jlpae.load(tmp_path / "m.jlpae").evaluate(ROWS)["trustworthiness"] > 0.75
 
 
@@ -79,8 +127,8 @@ def test_a_checkpoint_of_another_fit_is_refused(tmp_path):
     (tmp_path / "step_100" / "_METADATA").write_text("{")
     with pytest.raises(ValueError, match="step_100 is damaged"):
         small().fit(ROWS, checkpoint_dir=tmp_path)
-    (tmp_path / "fit.json").write_text(json.dumps({"format_version": 3}))
-    with pytest.raises(ValueError, match="format version 3"):
+    (tmp_path / "fit.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(ValueError, match="format version 99"):
         small().fit(ROWS, checkpoint_dir=tmp_path)
 
 
@@ -111,7 +159,10 @@ def test_ctrl_c_during_the_last_checkpoint_still_gives_the_model(tmp_path, monke
         raise KeyboardInterrupt
 
     monkeypatch.setattr("orbax.checkpoint.Checkpointer.save", interrupted)
-    assert_same_model(small().fit(ROWS, checkpoint_dir=tmp_path), fitted())
+    model = small()
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(ROWS, checkpoint_dir=tmp_path)
+    assert_same_model(model, fitted())
 
 
 def test_a_folder_that_is_in_use_is_refused(tmp_path):

@@ -35,7 +35,7 @@ def test_it_is_plain_arrays_and_does_not_grow_with_the_rows(path, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda h, e: h.update(format_version=3), "version 3.*Upgrade"),
+        (lambda h, e: h.update(format_version=99), "version 99.*Upgrade"),
         (lambda h, e: h.update(format="other"), "not a jlpae model file"),
         (lambda h, e: h.pop("architecture"), "damaged: it lacks 'architecture'"),
         (lambda h, e: h.update(unit=-1), "its unit is -1"),
