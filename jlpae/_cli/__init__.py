@@ -1,6 +1,7 @@
 """The command line. Only `app` and `flags` load at first, so that --help is instant."""
 
 import os
+import signal
 import sys
 import traceback
 import warnings
@@ -11,9 +12,9 @@ from typing import Any, NoReturn
 import typer
 
 from jlpae._cli.app import app
-from jlpae._cli.messages import say
+from jlpae._cli.messages import INTERRUPTED, say
 from jlpae._support.errors import InputError
-from jlpae._support.signals import sigterm_as_ctrl_c
+from jlpae._support.signals import end_by, sigterm_as_ctrl_c
 
 # The base of Typer's errors, which has a public name only in its newer versions.
 _USAGE_ERROR: Any = next(kind for kind in typer.BadParameter.__mro__ if kind.__base__ is Exception)
@@ -26,7 +27,10 @@ def main() -> NoReturn:
     _keep_compilations()
     sys.unraisablehook = _unless_a_failed_write
     with sigterm_as_ctrl_c():
-        sys.exit(run(sys.argv[1:]))
+        status = run(sys.argv[1:])
+    if status == INTERRUPTED:
+        end_by(signal.SIGINT)
+    sys.exit(status)
 
 
 def run(arguments: Sequence[str]) -> int:

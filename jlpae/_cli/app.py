@@ -60,8 +60,8 @@ def fit(
     holdout: Annotated[
         float | None,
         flag(
-            "Keep this share of the rows out of training, to judge the map and to calibrate "
-            "`jlpae score`.  [default: 0; a tenth with --report]",
+            "Keep this share of the rows out of the fit, to judge the map on them.  "
+            "[default: 0; a tenth with --report]",
             metavar="SHARE",
             min=0,
             max=0.5,

@@ -12,6 +12,7 @@ from jlpae._cli.flags import Reading
 from jlpae._cli.inputs import find_row, read_data
 from jlpae._cli.messages import say
 from jlpae._cli.models import Model
+from jlpae._cli.replacing import check_outputs, wrote
 from jlpae._files.h5ad import MAP_KEY
 from jlpae._files.writing import check_output, latent_names, map_result
 from jlpae._geometry.paths import NoPathError
@@ -28,7 +29,7 @@ def transform(
     *,
     joined: bool,
 ) -> None:
-    outputs.check_apart([output, plot], [path, *data, reference, reading.labels])
+    check_outputs([(output, "map"), (plot, "picture")], [path, *data, reference, reading.labels])
     check_output(output)
     if plot:
         outputs.check_picture(plot)
@@ -76,7 +77,7 @@ def _transfer(
 
 
 def decode(path: Path, latents: str, reading: Reading, output: Path) -> None:
-    model = _load_for_rows(path, [latents], output)
+    model = _load_for_rows(path, [latents, reading.labels], output)
     n = model.estimator.n_components
     *names, one_more = latent_names(n + 1)
     if latents.lower().endswith(".h5ad"):
@@ -105,8 +106,7 @@ def interpolate(
     ends: tuple[str, str],
     options: Mapping[str, Any],
 ) -> None:
-    outputs.check_apart([output, plot], [path, *data, reading.labels])
-    model = _load_for_rows(path, [], output)
+    model = _load_for_rows(path, [*data, reading.labels], output, plot)
     model.require_autoencoder("interpolate")
     if plot:
         outputs.check_picture(plot)
@@ -129,15 +129,17 @@ def interpolate(
 def export(path: Path, output: Path) -> None:
     from jlpae._export import decoder_path
 
-    outputs.check_apart([output, decoder_path(output)], [path])
+    check_outputs([(output, "export"), (decoder_path(output), "export")], [path])
     model = Model.load(path)
     model.require_autoencoder("export")
     for written, error in model.estimator.export(output).items():
-        say(f"Wrote {written}. It matches the model to {error:.0e} of the output's size.")
+        wrote(written, "export", f"It matches the model to {error:.0e} of the output's size.")
 
 
-def _load_for_rows(path: Path, data: Sequence[str], output: Path) -> Model:
-    outputs.check_apart([output], [path, *data])
+def _load_for_rows(
+    path: Path, data: Sequence[str | Path | None], output: Path, plot: Path | None = None
+) -> Model:
+    check_outputs([(output, outputs.kind_of_rows(output)), (plot, "picture")], [path, *data])
     model = Model.load(path)
     outputs.check_rows(output, model)
     return model

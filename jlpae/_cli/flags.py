@@ -75,7 +75,13 @@ class Method(NamedTuple):
     dim: Annotated[int, flag("Dimensions of the map.", metavar="N", min=1)] = 2
     seed: Seed = 0
     steps: Annotated[int | None, flag("Training steps.", metavar="N", min=1)] = None
-    standardize: Annotated[bool, flag("Scale each column to variance 1.", "--standardize")] = False
+    standardize: Annotated[
+        bool | None,
+        flag(
+            "Scale each column to variance 1.  [default: if named columns are on unlike scales]",
+            "--standardize/--no-standardize",
+        ),
+    ] = None
     graph: Annotated[
         Literal["cknn", "knn", "vr", "sne", "none"] | None,
         flag("Whose distances to keep.  [default: cknn; knn for lllvm]"),
@@ -101,7 +107,11 @@ class Method(NamedTuple):
         float | None, flag("1 keeps true density; 0 spreads evenly.", metavar="X", min=0, max=1)
     ] = None
     normalize_counts: Annotated[
-        bool | None, flag("Divide raw counts by their total, and take log1p.", "--normalize-counts")
+        bool | None,
+        flag(
+            "Divide raw counts by their total, and take log1p.  [default: for counts of genes]",
+            "--normalize-counts/--no-normalize-counts",
+        ),
     ] = None
     recipe: Annotated[
         Literal["auto", "paper"] | None, flag("Our best recipe, or the published one untouched.")
@@ -118,7 +128,11 @@ class Method(NamedTuple):
     ] = None
     devices: Annotated[int | None, flag("Accelerators to train on.", metavar="N", min=1)] = None
     learn_graph: Annotated[
-        bool | None, flag("For lllvm: remove shortcuts from the graph.", "--learn-graph")
+        bool | None,
+        flag(
+            "For lllvm: remove shortcuts from the graph.  [default: on]",
+            "--learn-graph/--no-learn-graph",
+        ),
     ] = None
     solver: Annotated[
         Literal["auto", "exact", "sparse", "gibbs"] | None,

@@ -23,7 +23,12 @@ _MAX_NOTES = 8
 
 
 def read_data(
-    data: Sequence[str], reading: Reading, *, means: np.ndarray | None = None, **expected: Any
+    data: Sequence[str],
+    reading: Reading,
+    *,
+    means: np.ndarray | None = None,
+    depth: float | None = None,
+    **expected: Any,
 ) -> Table:
     """`expected` holds the fields of `Request` that say what a model needs."""
     notes: list[str] = []
@@ -40,7 +45,7 @@ def read_data(
             say(f"... and {len(notes) - _MAX_NOTES} more notes like these.")
     if reading.label is not None:
         choose_label(table, reading.label)
-    table = settle_missing(table, policy, means=means, say=say)
+    table = settle_missing(table, policy, means=means, depth=depth, say=say)
     _describe(table, request)
     return table
 

@@ -103,12 +103,15 @@ def verdicts(model: Model) -> list[tuple[bool, str]]:
         state = "converged" if estimator.converged_ else "was still improving; try more --steps"
         elbo = f"The ELBO is {estimator.elbo_:,.1f} after {estimator.n_iter_} steps."
         bars = (estimator.solver_ == "gibbs", f"The error bars are {estimator.error_bars_}.")
+        if estimator.error_bars_ is None:
+            bars = (
+                True,
+                "The map has no error bars. --solver gibbs with enough --steps gives them.",
+            )
         if estimator.solver_ == "gibbs":
             agree = "agree" if estimator.converged_ else "disagree; try more --steps"
-            return [
-                (estimator.converged_, f"R-hat is {estimator.r_hat_:.2f}: the chains {agree}."),
-                bars,
-            ]
+            chains = f"R-hat is {estimator.r_hat_:.2f}: the chains {agree}."
+            return [(estimator.converged_, chains), bars]
         return [(estimator.converged_, f"{elbo} The fit {state}."), bars]
     found = [(False, _STOPS[estimator.stop_reason_])] if estimator.stop_reason_ in _STOPS else []
     for name, (value, bound, met) in estimator.constraints_.items():

@@ -3,6 +3,8 @@
 import contextlib
 import sys
 
+INTERRUPTED = 130  # the exit status after Ctrl-C, which Typer gives too
+
 
 def say(message: str) -> None:
     """Write one line to standard error. Text from a file cannot send codes to the terminal."""

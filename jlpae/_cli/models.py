@@ -12,6 +12,7 @@ from jlpae._cli.inputs import choose_label, read_data
 from jlpae._cli.messages import say
 from jlpae._cli.record import Record, read_record
 from jlpae._data.names import NOTE
+from jlpae._data.preprocessing import DEPTH
 from jlpae._files.table import Table
 from jlpae._support.errors import InputError
 
@@ -58,6 +59,7 @@ class Model(NamedTuple):
             data,
             reading,
             means=self.estimator.mean_,
+            depth=DEPTH if getattr(self.estimator, "normalize_counts_", False) else None,
             names=self.names,
             ids=self.estimator.notes_.get(NOTE, {}),
             shape=self.shape,

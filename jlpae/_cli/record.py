@@ -1,6 +1,5 @@
 """What `jlpae fit` notes in a model file's header, so that later commands need fewer flags."""
 
-import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,7 +24,7 @@ class Record(NamedTuple):
     fingerprint: str = ""  # of all rows given to the fit
     seed: int = 0
     n_held_out: int = 0
-    n_scored: int = 0  # held-out rows if there were any, or else training rows
+    n_scored: int = 0  # held-out rows; for an LL-LVM, each training row without itself
     thresholds: tuple[float, ...] = ()  # their scores at each of RATES
     columns: tuple[str, ...] = ()  # these two flags, if the columns had no names to go by
     exclude: tuple[str, ...] = ()
@@ -38,11 +37,7 @@ class Record(NamedTuple):
 
 
 def fingerprint(table: Table) -> str:
-    """Tell the fit's data from other data, by its size and some of its rows."""
-    some = np.unique(np.linspace(0, len(table) - 1, 64).astype(int))
-    mantissas, exponents = np.frexp(rows.dense(rows.take(table.values, some)))
-    rounded = np.ldexp(mantissas.round(4), exponents) + 0.0  # the same from CSV and from float32
-    return hashlib.sha256(f"{len(table)}".encode() + rounded.tobytes()).hexdigest()[:16]
+    return rows.glimpse(table.values)
 
 
 def as_notes(record: Record) -> dict[str, Any]:

@@ -5,13 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from jlpae._cli import judging, outputs
+from jlpae._cli import judging
 from jlpae._cli.flags import Reading
 from jlpae._cli.inputs import choose_label
-from jlpae._cli.messages import say
 from jlpae._cli.models import Model
 from jlpae._cli.record import fingerprint
+from jlpae._cli.replacing import check_outputs, wrote
 from jlpae._data.rows import Block, sample_indices
+from jlpae._data.units import Units
 from jlpae._files.table import Table, listing
 from jlpae._report import Distances, Quality, Report, check_report, write_report
 from jlpae.metrics._distances import distances_from
@@ -23,7 +24,7 @@ _DISTANCE_ROWS = 500
 
 
 def report(path: Path, data: Sequence[str], reading: Reading, output: Path) -> None:
-    outputs.check_apart([output], [path, *data, reading.labels])
+    check_outputs([(output, "report")], [path, *data, reading.labels])
     check_report(output)
     model = Model.load(path)
     write(output, model, model.read(data, reading), data, reading.label)
@@ -47,7 +48,7 @@ def write(path: Path, model: Model, table: Table, data: Sequence[str], label: st
     else:
         history = {"step": np.arange(estimator.n_iter_) + 1, "ELBO": estimator.elbo_history_}
     content = Report(
-        title=f"Map of {listing((Path(name).name or name for name in data), 4)}",
+        title=f"Map of {listing((Path(name).name or '.' for name in data), 4)}",
         facts=_facts(model, table),
         verdicts=[
             *judging.verdicts(model),
@@ -66,7 +67,7 @@ def write(path: Path, model: Model, table: Table, data: Sequence[str], label: st
         constraints=getattr(estimator, "constraints_", {}),
     )
     write_report(path, content)
-    say(f"Wrote {path}.")
+    wrote(path, "report")
 
 
 def _quality(model: Model, table: Table, label: str | None) -> Quality:
@@ -110,8 +111,12 @@ def _split(model: Model, table: Table) -> tuple[Table, Table, str]:
 
 
 def _facts(model: Model, table: Table) -> dict[str, str]:
-    settings = model.estimator.get_params(deep=False)
-    shown = ["n_components", "graph", "prior", "n_neighbors", "metric", "standardize", "recipe"]
+    estimator, units = model.estimator, Units._fields
+    settings = estimator.get_params(deep=False)
+    settings |= {
+        name: getattr(estimator, f"{name}_") for name in units if hasattr(estimator, f"{name}_")
+    }
+    shown = ["n_components", "graph", "prior", "n_neighbors", "metric", *units, "recipe"]
     return {
         "model": type(model.estimator).__name__,
         **{name: str(settings[name]) for name in shown if name in settings},

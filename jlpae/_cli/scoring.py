@@ -10,10 +10,11 @@ from jlpae._cli import outputs
 from jlpae._cli.flags import Reading
 from jlpae._cli.messages import say
 from jlpae._cli.models import Model
-from jlpae._cli.record import RATES
+from jlpae._cli.record import RATES, fingerprint
+from jlpae._cli.replacing import check_outputs
 from jlpae._files.writing import Result, check_output
 from jlpae._support.errors import InputError
-from jlpae._support.thresholds import check_enough, thresholds, uncertainty
+from jlpae._support.thresholds import check_enough, is_rough, thresholds, uncertainty
 
 _HOW_TO_GET_ENOUGH = "Pass more with --calibrate, or a larger --false-alarm-rate."
 _HOW_TO_CALIBRATE = "Pass --calibrate with ordinary rows that are new to it, or fit with --holdout."
@@ -28,7 +29,7 @@ def score(
     calibrate: str | None,
     alert_above: float | None,
 ) -> int:
-    outputs.check_apart([output], [path, *data, calibrate, reading.labels])
+    check_outputs([(output, "scores")], [path, *data, calibrate, reading.labels])
     check_output(output)
     model = Model.load(path)
     threshold = _threshold(model, rate, calibrate, reading)
@@ -56,20 +57,34 @@ def score(
 
 
 def _threshold(model: Model, rate: float, calibrate: str | None, reading: Reading) -> float | None:
+    record, scores = model.record, np.asarray(getattr(model.estimator, "held_out_scores_", ()))
+    ordinary = calibrate and model.read([calibrate], reading._replace(label=None, labels=None))
+    if ordinary and fingerprint(ordinary) == record.fingerprint:
+        say(f"The model was fitted on {calibrate}, so its own threshold is used instead.")
+        ordinary = None
+    if ordinary:
+        scores = model.estimator.score_samples(ordinary.values)
+    # The estimator's own come first: it keeps a row's replicates out of training with it.
+    elif record.n_scored > len(scores) and (not len(scores) or is_rough(len(scores), rate)):
+        return _recorded_threshold(model, rate)
+    elif not len(scores):
+        return None
+    check_enough(len(scores), rate, _HOW_TO_GET_ENOUGH)
+    say(uncertainty(len(scores), rate))
+    return thresholds(scores, [rate])[0]
+
+
+def _recorded_threshold(model: Model, rate: float) -> float | None:
+    """That of `fit --holdout`. Without that flag, release 0.1 scored the training rows."""
     record = model.record
-    if calibrate is not None:
-        ordinary = model.read([calibrate], reading._replace(label=None, labels=None))
-        check_enough(len(ordinary), rate, _HOW_TO_GET_ENOUGH)
-        say(uncertainty(len(ordinary), rate))
-        return thresholds(model.estimator.score_samples(ordinary.values), [rate])[0]
     if not record.thresholds:
         return None
     check_enough(record.n_scored, rate, _HOW_TO_GET_ENOUGH)
-    if record.n_held_out:
+    if record.n_held_out or not model.is_autoencoder:
         say(uncertainty(record.n_scored, rate))
     else:
         say(
-            "warning: The threshold comes from the model's training rows, which it knows best, so "
-            f"more than {rate:.1%} of ordinary new rows may be flagged. {_HOW_TO_CALIBRATE}"
+            "warning: An earlier release took this threshold from the training rows, so far more "
+            f"than {rate:.1%} of ordinary new rows may be flagged. Fit again, or pass --calibrate."
         )
     return float(np.interp(rate, RATES, record.thresholds))

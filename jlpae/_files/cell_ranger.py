@@ -104,4 +104,6 @@ def _cells(
         values, names = values[:, kept], [names[j] for j in kept]
         ids = ids and [ids[j] for j in kept]
     carried = pd.DataFrame({"barcode": barcodes})
-    return table_from_matrix(values, path, request, names=names, ids=ids, carried=carried)
+    return table_from_matrix(
+        values, path, request, names=names, ids=ids, carried=carried, of_cells=True
+    )

@@ -97,6 +97,7 @@ def table_from_matrix(
     ids: Sequence[str] | None = None,
     carried: pd.DataFrame | None = None,
     exact: bool = False,
+    of_cells: bool = False,
 ) -> Table:
     """Wrap an array, all of whose columns are features unless the request says otherwise."""
     check_shape(source, values.shape, either_way=request.transpose)
@@ -123,7 +124,7 @@ def table_from_matrix(
             carried[name] = (column.toarray() if sparse.issparse(column) else column)[:, 0]
         values = _take_columns(values, [position.get(name or "", -1) for name in chosen])
     features = _feature_names(chosen, request) if named else None
-    return Table(values, features, tidy(carried, exact=exact), twin_ids(columns, ids))
+    return Table(values, features, tidy(carried, exact=exact), twin_ids(columns, ids), of_cells)
 
 
 def check_shape(source: object, shape: Sequence[int], *, either_way: bool = False) -> None:

@@ -38,7 +38,14 @@ def read_h5ad(path: Path, request: Request) -> Table:
     carried = cells.obs.reset_index(names=name, allow_duplicates=True)
     values = as_rows(values, f"{path} ({key})")
     return table_from_matrix(
-        values, path, request, names=names, ids=ids, carried=carried, exact=True
+        values,
+        path,
+        request,
+        names=names,
+        ids=ids,
+        carried=carried,
+        exact=True,
+        of_cells=genes is not None,
     )
 
 

@@ -15,12 +15,18 @@ _BLOCK_CELLS = 2**22
 
 
 def settle_missing(
-    table: Table, policy: str, *, means: np.ndarray | None = None, say: Callable[[str], None]
+    table: Table,
+    policy: str,
+    *,
+    means: np.ndarray | None = None,
+    depth: float | None = None,
+    say: Callable[[str], None],
 ) -> Table:
     """Apply "error", "drop" or "mean". Infinity is always refused.
 
     `means` are those of a model's training rows, so that a filled row does not depend on the rows
-    that come with it. By default they are the table's own.
+    that come with it. By default they are the table's own. With `depth`, they are those of counts
+    that were scaled to that sum.
     """
     rows, columns, found = _non_finite(table.values)
     if not len(rows):
@@ -38,7 +44,7 @@ def settle_missing(
         )
     if policy == "mean":
         say(f"Missing cells filled in with their column's mean: {len(rows):,}.")
-        return dataclasses.replace(table, values=_fill(table, rows, columns, means))
+        return dataclasses.replace(table, values=_fill(table, rows, columns, means, depth))
     kept = table.split(np.unique(rows))[1]
     if not len(kept):
         worst = _column(table, int(np.bincount(columns).argmax()))
@@ -65,17 +71,30 @@ def _non_finite(values: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return rows, columns, found
 
 
-def _fill(table: Table, rows: np.ndarray, columns: np.ndarray, means: np.ndarray | None) -> Any:
+def _fill(
+    table: Table,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    means: np.ndarray | None,
+    depth: float | None,
+) -> Any:
     is_sparse = sparse.issparse(table.values)
     filled = table.values.copy() if is_sparse else np.array(table.values, order="C")
     flat = filled if is_sparse else filled.reshape(len(table), -1)
+    flat[rows, columns] = 0
     if means is None:
-        flat[rows, columns] = 0
         counts = len(table) - np.bincount(columns, minlength=flat.shape[1])
         if not counts.all():
             raise InputError(f"There is no value in {_column(table, int(counts.argmin()))}.")
         means = flat.sum(axis=0, dtype=float) / counts
-    flat[rows, columns] = np.ravel(means)[columns]
+    values = np.ravel(means)[columns]
+    if depth:  # so that the cell has its mean once its row is scaled
+        values = (
+            values
+            * np.ravel(flat.sum(axis=1))[rows]
+            / (depth - np.bincount(rows, values))[rows].clip(1)
+        )
+    flat[rows, columns] = values
     return filled
 
 

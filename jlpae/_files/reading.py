@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import math
+import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -54,19 +55,31 @@ def _read_all(paths: Sequence[PathLike], request: Request) -> Table:
 def list_files(paths: Sequence[PathLike], say: Callable[[str], None]) -> dict[Path, str]:
     """Each file to read, and its name in the output."""
     files: dict[Path, str] = {}
-    for path in map(Path, paths):
+    for path, name in zip(map(Path, paths), _short_names(paths), strict=True):
         refuse_other_formats(path)
         if path.is_dir():
-            prefix = path.parent if len(paths) > 1 else path
-            found = {file: file.relative_to(prefix).as_posix() for file in _in_folder(path, say)}
+            prefix, inside = Path(name if len(paths) > 1 else ""), _in_folder(path, say)
+            found = {file: (prefix / file.relative_to(path)).as_posix() for file in inside}
         elif path.exists() or str(path) == "-":
-            found = {path: path.as_posix()}
+            found = {path: name}
         else:
             raise FileNotFoundError(f"There is no file or folder {path}.")
         if repeated := found.keys() & files.keys():
             raise InputError(f"{min(repeated)} is given twice.")
         files |= found
     return files
+
+
+def _short_names(paths: Sequence[PathLike]) -> list[str]:
+    """Reports and models get passed on, so they must not say where on a machine the data lies.
+
+    Files of several folders keep their own folder's name, which often is their class.
+    """
+    whole = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100 (links keep their names)
+    depth = 2 if len({path.parent for path in whole if not path.is_dir()}) > 1 else 1
+    while len({path.parts[-depth:] for path in whole}) < len(set(whole)):
+        depth += 1
+    return ["/".join(path.parts[1:][-depth:]) for path in whole]
 
 
 def conform(table: Table, request: Request) -> Table:
@@ -95,9 +108,11 @@ def _read_file(path: Path, request: Request) -> Table:
     if request.transpose:
         return _transposed(path, request)
     table = reader_for(path)(path, request)
-    if table.names and all(map(_BARCODE.search, table.names[:10])):
-        request.say(
-            f"warning: The columns of {path} look like cells. To map those, pass --transpose."
+    is_settled = request.columns or request.names
+    if table.names and all(map(_BARCODE.search, table.names[:10])) and not is_settled:
+        raise InputError(
+            f"The columns of {path} look like cells. To map those, pass --transpose. To keep them "
+            "as the features, pass --columns '*'."
         )
     return table
 
@@ -163,6 +178,5 @@ def _join(tables: list[Table], names: list[str]) -> Table:
     carried = stacked([table.carried for table in tables])
     files = _file_columns(names).iloc[np.repeat(range(len(tables)), list(map(len, tables)))]
     both = pd.concat([files.reset_index(drop=True), carried.reset_index(drop=True)], axis=1)
-    return Table(
-        values, tables[0].names, tidy(both, exact=True).set_axis(carried.index), tables[0].ids
-    )
+    carried = tidy(both, exact=True).set_axis(carried.index)
+    return dataclasses.replace(tables[0], values=values, carried=carried)

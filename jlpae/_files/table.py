@@ -48,12 +48,14 @@ class Table:
     names : the features' names, if the file has any
     carried : DataFrame of n rows, indexed by the file and the row in it (from 1)
     ids : the IDs of the features that share a name, as some genes do
+    of_cells : whether the rows are cells and the features their genes
     """
 
     values: Any
     names: tuple[str, ...] | None
     carried: pd.DataFrame
     ids: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    of_cells: bool = False
 
     def __len__(self) -> int:
         return self.values.shape[0]
@@ -64,7 +66,7 @@ class Table:
             return self
         in_memory = type(self.values) is np.ndarray or sparse.issparse(self.values)
         values = self.values[rows] if in_memory else RowView(self.values, rows)
-        return Table(values, self.names, self.carried.iloc[rows], self.ids)
+        return dataclasses.replace(self, values=values, carried=self.carried.iloc[rows])
 
     def split(self, rows: np.ndarray) -> tuple["Table", "Table"]:
         """The given rows, and the others."""

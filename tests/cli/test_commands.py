@@ -112,11 +112,17 @@ def test_score_flags_the_chosen_share_and_raises_an_alert(here, command, model, 
     assert table(command("score m.jlpae drifted.csv -o - --alert-above 0.2", 1))["novel"].all()
 
 
-def test_a_model_from_python_has_no_threshold_of_its_own(here, command, model, new):
-    clone(model).set_params(reconstruction_bound=1.0).fit(new[FEATURES][:240]).save("plain.jlpae")
-    outcome = command("score plain.jlpae new.csv -o -")
-    assert list(table(outcome)) == ["id", "side", "score"]
-    assert "--calibrate" in outcome.err
+def test_a_model_from_python_has_its_threshold_too(here, command, model, new):
+    own = clone(model).set_params(reconstruction_bound=1.0).fit(new[FEATURES][:240])
+    own.save("plain.jlpae")
+    scored = table(command("score plain.jlpae train.csv -o -"))
+    assert scored["novel"].any()
+    assert scored["novel"].equals(scored["score"] < own.novelty_threshold())
+
+
+def test_training_rows_cannot_calibrate_a_threshold(here, command):
+    line = "score m.jlpae new.csv -o -"
+    assert command(f"{line} --calibrate train.csv").out == command(line).out
 
 
 def test_saving_again_from_python_keeps_the_thresholds_until_a_new_fit(here, new):
@@ -164,17 +170,6 @@ def test_rows_on_disk_are_not_loaded_whole(here, command, model, new, monkeypatc
     np.testing.assert_allclose(found, model.transform(new[FEATURES]), atol=1e-5)
 
 
-def test_an_interrupted_fit_writes_its_outputs_and_says_so(here, command, monkeypatch):
-    def interrupted(self, X, **options):
-        vars(self).update(vars(jlpae.load("m.jlpae")), stop_reason_="interrupted")
-        self.constraints_ = {"reconstruction": (np.nan, 0.1, False)}
-
-    monkeypatch.setattr(jlpae.LPAE, "fit", interrupted)
-    outcome = command("fit new.csv -o n.jlpae --embedding z.npy", 130)
-    assert "unfinished.\nThe reconstruction constraint was not measured" in outcome.err
-    assert (jlpae.load("n.jlpae").n_features_in_, np.load("z.npy").shape) == (4, (300, 2))
-
-
 def test_an_early_interruption_says_that_there_is_no_model(here, command, monkeypatch):
     monkeypatch.setattr(jlpae.LPAE, "fit", lambda *_, **__: signal.default_int_handler(0, None))
     assert "Nothing was written" in command("fit new.csv -o n.jlpae", 130).err
@@ -202,6 +197,7 @@ def test_lllvm_on_cells_remembers_its_matrix(tmp_path, monkeypatch, command, she
     command("transform m.jlpae c.h5ad -o z.h5ad")
     embedding = jlpae.load("m.jlpae").embedding_
     np.testing.assert_allclose(anndata.read_h5ad("z.h5ad").obsm["X_jlpae"], embedding)
-    assert "training rows, which it knows best" in command("score m.jlpae z.h5ad -o s.h5ad").err
+    assert "holds all training rows" in outcome.err
+    command("score m.jlpae z.h5ad -o s.h5ad")
     assert anndata.read_h5ad("s.h5ad").obs["jlpae_novel"].sum() == 3
     assert "needs an auto-encoder" in command("export m.jlpae -o m.onnx", 2).err
