@@ -161,7 +161,7 @@ def _lllvm(n: int) -> dict[str, np.ndarray]:
     return {
         "ELBO": model.elbo_history_,
         "map": model.embedding_,
-        "covariance": model.embedding_covariance_,
+        "covariance": jlpae.lllvm.variational_covariance(model),
         "local maps": model.local_maps_,
     }
 

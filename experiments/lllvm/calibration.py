@@ -16,7 +16,10 @@ LEVELS = (50, 95)
 TRIALS = [
     {"n_features": n_features, "solver": solver, "start": start, "seed": seed, "n": 150}
     for n_features, solver, start, seed in itertools.product(
-        (3, 20, 50), ("gibbs", "exact", "exact, not annealed", "sparse"), ["isomap"], range(10)
+        (3, 20, 50),
+        ("gibbs", "exact", "exact, not annealed", "sparse"),
+        ["isomap"],
+        range(10),
     )
 ]
 QUICK = [{"n_features": 3, "solver": "sparse", "start": "truth", "seed": 0, "n": 40}]
@@ -50,7 +53,13 @@ def trial(n_features: int, solver: str, start: str, seed: int, n: int) -> dict[s
     model = jlpae.LLLVM(init=init, solver=solver, settings=settings, random_state=seed)
     model.fit(y, graph=graph)
     mean = model.embedding_ / model.embedding_scale_
-    covariance = model.embedding_covariance_ / model.embedding_scale_**2
+    is_variational = solver in ("exact", "sparse")
+    bars = (
+        jlpae.lllvm.variational_covariance(model) if is_variational else model.embedding_covariance_
+    )
+    if bars is None:
+        return {}
+    covariance = bars / model.embedding_scale_**2
     errors = x @ linalg.orthogonal_procrustes(x, mean)[0] - mean  # the model ignores rotations
     squared = np.einsum("ir,irs,is->i", errors, np.linalg.inv(covariance), errors)
     return {
@@ -65,10 +74,12 @@ def trial(n_features: int, solver: str, start: str, seed: int, n: int) -> dict[s
 def table(results: pd.DataFrame) -> pd.DataFrame:
     groups = results.rename(columns={"n_features": "columns"}).groupby(["columns", "solver"])
     columns = {
+        "n_given": ("draws with ellipses", "s"),
         "inside_95": ("truth inside the 95% ellipse", ".0%"),
         "widening_for_95": ("widening that would give 95%", ".1f"),
         "gamma": ("γ", ".0f"),
         "elbo": ("ELBO", ",.0f"),
         "r_hat": ("R-hat", ".2f"),
     }
-    return formatted(groups.mean(numeric_only=True), columns)
+    n_given = groups["inside_95"].agg(lambda shares: f"{shares.count()} of {len(shares)}")
+    return formatted(groups.mean(numeric_only=True).assign(n_given=n_given), columns)

@@ -32,7 +32,7 @@ def all_methods(neighbors: tuple[int, ...]) -> list[dict[str, Any]]:
 def embed(method: str, data: np.ndarray, k: int) -> tuple[np.ndarray, dict[str, Any]]:
     """A map in two dimensions, and for the LL-LVM its ELBO and number of pieces."""
     if method == "LL-LVM":
-        model = jlpae.LLLVM(n_neighbors=k, settings=PUBLISHED).fit(data)
+        model = jlpae.LLLVM(n_neighbors=k, **PUBLISHED).fit(data)
         pieces = int(connected_components(model.graph_)[0])
         return model.embedding_, {"elbo": model.elbo_, "n_pieces": pieces}
     if method == "GP-LVM":

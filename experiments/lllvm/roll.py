@@ -20,15 +20,13 @@ def trial(seed: int, n: int, n_steps: int | str) -> dict[str, Any]:
     across, distances = roll.across_layers(), cdist(roll.data, roll.data)
     clean = knn(roll.data) & ~across
     start = isomap(roll.data, clean)
-    model = jlpae.LLLVM(n_steps=n_steps, settings=PUBLISHED).fit(roll.data, graph=clean)
+    model = jlpae.LLLVM(n_steps=n_steps, **PUBLISHED).fit(roll.data, graph=clean)
 
     def change_with_closest(pairs: np.ndarray) -> float:
         i, j = np.unravel_index(np.where(pairs, distances, np.inf).argmin(), pairs.shape)
         graph = clean.copy()
         graph[i, j] = graph[j, i] = True
-        other = jlpae.LLLVM(init=start, n_steps=n_steps, settings=PUBLISHED).fit(
-            roll.data, graph=graph
-        )
+        other = jlpae.LLLVM(init=start, n_steps=n_steps, **PUBLISHED).fit(roll.data, graph=graph)
         return other.elbo_ - model.elbo_  # the model's own start is the same Isomap layout
 
     to_truth = LinearRegression().fit(model.embedding_, roll.truth).predict

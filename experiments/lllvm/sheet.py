@@ -12,8 +12,8 @@ from sklearn.neighbors import kneighbors_graph
 
 from jlpae.lllvm import Settings
 
-# The published claims are tested with the published method, which does not anneal.
-PUBLISHED = Settings(anneal=False)
+# The published method takes the graph as it is, and neither anneals nor samples.
+PUBLISHED = {"learn_graph": False, "solver": "exact", "settings": Settings(anneal=False)}
 
 
 class Roll(NamedTuple):

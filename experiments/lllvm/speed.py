@@ -57,7 +57,9 @@ def _fit(solver: str, n: int) -> dict[str, Any]:
     start = time.perf_counter()
     # At 400 rows, a few neighbours lie on the next layer, which is `learn_graph`'s matter.
     graph = knn(roll.data) & ~roll.across_layers() if solver == "gibbs" else None
-    model = jlpae.LLLVM(solver=solver, random_state=0).fit(roll.data, graph=graph)
+    model = jlpae.LLLVM(solver=solver, learn_graph=False, random_state=0).fit(
+        roll.data, graph=graph
+    )
     seconds = time.perf_counter() - start
     arc, height = r2(model.embedding_, roll.truth)
     own = {"r_hat": model.r_hat_} if solver == "gibbs" else {"steps": model.n_iter_}

@@ -136,7 +136,7 @@ class Method(NamedTuple):
     ] = None
     solver: Annotated[
         Literal["auto", "exact", "sparse", "gibbs"] | None,
-        flag("For lllvm: gibbs is slower, and has the best error bars."),
+        flag("For lllvm: gibbs samples error bars, as auto does on up to 300 rows."),
     ] = None
 
 

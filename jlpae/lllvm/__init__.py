@@ -22,6 +22,7 @@ Examples
 True
 """
 
+from jlpae.lllvm._covariance import variational_covariance
 from jlpae.lllvm._device import float64
 from jlpae.lllvm._exact import State, StepInfo, elbo, init, step
 from jlpae.lllvm._gibbs import GibbsInfo, GibbsState, gibbs_init, gibbs_step
@@ -41,4 +42,5 @@ __all__ = [
     "init",
     "prepare",
     "step",
+    "variational_covariance",
 ]

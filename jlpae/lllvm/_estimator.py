@@ -9,7 +9,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from jlpae._data.cells import gene_notes
-from jlpae._data.inputs import as_latents, as_names, as_seed, as_source
+from jlpae._data.inputs import as_latents, as_seed, as_source
 from jlpae._data.rows import dense
 from jlpae._storage.estimators import StoredEstimator
 from jlpae._storage.model_file import Arrays, Header
@@ -20,38 +20,25 @@ from jlpae.lllvm import Settings, _inputs, _model_file, _warnings
 from jlpae.lllvm._checking import Coverage, check_error_bars
 from jlpae.lllvm._fitting import model as predictions
 from jlpae.lllvm._fitting.compare import score_graphs
-from jlpae.lllvm._fitting.loop import (
-    EMPlan,
-    GraphFit,
-    anneal,
-    check_memory,
-    fit_graph,
-    has_collapsed,
-    make_start,
-)
-from jlpae.lllvm._fitting.sampling import N_SWEEPS, sample_posterior
-from jlpae.lllvm._fitting.shortcuts import NOTHING_REMOVED, Removed, learn_graph
-from jlpae.lllvm._graph import Graph, from_edges
+from jlpae.lllvm._fitting.loop import check_memory
+from jlpae.lllvm._fitting.solve import solve
+from jlpae.lllvm._graph import from_edges
 from jlpae.metrics import Distortion
 from jlpae.metrics import _judging as judging
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_ERROR_BARS = {
-    "exact": "variational, which are often far too narrow",
-    "sparse": "variational with independent rows, which are far too narrow",
-    "gibbs": "from Gibbs sampling, which hold if the model suits the data",
-}
+_ERROR_BARS = "from Gibbs sampling, which hold if the model suits the data"
 
 
 class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
     """The locally linear latent variable model (Park et al. 2015): a map with error bars.
 
     Each row has coordinates x and a local linear map C, such that its neighbours in a graph obey
-    y_j - y_i ≈ C_i (x_j - x_i). Variational EM gives a posterior over both, and a lower bound on
-    the evidence (ELBO) that scores the graph. The noise precision V⁻¹ is γI. Copies of a row
-    count as one row, and share its results.
+    y_j - y_i ≈ C_i (x_j - x_i). Variational EM gives a map, and a lower bound on the evidence
+    (ELBO) that scores the graph. Gibbs sampling gives the error bars. The noise precision V⁻¹ is
+    γI. Copies of a row count as one row, and share its results.
 
     Parameters
     ----------
@@ -61,42 +48,50 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         k of the graph, and the number of training rows that place a new one.
     graph : "knn" or "cknn"
         `fit` also takes an adjacency matrix.
-    learn_graph : bool
-        Look for shortcuts in the graph, and remove those that lower the ELBO.
+    learn_graph : bool or "auto"
+        Look for shortcuts in the graph, and remove them if that raises the ELBO. "auto" does so
+        unless the graph is your own.
     init : "isomap", "spectral", "layout", "random" or array (n, n_components)
         The first two run on the model's graph, and "layout" is that of `jlpae.layout`.
     solver : "auto", "exact", "sparse" or "gibbs"
-        "gibbs" samples the posterior, and only its error bars hold on data from the model. The
-        others are variational. "exact" keeps full covariances, at a cubic cost. "sparse" treats
-        the rows as independent under the posterior: its ELBO is a looser bound, and its error
-        bars are narrower. "auto" is exact while rows × n_components is at most 2,000.
+        "gibbs" samples the posterior. The next two are variational, and give no error bars.
+        "exact" keeps full covariances, at a cubic cost. "sparse" treats the rows as independent
+        under the posterior, and its ELBO is a looser bound. "auto" is exact while rows ×
+        n_components is at most 2,000. Up to 600 it then samples, and takes the result if the
+        chains agree and the map keeps neighbours as well.
     n_steps : int or "auto"
-        EM iterations. "auto" does 50, and up to 200 while the ELBO is still rising. For
-        "gibbs", the sweeps of each chain, and "auto" is 1,000.
-    standardize : bool
-        Scale each column to variance 1 first.
+        EM iterations. "auto" does 50, and up to 200 while the ELBO is still rising. With a number,
+        ``solver="auto"`` does not sample. For "gibbs", the sweeps of each chain; "auto" is 1,000.
+    standardize : bool or "auto"
+        Scale each column to variance 1 first. "auto" does so for named columns on unlike scales.
+    normalize_counts : bool or "auto"
+        Before that, scale each row to a sum of 10,000 and take log(1 + x). "auto" does so for raw
+        counts of named genes.
     settings : jlpae.lllvm.Settings, optional
         The priors.
     verbose : bool or "auto"
         A progress bar on standard error; "auto" shows it in a terminal or a notebook.
     random_state : int, NumPy generator or None
-        For "gibbs", and for the starts "random" and "layout". Nothing else needs a seed.
+        For the sampler, and for the starts "random" and "layout". Unless one of these is asked
+        for by name, None gives the same map every time.
 
     Attributes
     ----------
     embedding_ : array (n, n_components)
         Posterior means, in the units of the data's distances.
-    embedding_covariance_ : array (n, n_components, n_components)
-        Each row's posterior covariance about the centre of its piece of the graph. Test them on
-        your data with `check_error_bars`.
-    error_bars_ : str
+    embedding_covariance_ : array (n, n_components, n_components) or None
+        Each row's posterior covariance about the centre of its piece of the graph, from chains
+        that agree; NaN for a row with no edges. Otherwise None: ``solver="gibbs"`` samples larger
+        data, and `n_steps` for longer. Test them on your data with `check_error_bars`.
+    error_bars_ : str or None
         Which kind of error bars those are, in a few words.
     embedding_draws_ : array (n_chains, n_draws, n, n_components)
-        With "gibbs": the draws, rotated onto each other.
+        If `solver_` is "gibbs": the draws, rotated onto each other.
     r_hat_ : float
-        With "gibbs": how far the chains disagree on γ and on distances between rows. 1 is best.
+        Likewise: how far the chains disagree on γ and on distances between rows. 1 is best.
     local_maps_ : array (n, n_features, n_components)
-        The change in the data, in its own units, per unit of `embedding_`.
+        The change in the data, in its own units, per unit of `embedding_`. Of normalised counts,
+        it is that of their logarithms.
     elbo_ : float
         In nats. Comparable between fits of the same rows, settings, solver, pieces and
         `data_scale_`. A sampler has none, so with "gibbs" it is that of the exact variational fit
@@ -106,18 +101,21 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
     n_iter_ : int
     converged_ : bool
         Whether the last step gained less than 0.0001 nats for each number in the data. With
-        "gibbs", whether `r_hat_` is at most 1.1.
+        "gibbs", whether `r_hat_` is at most 1.3.
     graph_ : sparse array (n, n)
         The graph that was fitted. A repeated row has its edges at its first copy.
     removed_edges_ : array (m, 2)
         The pairs of rows that `learn_graph` parted.
     removal_gains_ : array (m,)
-        How much the ELBO rose without each of these and the edges that were tested with it.
+        How much the ELBO of a short fit rose without these edges, which are tested together.
     data_scale_, alpha_, gamma_ : float
         The largest magnitude of the data as the model saw it, and α and γ in those units.
     embedding_scale_ : float
         `embedding_` is the model's own x times this.
     solver_ : str
+        The one whose map this is.
+    standardize_, normalize_counts_ : bool
+        What was done to the rows.
     mean_ : array
         The centre of the training rows.
     input_shape_ : tuple
@@ -130,8 +128,8 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
     >>> import jlpae
     >>> roll = jlpae.datasets.swiss_roll(150, random_state=0)
     >>> model = jlpae.LLLVM(n_steps=10).fit(roll.data)
-    >>> model.embedding_.shape, model.embedding_covariance_.shape
-    ((150, 2), (150, 2, 2))
+    >>> model.embedding_.shape, model.local_maps_.shape
+    ((150, 2), (150, 3, 2))
     >>> bool(abs(np.corrcoef(model.embedding_[:, 0], roll.coordinates[:, 0])[0, 1]) > 0.99)
     True
     """
@@ -144,11 +142,12 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         *,
         n_neighbors: int = 9,
         graph: str = "knn",
-        learn_graph: bool = False,
+        learn_graph: bool | str = "auto",
         init: Any = "isomap",
         solver: str = "auto",
         n_steps: int | str = "auto",
-        standardize: bool = False,
+        standardize: bool | str = "auto",
+        normalize_counts: bool | str = "auto",
         settings: Settings | None = None,
         verbose: bool | str = "auto",
         random_state: Any = None,
@@ -161,6 +160,7 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         self.solver = solver
         self.n_steps = n_steps
         self.standardize = standardize
+        self.normalize_counts = normalize_counts
         self.settings = settings
         self.verbose = verbose
         self.random_state = random_state
@@ -185,28 +185,17 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
             The columns' names, where `X` does not carry them.
         """
         self.__dict__.pop("_fitted", None)  # a failed fit must not leave the last one half in place
-        plan, data, row_shape = _inputs.read_training_data(self, X)
-        if feature_names is not None:
-            self.feature_names_in_ = as_names(feature_names, data.rows.shape[1])
-        graph = _inputs.make_graph(self.graph if graph is None else graph, data, self)
+        plan, data, row_shape = _inputs.read_training_data(self, X, feature_names)
+        graph = self.graph if graph is None else graph
+        learn_graph = _inputs.learns_graph(self, is_given=not isinstance(graph, str))
+        graph = _inputs.make_graph(graph, data, self)
         check_memory(plan, graph)
-        _warnings.warn_about_outliers(data)
-        _warnings.warn_about_pieces(graph)
-        fit, removed = self._solve(plan, graph)
-        if has_collapsed(fit.posterior) and (self.settings or Settings()).data_scale is None:
-            plan = plan._replace(data_scale=plan.data_scale / 5)
-            _warnings.warn_about_retry(plan)
-            fit, removed = self._solve(plan, graph)
-        draws = None
-        if self.solver == "gibbs":
-            n_sweeps = N_SWEEPS if self.n_steps == "auto" else int(self.n_steps)
-            n_chains = (self.settings or Settings()).n_chains
-            posterior, draws = sample_posterior(plan, fit, n_sweeps, n_chains)
-            fit = fit._replace(posterior=posterior, converged=True)
-            _warnings.warn_about_chains(draws.r_hat)
-        _warnings.warn_about_fit(fit, plan)
+        _warnings.warn_about_graph(graph, data)
+        found = solve(plan, graph, learn_graph=learn_graph)
+        _warnings.warn_about_fit(found, plan)
+        _warnings.warn_about_error_bars(found)
         model = predictions.make_model(
-            fit, data.rows, epsilon=plan.epsilon, n_neighbors=int(self.n_neighbors)
+            found.fit, data.rows, epsilon=plan.epsilon, n_neighbors=int(self.n_neighbors)
         )
         self._adopt(
             _model_file.FittedLLLVM(
@@ -214,12 +203,13 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
                 scaling=data.scaling,
                 inverse=data.inverse,
                 row_shape=row_shape,
-                removed=removed,
-                history=fit.history,
-                converged=draws.r_hat <= _warnings.MOST_R_HAT if draws else fit.converged,
-                solver="gibbs" if draws else plan.solver,
-                data_scale=plan.data_scale,
-                draws=draws,
+                removed=found.removed,
+                history=found.fit.history,
+                converged=found.fit.converged,
+                solver="gibbs" if found.draws else plan.solver,
+                data_scale=found.plan.data_scale,
+                draws=found.draws,
+                has_error_bars=bool(found.draws and found.draws.have_mixed),
             )
         )
         self.notes_ = gene_notes(X)
@@ -253,7 +243,8 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         """How well each row fits among its nearest training rows; higher is more typical.
 
         This is minus the model's energy per edge at the row's best coordinates, not a normalised
-        density. A training row is not counted among its own neighbours.
+        density. A training row is scored without itself and its replicates, so the scores of
+        the training rows can set a threshold for new ones.
 
         Returns
         -------
@@ -296,6 +287,8 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         """
         check_is_fitted(self)
         check_integer("n_refits", n_refits)
+        if self.embedding_covariance_ is None:
+            raise InputError("This map has no error bars. LLLVM(solver='gibbs') samples them.")
         as_fitted = LLLVM(**self._fitted_with)
         return check_error_bars(as_fitted, self._fitted, n_refits, as_seed(random_state))
 
@@ -402,22 +395,21 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         if names is not None:
             self.feature_names_in_ = names
 
-    def _solve(self, plan: EMPlan, graph: Graph) -> tuple[GraphFit, Removed]:
-        if self.learn_graph:
-            return learn_graph(plan, graph)
-        start = make_start(plan, graph)
-        fit = fit_graph(plan, graph, start)
-        is_open_ended = plan.solver == "exact" and plan.n_steps is None and not plan.learn_alpha
-        if is_open_ended and (self.settings or Settings()).anneal:
-            fit = anneal(plan, fit, start)
-        return fit, NOTHING_REMOVED
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if self.__sklearn_is_fitted__():  # earlier releases pickled variational covariances
+            self._adopt_error_bars(self._fitted)
+
+    def _adopt_error_bars(self, fitted: _model_file.FittedLLLVM) -> None:
+        self.embedding_covariance_ = fitted.covariances() if fitted.has_error_bars else None
+        self.error_bars_ = _ERROR_BARS if fitted.has_error_bars else None
 
     def _adopt(self, fitted: _model_file.FittedLLLVM) -> Self:
         model, scaling, index = fitted.model, fitted.scaling, fitted.inverse
         first = np.unique(index, return_index=True)[1]
         self.embedding_scale_ = scale = model.stretch * scaling.unit
         self.embedding_ = model.placed[index] * scale
-        self.embedding_covariance_ = model.covariance[index] * scale**2
+        self._adopt_error_bars(fitted)
         self.local_maps_ = model.maps[index] * (scaling.scale[:, None] / model.gain / scale)
         self.elbo_history_ = fitted.history.copy()
         self.elbo_ = float(fitted.history[-1])
@@ -428,12 +420,13 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         self.removal_gains_ = fitted.removed.gains.copy()
         self.alpha_, self.gamma_ = model.alpha, model.gamma
         self.data_scale_ = fitted.data_scale
-        self.solver_, self.error_bars_ = fitted.solver, _ERROR_BARS[fitted.solver]
+        self.solver_ = fitted.solver
         for name in ("embedding_draws_", "r_hat_"):
             self.__dict__.pop(name, None)
         if fitted.draws:
             placed = fitted.draws.embedding + model.offsets[model.pieces]
             self.embedding_draws_, self.r_hat_ = placed[:, :, index] * scale, fitted.draws.r_hat
+        self.standardize_, self.normalize_counts_ = scaling.units
         self.input_shape_ = fitted.row_shape
         self.mean_ = scaling.undo(model.rows[index].mean(axis=0)).reshape(fitted.row_shape)
         self.n_features_in_ = model.rows.shape[1]

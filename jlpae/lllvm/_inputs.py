@@ -2,20 +2,24 @@
 
 import functools
 import numbers
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
-from jlpae._data.inputs import as_seed, as_source, check_dimensions, shows_progress
+from jlpae._data.cells import is_anndata
+from jlpae._data.inputs import as_names, as_seed, as_source, check_dimensions, shows_progress
 from jlpae._data.rows import check_finite, dense, n_columns, take
+from jlpae._data.units import Units, choose_units, explain_units
 from jlpae._support import limits
 from jlpae._support.errors import InputError, check_choice, check_integer, warn
 from jlpae.lllvm._fitting.data import DistinctRows, data_scale, prepare_data
 from jlpae.lllvm._fitting.graphs import GRAPHS, given_graph, neighbor_graph
-from jlpae.lllvm._fitting.loop import EMPlan
+from jlpae.lllvm._fitting.loop import ANNEALED_COLUMNS, EMPlan
 from jlpae.lllvm._fitting.memory import SOLVERS, check_data_memory, choose_solver
+from jlpae.lllvm._fitting.sampling import N_SWEEPS
 from jlpae.lllvm._fitting.start import STARTS
 from jlpae.lllvm._graph import Graph
 from jlpae.lllvm._settings import Settings, prior_precisions
@@ -34,9 +38,9 @@ def check_parameters(model: Any) -> None:
         raise InputError("graph must be 'knn' or 'cknn'. Pass a matrix as fit(X, graph=...).")
     check_choice("graph", model.graph, GRAPHS)
     check_choice("solver", model.solver, SOLVERS)
-    for name in ("learn_graph", "standardize"):
-        if not isinstance(value := getattr(model, name), bool | np.bool_):
-            raise InputError(f"{name} must be True or False, not {value!r}.")
+    for name in ("learn_graph", "standardize", "normalize_counts"):
+        if not isinstance(value := getattr(model, name), np.bool_):
+            check_choice(name, value, ("auto", False, True))
     if not isinstance(model.verbose, int | np.bool_):
         check_choice("verbose", model.verbose, ("auto", False, True))
     if not (isinstance(model.n_steps, str) and model.n_steps == "auto"):
@@ -47,24 +51,43 @@ def check_parameters(model: Any) -> None:
         raise InputError(f"settings must be a jlpae.lllvm.Settings, not {model.settings!r}.")
 
 
-def read_training_data(model: Any, X: Any) -> tuple[EMPlan, DistinctRows, tuple[int, ...]]:
+def read_training_data(
+    model: Any, X: Any, names: Sequence[str] | None = None
+) -> tuple[EMPlan, DistinctRows, tuple[int, ...]]:
     """Also records the columns of X on `model`. The last result is the shape of a row."""
     check_parameters(model)
     settings, d = model.settings or Settings(), int(model.n_components)
     x, row_shape = _read(model, X, fitting=True)
-    data = prepare_data(x, standardize=model.standardize)
+    if names is not None:
+        model.feature_names_in_ = as_names(names, x.shape[1])
+    data = prepare_data(x, _units(model, x, of_cells=is_anndata(X)))
     alpha, epsilon = prior_precisions(settings, len(data.rows))
+    solver = choose_solver(model.solver, data.rows.shape, d, learn_alpha=settings.learn_alpha)
+    given_steps = None if model.n_steps == "auto" else int(model.n_steps)
+    is_gibbs = model.solver == "gibbs"
+    n_steps = None if is_gibbs else given_steps
+    is_open_ended = n_steps is None and not settings.learn_alpha
+    is_default = is_open_ended and model.solver == "auto"
+    # Who names nothing random gets the same map every time.
+    is_random = is_gibbs or (isinstance(model.init, str) and model.init in ("random", "layout"))
+    is_repeatable = model.random_state is None and not is_random
+    is_wide = data.rows.shape[1] >= ANNEALED_COLUMNS * d
     plan = EMPlan(
         rows=data.rows,
         n_components=d,
         init=model.init if isinstance(model.init, str) else _given_start(model.init, data, d),
-        solver=choose_solver(model.solver, data.rows.shape, d, learn_alpha=settings.learn_alpha),
-        n_steps=None if model.n_steps == "auto" or model.solver == "gibbs" else int(model.n_steps),
+        solver=solver,
+        n_steps=n_steps,
+        anneal=settings.anneal and is_open_ended and is_wide and solver == "exact",
+        sampling="always" if is_gibbs else "if sound" if is_default else "never",
+        n_sweeps=given_steps or N_SWEEPS,
+        n_chains=settings.n_chains,
+        is_scale_given=settings.data_scale is not None,
         data_scale=data_scale(data.rows, settings),
         alpha=alpha,
         epsilon=epsilon,
         learn_alpha=settings.learn_alpha,
-        seed=as_seed(model.random_state),
+        seed=0 if is_repeatable else as_seed(model.random_state),
         progress_fn=functools.partial(_progress_bar, model.verbose),
     )
     return plan, data, row_shape
@@ -83,6 +106,10 @@ def make_graph(graph: Any, data: DistinctRows, model: Any, n_neighbors: int | No
     if k >= n:
         warn(f"n_neighbors={k}, but there are only {n} distinct rows: using {n - 1} neighbours.")
     return neighbor_graph(data.rows, graph, k)
+
+
+def learns_graph(model: Any, *, is_given: bool) -> bool:
+    return not is_given if isinstance(model.learn_graph, str) else bool(model.learn_graph)
 
 
 def read_candidates(graphs: Any, data: DistinctRows, model: Any) -> dict[str, Candidate]:
@@ -130,6 +157,15 @@ def _read(model: Any, X: Any, *, fitting: bool) -> tuple[np.ndarray, tuple[int, 
     x = np.ascontiguousarray(dense(take(source, slice(None))))
     check_finite(x, slice(0, len(x)))
     return x, row_shape
+
+
+def _units(model: Any, x: np.ndarray, *, of_cells: bool) -> Units:
+    asked = {name: getattr(model, name) for name in Units._fields}
+    units = choose_units(x, getattr(model, "feature_names_in_", None), of_cells=of_cells, **asked)
+    if shows_progress(model.verbose):
+        for line in explain_units(model, units):
+            print(line, file=sys.stderr)
+    return units
 
 
 def _given_start(init: Any, data: DistinctRows, d: int) -> np.ndarray:

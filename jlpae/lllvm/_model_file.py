@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jlpae._storage.model_file import take_array
+from jlpae._storage.upgrades import EARLIER_DEFAULTS
 from jlpae._support.errors import InputError, check_choice, check_integer, check_number
 from jlpae.lllvm import Settings
 from jlpae.lllvm._fitting.data import Scaling
@@ -30,6 +31,14 @@ class FittedLLLVM(NamedTuple):
     solver: str
     data_scale: float
     draws: Draws | None = None  # of the Gibbs solver
+    has_error_bars: bool = False
+
+    def covariances(self) -> np.ndarray:
+        """Of each training row, in the units of the map. Nothing is known of a row on its own."""
+        model = self.model
+        is_alone = np.bincount(model.pieces)[model.pieces, None, None] == 1
+        scale = model.stretch * self.scaling.unit
+        return np.where(is_alone, np.nan, model.covariance)[self.inverse] * scale**2
 
 
 def pack(
@@ -59,11 +68,13 @@ def pack(
         "feature_names": names,
         "row_shape": fitted.row_shape,
         "unit": scaling.unit,
+        "counts": scaling.counts,
         "converged": fitted.converged,
         "solver": fitted.solver,
         "data_scale": fitted.data_scale,
+        "has_error_bars": fitted.has_error_bars,
         "r_hat": fitted.draws and fitted.draws.r_hat,
-        **{name: getattr(model, name) for name in (*_NUMBERS, "n_neighbors")},
+        **{name: getattr(model, name) for name in (*_NUMBERS, "n_neighbors", "most_replicates")},
     }
     return header, arrays
 
@@ -74,7 +85,7 @@ def unpack(
     """The constructor's arguments, the fit and the column names, all checked."""
     model = _read_model(header, arrays)
     n, n_features = model.rows.shape
-    parameters = dict(header["parameters"])
+    parameters = EARLIER_DEFAULTS | header["parameters"]
     if "init" in arrays:
         parameters["init"] = take_array(arrays, "init", (None, None))
     if parameters["settings"] is not None:
@@ -86,7 +97,7 @@ def unpack(
     removed = _take_indices(arrays, "removed_edges", (None, 2), n)
     fitted = FittedLLLVM(
         model=model,
-        scaling=Scaling(shift, scale, header["unit"]),
+        scaling=Scaling(shift, scale, header["unit"], bool(header.get("counts"))),
         inverse=_take_indices(arrays, "inverse", (None,), n),
         row_shape=tuple(header["row_shape"]),
         removed=Removed(removed, take_array(arrays, "removal_gains", (len(removed),))),
@@ -97,7 +108,10 @@ def unpack(
     )
     if fitted.solver == "gibbs":
         draws = take_array(arrays, "draws", (None, None, *model.embedding.shape))
-        fitted = fitted._replace(draws=Draws(draws, float(header["r_hat"])))
+        fitted = fitted._replace(
+            draws=Draws(draws, float(header["r_hat"])),
+            has_error_bars=bool(header.get("has_error_bars", True)),  # as it always had at first
+        )
     names = header["feature_names"]
     if np.prod(fitted.row_shape) != n_features or (names is not None and len(names) != n_features):
         raise InputError(f"its header does not describe {n_features} columns")
@@ -114,7 +128,11 @@ def _read_model(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> 
         check_number(name, header[name])
     check_integer("n_neighbors", header["n_neighbors"])
     check_number("n_neighbors", header["n_neighbors"], high=n - 1)
+    replicates = header.get("most_replicates", 0)
+    check_integer("most_replicates", replicates, minimum=0)
+    check_number("most_replicates", replicates, high=n - 1 - header["n_neighbors"], closed=True)
     return LocalModel(
+        most_replicates=replicates,
         rows=take_array(arrays, "rows", (n, n_features)),
         edges=_take_indices(arrays, "edges", (None, 2), n),
         pieces=_take_indices(arrays, "pieces", (n,), len(offsets)),

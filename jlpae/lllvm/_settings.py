@@ -18,7 +18,7 @@ class Settings:
         The centred data is divided by one number so that its largest magnitude is this. The
         priors have fixed weights, so it matters: too large a value collapses the map to a point.
         None is 1 up to 400 rows. Beyond, it grows as far as needed to keep neighbours 0.25 apart,
-        and at most to n / 400. After a collapse, a fifth of that is tried, with a warning.
+        and at most to n / 400. After a collapse, a fifth of that is tried, and then a 25th.
     alpha : float or None
         α, the pull of the coordinates towards 0. None is 0.001 up to 400 rows, and falls as 1/n
         beyond, as the graph's lowest frequencies do.
@@ -29,9 +29,10 @@ class Settings:
         Update α in every step. Only the exact solver can.
     anneal : bool
         With ``n_steps="auto"``, also try a fit in which γ starts low, and keep the one with the
-        higher ELBO. It is skipped by the sparse solver, and where graphs are learned or compared.
+        higher ELBO. It is skipped by the sparse solver, where graphs are compared, and with under
+        three columns for each dimension of the map.
     n_chains : int
-        Of the Gibbs solver.
+        Of the sampler.
 
     Examples
     --------

@@ -4,64 +4,75 @@ from typing import Any
 
 import numpy as np
 
+from jlpae._geometry.edges import edge_lengths
+from jlpae._support import limits
 from jlpae._support.errors import warn
-from jlpae.lllvm._fitting.data import DistinctRows
-from jlpae.lllvm._fitting.loop import MAX_STEPS, EMPlan, GraphFit, has_collapsed
-from jlpae.lllvm._graph import Graph, pieces_of
+from jlpae.lllvm._fitting.data import DistinctRows, far_distance
+from jlpae.lllvm._fitting.loop import MAX_STEPS, EMPlan, has_collapsed
+from jlpae.lllvm._fitting.sampling import MOST_R_HAT
+from jlpae.lllvm._fitting.solve import SAMPLED_UNKNOWNS, SHRINK, Solution
+from jlpae.lllvm._graph import Graph, edges_of, pieces_of
 
-_FAR = 30
-MOST_R_HAT = 1.1
 
-
-def warn_about_outliers(data: DistinctRows) -> None:
-    distances = np.linalg.norm(data.rows - np.median(data.rows, axis=0), axis=1)
-    usual = np.quantile(distances[distances > 0], 0.9, method="lower")
-    if distances.max() > _FAR * usual:
+def warn_about_graph(graph: Graph, data: DistinctRows) -> None:
+    edges, sizes = edges_of(graph), np.bincount(pieces_of(graph))
+    lengths = edge_lengths(data.rows, edges)
+    if lengths.max() > far_distance(data.rows):  # which only the user's own graph can have
+        i, j = data.first[edges[lengths.argmax()]]
         warn(
-            f"Row {data.first[distances.argmax()]} (counting from 0) lies "
-            f"{distances.max() / usual:.3g} times as far out as most rows. It sets the scale of "
-            "the model, and the others' layout suffers. Drop it."
+            f"The graph joins rows {i} and {j} (counting from 0), which lie far further apart than "
+            "the others. That sets the scale of the model, and the layout suffers. Drop the edge."
         )
-
-
-def warn_about_pieces(graph: Graph) -> None:
-    sizes = np.bincount(pieces_of(graph))
-    if len(sizes) > 1:
+    if len(alone := data.first[graph.sum(axis=1) == 0]):
+        warn(
+            f"Row {alone[0]} (counting from 0) has no neighbours near it; rows like that: "
+            f"{len(alone)}. They are placed by PCA, and take no part in the others' layout."
+        )
+    if len(sizes := sizes[sizes > 1]) > 1:
         warn(
             f"The graph is disconnected: it has {len(sizes)} components, of {sizes.min()} to "
             f"{sizes.max()} rows. Each is mapped by itself and then placed by PCA, so distances "
-            "between them are rough and have no error bars. More neighbours would connect them."
+            "between them are rough and have no error bars. More neighbours may connect them."
         )
 
 
-def warn_about_retry(plan: EMPlan) -> None:
-    warn(
-        "The map collapsed to zero at the default scale of the data, as it can with few rows. "
-        f"Fitting again with data_scale={plan.data_scale:.2g}; ELBOs at different scales cannot "
-        "be compared."
-    )
-
-
-def warn_about_fit(fit: GraphFit, plan: EMPlan) -> None:
+def warn_about_fit(found: Solution, asked: EMPlan) -> None:
+    plan, fit = found.plan, found.fit
     if has_collapsed(fit.posterior):
         fixed = " and α fixed" if plan.learn_alpha else ""
         warn(
-            "The map collapsed to zero: its coordinates are smaller than their error bars, "
+            "The map collapsed to zero: its coordinates are smaller than their uncertainty, "
             "because the model explains the rows as noise. Try more rows, more neighbours, or "
-            f"settings=jlpae.lllvm.Settings(data_scale={plan.data_scale / 5:.2g}){fixed}."
+            f"settings=jlpae.lllvm.Settings(data_scale={plan.data_scale / SHRINK:.2g}){fixed}."
         )
-    elif plan.n_steps is None and not fit.converged:
+    elif plan.data_scale != asked.data_scale:
+        warn(
+            "The map collapsed at the default scale of the data, as it can with few rows, and was "
+            f"fitted again with data_scale={plan.data_scale:.2g}. ELBOs at different scales "
+            "cannot be compared."
+        )
+    if plan.n_steps is None and not (fit.converged or found.draws):
         warn(
             f"EM has not converged after {MAX_STEPS} steps: the last gained "
             f"{fit.history[-1] - fit.history[-2]:.2g} nats. Set a larger n_steps."
         )
 
 
-def warn_about_chains(r_hat: float) -> None:
-    if r_hat > MOST_R_HAT:
+def warn_about_error_bars(found: Solution) -> None:
+    unknowns = found.fit.posterior.embedding.size
+    longer = f"LLLVM(solver='gibbs', n_steps={5 * found.plan.n_sweeps})"
+    if found.draws and not found.draws.have_mixed:
         warn(
-            f"The chains disagree: R-hat is {r_hat:.2f}, and should be under {MOST_R_HAT}. The "
-            "error bars include their differences, but may be too narrow. Set a larger n_steps."
+            f"The chains disagree: R-hat is {found.draws.r_hat:.2f}, and should be under "
+            f"{MOST_R_HAT}. So there are no error bars. Try {longer}."
+        )
+    elif found.why_unsampled:
+        call = longer if unknowns <= SAMPLED_UNKNOWNS else "LLLVM(solver='gibbs')"
+        if unknowns > limits.GIBBS_UNKNOWNS.most:
+            call += f" on at most {limits.GIBBS_UNKNOWNS.most // found.plan.n_components:,} rows"
+        warn(
+            f"The map has no error bars, because {found.why_unsampled}. {call} gives them if its "
+            f"chains agree, and solver={found.plan.solver!r} asks for the map alone."
         )
 
 

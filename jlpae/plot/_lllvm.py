@@ -17,7 +17,7 @@ _MAX_ELLIPSES = 2000
 
 def uncertainty(
     embedding: ArrayLike,
-    covariance: ArrayLike,
+    covariance: ArrayLike | None,
     labels: ArrayLike | None = None,
     *,
     n_std: float = 2.0,
@@ -31,7 +31,8 @@ def uncertainty(
     embedding : array (n, d)
         More than two dimensions are projected on their two principal axes; one dimension gets
         error bars. Beyond 2,000 rows, a random 2,000 get an ellipse.
-    covariance : array (n, d, d)
+    covariance : array (n, d, d) or None
+        None, as from a model without error bars, draws the plain map. A row of NaN gets no ellipse.
     labels : array or Series (n,), optional
         As for `embedding`.
     n_std : float
@@ -41,11 +42,16 @@ def uncertainty(
     ax : matplotlib Axes, optional
     """
     check_number("n_std", n_std)
+    if covariance is None:
+        ax = _maps.embedding(embedding, labels, ax=_style.new_axes(ax))
+        ax.set_title("No error bars: LLLVM(solver='gibbs') samples them", fontsize="medium")
+        return ax
     points, _ = _style.plane(embedding)
     z, spread = np.asarray(embedding, float), np.asarray(covariance, float)
     wanted = (*z.shape, z.shape[1])
-    if spread.shape != wanted or not np.isfinite(spread).all():
+    if spread.shape != wanted or np.isinf(spread).any():
         raise InputError(f"covariance must be finite and of shape {wanted}, not {spread.shape}.")
+    spread = np.where(np.isnan(spread).any(axis=(1, 2), keepdims=True), 0, spread)
     ax = _maps.embedding(z, labels, ax=_style.new_axes(ax))
     if kind:
         ax.set_title(f"Error bars of {n_std:g} standard deviations:\n{kind}", fontsize="medium")

@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 
+import anndata
 import jax
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import jlpae
 from experiments.lllvm.sheet import draw_roll, knn, r2
-from jlpae.lllvm import Settings
+from jlpae.lllvm import Settings, variational_covariance
 from jlpae.lllvm._fitting import loop, memory
 
 ROLL = jlpae.datasets.swiss_roll(120, random_state=0)
@@ -82,8 +83,8 @@ def test_training_rows_get_their_own_coordinates_even_after_rounding(fitted):
 def test_the_map_follows_the_units_of_the_data(fitted, scale, offset):
     model = quick().fit(X * scale + offset)
     np.testing.assert_allclose(model.embedding_ / scale, fitted.embedding_, atol=1e-4)
-    covariance = model.embedding_covariance_ / scale**2
-    np.testing.assert_allclose(covariance, fitted.embedding_covariance_, atol=1e-5)
+    covariance = variational_covariance(model) / scale**2
+    np.testing.assert_allclose(covariance, variational_covariance(fitted), atol=1e-5)
     np.testing.assert_allclose(model.local_maps_, fitted.local_maps_, atol=1e-4)
     i, j = model.graph_.nonzero()
     lengths = [np.linalg.norm(a[i] - a[j], axis=1).mean() for a in (model.embedding_ / scale, X)]
@@ -97,6 +98,32 @@ def test_standardize_undoes_the_units_of_each_column():
     plain = quick().fit((X - X.mean(axis=0)) / X.std(axis=0))
     np.testing.assert_allclose(one.embedding_, plain.embedding_, atol=1e-6)
     np.testing.assert_allclose(one.sample(3, 0), other.sample(3, 0) / scales, atol=1e-6)
+
+
+def test_named_columns_on_unlike_scales_are_standardized_and_a_plain_array_is_not(fitted):
+    rows = X * [1000, 1, 1]
+    model = quick().fit(pd.DataFrame(rows, columns=["income", "age", "height"]))
+    plain = quick().fit((X - X.mean(axis=0)) / X.std(axis=0))
+    np.testing.assert_allclose(model.embedding_, plain.embedding_, atol=1e-6)
+    assert (model.standardize_, quick().fit(rows).standardize_) == (True, False)
+    coordinates = quick().fit(pd.DataFrame(X, columns=list("xyz")))
+    np.testing.assert_array_equal(coordinates.embedding_, fitted.embedding_)
+
+
+def test_raw_counts_of_cells_are_normalised_also_after_loading(tmp_path):
+    rng = np.random.default_rng(0)
+    rates = np.exp(rng.normal(size=(60, 2)) @ rng.normal(0, 0.5, (2, 30)))
+    counts = rng.poisson(rates * rng.lognormal(1, 0.5, (60, 1))).astype(float)
+    logs = np.log1p(1e4 * counts / counts.sum(axis=1, keepdims=True))
+    quick().fit(anndata.AnnData(counts)).save(tmp_path / "m.jlpae")
+    model, by_hand = jlpae.load(tmp_path / "m.jlpae"), quick().fit(logs)
+    assert (model.normalize_counts_, model.standardize_) == (True, False)
+    deeper = model.transform(anndata.AnnData(3 * counts))
+    np.testing.assert_allclose(deeper, by_hand.embedding_, atol=1e-6)
+    decoded = np.expm1(by_hand.inverse_transform(deeper).clip(0))
+    np.testing.assert_allclose(model.inverse_transform(deeper), decoded, rtol=1e-4, atol=1e-4)
+    with pytest.raises(ValueError, match="needs raw counts"):
+        model.transform(anndata.AnnData(-counts))
 
 
 AWKWARD = {
@@ -126,7 +153,7 @@ def test_awkward_data_gives_finite_results(name):
     np.testing.assert_array_equal(model.transform(rows), model.embedding_)
     decoded = model.inverse_transform(model.embedding_)
     assert decoded.shape == np.shape(rows)
-    results = decoded, model.embedding_covariance_, model.score_samples(rows), model.sample(3, 0)
+    results = decoded, model.embedding_, model.score_samples(rows), model.sample(3, 0)
     assert all(np.isfinite(result).all() for result in results)
 
 
@@ -137,6 +164,16 @@ def test_copies_of_a_row_change_nothing(fitted):
     )
     again = quick().fit(AWKWARD["100 copies"], graph=model.graph_)
     assert again.elbo_ == model.elbo_ == pytest.approx(fitted.elbo_)
+
+
+@pytest.mark.parametrize("times", [1, 3])
+def test_the_training_rows_scores_set_a_threshold_for_new_rows(times):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(np.sin(rng.uniform(-1, 1, (1150, 2)) @ rng.normal(size=(2, 20))), 0.3)
+    training = rng.normal(rows[:150].repeat(times, axis=0), 0.01)
+    model = quick(n_neighbors=9 * times).fit(training)
+    threshold = np.quantile(model.score_samples(training), 0.05)
+    assert 0.02 < np.mean(model.score_samples(rows[150:]) < threshold) < 0.09
 
 
 def test_inputs_and_global_state_are_left_alone(capsys):
@@ -184,7 +221,7 @@ def test_the_progress_bar_goes_to_standard_error(capsys):
         *[("graph", np.eye(120)), ("learn_graph", "yes"), ("init", "pca"), ("init", None)],
         *[("init", np.ones((3, 2))), ("init", np.ones((120, 2))), ("init", X[:, :2] * np.nan)],
         *[("solver", "dense"), ("n_steps", 0), ("n_steps", "many"), ("standardize", "no")],
-        *[("settings", {}), ("verbose", "loud"), ("random_state", "seed")],
+        *[("settings", {}), ("verbose", "loud"), ("random_state", "seed"), ("normalize_counts", 1)],
     ],
 )
 def test_a_wrong_parameter_is_named(name, value):
@@ -218,9 +255,21 @@ def test_more_neighbours_than_rows_warns():
     assert "using 11 neighbours" in str(caught[0].message)
 
 
-def test_a_far_outlier_is_named():
-    with pytest.warns(jlpae.FitWarning, match="Row 120 .* as far out"):
-        quick().fit(AWKWARD["far outlier"])
+@pytest.mark.parametrize("wild", [[[99999, 0, 0]], [[99999, 0, 0], [0, 0, -1e7]]])
+def test_wild_rows_leave_the_others_layout_as_it_is(fitted, wild):
+    with pytest.warns(jlpae.FitWarning, match="Row 120 .* no neighbours near it"):
+        model = quick().fit(np.vstack([X, wild]))
+    tame = model.embedding_[:120]
+    np.testing.assert_allclose(tame - tame.mean(axis=0), fitted.embedding_, atol=0.01)
+    assert np.linalg.norm(model.embedding_[120] - tame[0]) == pytest.approx(99999, rel=1e-3)
+    assert np.isnan(variational_covariance(model)[120:]).all()
+
+
+def test_a_wild_edge_of_ones_own_graph_is_kept_and_named():
+    rows = AWKWARD["far outlier"]
+    with pytest.warns(jlpae.FitWarning) as caught:
+        assert quick().fit(rows, graph=knn(rows)).graph_[[120]].nnz == 9
+    assert "and 120 (counting from 0), which lie far further" in str(caught[0].message)
 
 
 def test_a_collapse_is_named_and_stays_finite():
@@ -232,10 +281,14 @@ def test_a_collapse_is_named_and_stays_finite():
 
 def test_a_collapse_at_the_default_scale_is_fitted_again():
     rows = draw_roll(60, 0).data
-    with pytest.warns(jlpae.FitWarning, match="Fitting again") as caught:
+    with pytest.warns(jlpae.FitWarning, match="fitted again") as caught:
         model = quick(n_steps=50).fit(rows)
     assert len(caught) == 1
     assert model.data_scale_ == 0.2
+
+
+def test_a_comparison_that_collapses_at_the_default_scale_is_made_again():
+    assert not quick(n_steps=50).compare_graphs(draw_roll(60, 0).data, [9])["collapsed"].any()
 
 
 def test_a_failed_factorisation_is_named():

@@ -1,6 +1,7 @@
 """Saving and loading."""
 
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -45,10 +46,18 @@ def test_a_file_of_format_version_1_still_loads():
         "inverse_transform": model.inverse_transform(expected["transform"]),
         "score_samples": model.score_samples(rows),
         "elbo": model.elbo_,
-        "first_covariance": model.embedding_covariance_[0],
+        "first_covariance": jlpae.lllvm.variational_covariance(model)[0],
     }
     for name, value in found.items():
         np.testing.assert_allclose(value, expected[name], rtol=1e-9, err_msg=name)
+
+
+@pytest.mark.parametrize("name", ["lllvm_v1", "variational_v2"])
+def test_stored_variational_ellipses_are_no_longer_error_bars(name):
+    pickled = pickle.loads((STORED / f"{name}.pickle").read_bytes())
+    for model in (jlpae.load(STORED / f"{name}.jlpae"), pickled):
+        assert (model.embedding_covariance_, model.error_bars_) == (None, None)
+        assert np.linalg.eigvalsh(jlpae.lllvm.variational_covariance(model)).min() > 0
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,21 @@
 """The Gibbs sampler: its conditionals, its chains, and the check of error bars."""
 
+import copy
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import linalg, stats
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import jlpae
 from experiments.lllvm import calibration, sheet
 from jlpae import lllvm
-from jlpae.lllvm import _gibbs
+from jlpae.lllvm import _gibbs, _inputs
+from jlpae.lllvm._fitting import sampling, solve
 from jlpae.lllvm._fitting.sampling import r_hat
 
 N, COLUMNS, D, ALPHA, EPSILON, GAMMA = 4, 2, 2, 1.0, 1.0, 2.0
@@ -95,26 +101,91 @@ def test_r_hat_tells_chains_that_agree_from_those_that_do_not():
     assert agreeing < 1.02 < 1.3 < differing
 
 
-def test_the_estimator_keeps_its_draws_and_warns_of_short_chains(tmp_path):
-    graph, _, y = calibration.draw(40, 20, 0)
-    with pytest.warns(jlpae.FitWarning, match="chains disagree"):
-        model = jlpae.LLLVM(solver="gibbs", n_steps=20, random_state=0).fit(y, graph=graph)
-    model.save(tmp_path / "m.jlpae")
+SMALL_GRAPH, _, SMALL = calibration.draw(30, 8, 0)
+
+
+def fit_small(**parameters):
+    return jlpae.LLLVM(**parameters).fit(SMALL, graph=SMALL_GRAPH)
+
+
+@pytest.fixture(scope="module")
+def default():
+    return fit_small()
+
+
+def test_the_default_samples_few_rows_and_keeps_its_draws(default, tmp_path):
+    default.save(tmp_path / "m.jlpae")
     loaded = jlpae.load(tmp_path / "m.jlpae")
-    draws = loaded.embedding_draws_.reshape(-1, 40, 2)
-    np.testing.assert_allclose(draws.mean(axis=0), model.embedding_, atol=1e-9)
-    np.testing.assert_allclose(np.cov(draws[:, 7].T), model.embedding_covariance_[7])
-    np.testing.assert_allclose(loaded.transform(y), model.embedding_)
-    assert (loaded.solver_, loaded.converged_, loaded.sample(2).shape) == ("gibbs", False, (2, 20))
+    draws = loaded.embedding_draws_.reshape(-1, 30, 2)
+    np.testing.assert_allclose(draws.mean(axis=0), default.embedding_, atol=1e-9)
+    np.testing.assert_allclose(np.cov(draws[:, 7].T), loaded.embedding_covariance_[7])
+    np.testing.assert_allclose(loaded.transform(SMALL), default.embedding_)
+    assert (loaded.solver_, loaded.converged_, loaded.sample(2).shape) == ("gibbs", True, (2, 8))
+    with pytest.raises(ValueError, match="solver='exact'"):
+        lllvm.variational_covariance(default)
+
+
+def test_default_fits_repeat_and_leave_the_process_alone_even_in_threads(default):
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(2) as pool:
+        before = threadpool_info(), list(warnings.filters)
+        for model in pool.map(lambda _: fit_small(), range(2)):
+            np.testing.assert_array_equal(model.embedding_, default.embedding_)
+        assert (threadpool_info(), warnings.filters) == before
+
+
+def test_chains_that_disagree_give_no_error_bars():
+    with pytest.warns(jlpae.FitWarning, match="chains disagree.*n_steps=50"):
+        model = fit_small(solver="gibbs", n_steps=10, random_state=0)
+    assert (model.embedding_covariance_, model.error_bars_, model.converged_) == (None, None, False)
+    with pytest.raises(ValueError, match="no error bars"):
+        model.check_error_bars()
+
+
+def shuffled_map(plan, fit):
+    posterior, draws = sampling.sample_posterior(plan, fit)
+    return posterior._replace(embedding=np.roll(posterior.embedding, 1, axis=0)), draws
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "value", "reason"),
+    [
+        (_inputs, "N_SWEEPS", 10, "chains disagree"),
+        (solve, "SAMPLED_UNKNOWNS", 59, "so many rows"),
+        (solve, "sample_posterior", shuffled_map, "keeps neighbours less well"),
+    ],
+)
+def test_otherwise_the_default_is_the_variational_map_alone(
+    monkeypatch, module, name, value, reason
+):
+    monkeypatch.setattr(module, name, value)
+    with pytest.warns(jlpae.FitWarning, match=f"no error bars.*{reason}.*solver='gibbs'"):
+        model = fit_small()
+    np.testing.assert_array_equal(model.embedding_, fit_small(solver="exact").embedding_)
+    assert (model.embedding_covariance_, model.error_bars_, model.solver_) == (None, None, "exact")
+
+
+def test_one_twisted_chain_is_run_anew(default, monkeypatch):
+    run_chains, counts = sampling._run_chains, []
+
+    def twisting_the_first(plan, fit, keys):
+        first, *rest = run_chains(plan, fit, keys)
+        counts.append(len(keys))
+        twisted = first._replace(embedding=np.roll(first.embedding, 1, axis=1))
+        return [twisted if rest else first, *rest]
+
+    monkeypatch.setattr(sampling, "_run_chains", twisting_the_first)
+    model = fit_small()
+    assert (counts, model.embedding_draws_.shape[0], model.converged_) == ([3, 1], 3, True)
+    assert min(sheet.r2(model.embedding_, default.embedding_)) > 0.95
 
 
 @pytest.mark.slow
-def test_its_ellipses_hold_the_truth_and_annealing_raises_the_elbo():
+def test_the_default_ellipses_hold_the_truth_and_annealing_raises_the_elbo():
     sampled, annealed, plain = (
         calibration.trial(20, solver, "isomap", seed=0, n=150)
-        for solver in ("gibbs", "exact", "exact, not annealed")
+        for solver in ("auto", "exact", "exact, not annealed")
     )
-    assert sampled["inside_95"] > 0.85 > 0.5 > plain["inside_95"]
+    assert 0.99 > sampled["inside_95"] > 0.85 > 0.5 > plain["inside_95"]
     assert sampled["gamma"] == pytest.approx(calibration.GAMMA, rel=0.25)
     assert annealed["elbo"] > plain["elbo"] + 50
 
@@ -128,11 +199,12 @@ def test_annealing_does_not_fold_a_roll_of_three_columns():
     assert sheet.r2(model.embedding_, roll.truth)[0] > 0.98
 
 
-def test_the_check_finds_error_bars_that_are_too_narrow():
-    model = jlpae.LLLVM(n_steps=10).fit(jlpae.datasets.swiss_roll(60, random_state=0).data)
-    honest, fitted = model.check_error_bars(2), model._fitted
+def test_the_check_finds_error_bars_that_are_too_narrow(default, monkeypatch):
+    monkeypatch.setattr(_inputs, "N_SWEEPS", 200)
+    model = copy.copy(default)
+    honest, fitted = model.check_error_bars(1), model._fitted
     shrunk = fitted.model._replace(covariance=fitted.model.covariance / 40**2)
-    narrow = model._adopt(fitted._replace(model=shrunk)).check_error_bars(2)
+    narrow = model._adopt(fitted._replace(model=shrunk)).check_error_bars(1)
     assert narrow.coverage < 0.5 < honest.coverage
     assert narrow.widening == pytest.approx(40 * honest.widening)
 

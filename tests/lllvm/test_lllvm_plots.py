@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from matplotlib.collections import EllipseCollection
 from matplotlib.figure import Figure
 
 import jlpae
@@ -21,6 +22,15 @@ def test_an_ellipse_has_the_axes_of_its_covariance(ax, d):
     np.testing.assert_allclose(ellipses.get_widths(), 12)
     np.testing.assert_allclose(ellipses.get_heights(), 6)
     np.testing.assert_allclose(ellipses.get_angles() % (180 if d == 2 else 90), 45)
+
+
+def test_what_has_no_error_bars_gets_no_ellipse(ax):
+    points = np.array([[0.0, 0], [1, 2]])
+    jlpae.plot.uncertainty(points, None, ax=ax)
+    assert "solver='gibbs'" in ax.get_title()
+    assert not any(isinstance(drawn, EllipseCollection) for drawn in ax.collections)
+    jlpae.plot.uncertainty(points, [np.eye(2), np.full((2, 2), np.nan)], n_std=1, ax=ax)
+    assert sorted(ax.collections[-1].get_widths()) == [0, 2]
 
 
 def test_one_dimension_gets_error_bars(ax):

@@ -37,6 +37,21 @@ def test_one_shortcut_lowers_the_elbo(model):
     assert other.elbo_ <= model.elbo_ - 10
 
 
+@pytest.mark.slow
+def test_a_default_fit_does_not_fold_the_roll_to_suit_a_shortcut():
+    roll = draw_roll(400, 0)  # annealing would end at an R² of 0.63, and 8 nats higher
+    clean = knn(roll.data) & ~roll.across_layers()
+    gaps = np.where(roll.across_layers(), cdist(roll.data, roll.data), np.inf)
+    with pytest.warns(jlpae.FitWarning, match="no error bars.*so many rows.*solver='gibbs'"):
+        without, with_one = (
+            jlpae.LLLVM().fit(roll.data, graph=graph)
+            for graph in (clean, clean | (gaps == gaps.min()))
+        )
+    assert without.elbo_ - with_one.elbo_ > 20
+    assert r2(with_one.embedding_, roll.truth)[0] > 0.9
+    assert without.embedding_covariance_ is None
+
+
 def test_new_rows_are_placed_as_well_as_training_rows(model):
     to_truth = LinearRegression().fit(model.embedding_, ROLL.truth).predict
     old, new = (np.std(to_truth(model.transform(r.data)) - r.truth) for r in (ROLL, NEW))
@@ -108,7 +123,7 @@ def test_the_estimator_is_the_pure_functions_with_centred_error_bars(monkeypatch
             state, info = loop._step(state, problem, learn_alpha=True)
     blocks = np.asarray(state.embedding_covariance).reshape(2, 12, 2, 12)
     expected = np.einsum("ia,rasb,ib->irs", centring, blocks, centring) * fitted.embedding_scale_**2
-    np.testing.assert_allclose(fitted.embedding_covariance_, expected, rtol=1e-8)
+    np.testing.assert_allclose(jlpae.lllvm.variational_covariance(fitted), expected, rtol=1e-8)
     assert (fitted.elbo_, fitted.alpha_) == pytest.approx((float(info.elbo), float(state.alpha)))
     singular = jlpae.lllvm.Settings(data_scale=1e-200, learn_alpha=True)
     with pytest.raises(np.linalg.LinAlgError, match="Cholesky factorisation failed in step 1"):

@@ -5,12 +5,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
+from jlpae._data.preprocessing import DEPTH, NEGATIVE_COUNTS, log_counts
+from jlpae._data.units import Units
 from jlpae._support.errors import InputError
 from jlpae.lllvm._graph import Graph, centred, pieces_of
 from jlpae.lllvm._settings import AUTHORS_ROWS, Settings
 
 # About the spacing of 400 points on a Swiss roll of magnitude 1, where the priors work well.
 _SPACING = 0.25
+_FAR = 30  # times the radius that holds nine tenths of the rows
 
 
 class Scaling(NamedTuple):
@@ -19,12 +22,18 @@ class Scaling(NamedTuple):
     shift: np.ndarray  # (d_y,)
     scale: np.ndarray  # (d_y,)
     unit: float  # a distance of 1 between such rows, in the units of the data's distances
+    counts: bool = False  # whether `log_counts` comes first
+
+    @property
+    def units(self) -> Units:
+        return Units(bool((self.scale != self.unit).any()), self.counts)
 
     def apply(self, x: np.ndarray) -> np.ndarray:
-        return (x - self.shift) / self.scale
+        return ((_logs(x) if self.counts else x) - self.shift) / self.scale
 
     def undo(self, rows: np.ndarray) -> np.ndarray:
-        return rows * self.scale + self.shift
+        x = rows * self.scale + self.shift
+        return np.expm1(x.clip(0, np.log1p(DEPTH))) if self.counts else x
 
 
 class DistinctRows(NamedTuple):
@@ -34,13 +43,14 @@ class DistinctRows(NamedTuple):
     scaling: Scaling
 
 
-def prepare_data(x: np.ndarray, *, standardize: bool) -> DistinctRows:
+def prepare_data(x: np.ndarray, units: Units) -> DistinctRows:
     """Copies of a row count once, or they would be each other's only neighbours."""
+    x = _logs(x) if units.normalize_counts else x
     shift = np.median(x, axis=0)
     reach = np.abs(x - shift).max(axis=0)
     if not reach.any():
         raise InputError(f"All {len(x)} rows of X are equal, so there is nothing to map.")
-    if standardize:
+    if units.standardize:
         reach = np.where(reach > 0, reach, 1)
         spread = ((x - shift) / reach).std(axis=0)
         scaling = Scaling(shift, reach * np.where(spread > 0, spread, 1), 1.0)
@@ -52,10 +62,17 @@ def prepare_data(x: np.ndarray, *, standardize: bool) -> DistinctRows:
             "float64. Rescale it, or pass standardize=True."
         )
     rows = scaling.apply(x) + 0.0  # turns -0 into 0
+    scaling = scaling._replace(counts=units.normalize_counts)
     seen: dict[bytes, int] = {}
     index = np.array([seen.setdefault(row.tobytes(), len(seen)) for row in rows])
     first = np.unique(index, return_index=True)[1]
     return DistinctRows(rows[first], first, index, scaling)
+
+
+def _logs(counts: np.ndarray) -> np.ndarray:
+    if (counts < 0).any():
+        raise InputError(NEGATIVE_COUNTS)
+    return log_counts(counts)
 
 
 def data_scale(rows: np.ndarray, settings: Settings) -> float:
@@ -63,9 +80,20 @@ def data_scale(rows: np.ndarray, settings: Settings) -> float:
     if settings.data_scale is not None or len(rows) <= AUTHORS_ROWS:
         return float(settings.data_scale or 1.0)
     # More rows on the same sheet lie closer, and the priors then bend the map. Magnify them.
-    distances = KDTree(rows).query(rows[:: len(rows) // 200], 10)[0][:, 1:]
+    rows = rows[_radii(rows) <= far_distance(rows)]
+    distances = KDTree(rows).query(rows[:: max(len(rows) // 200, 1)], 10)[0][:, 1:]
     spacing = np.median(distances.mean(axis=1)) / np.abs(rows - rows.mean(axis=0)).max()
     return float(np.clip(_SPACING / max(spacing, 1e-12), 1, len(rows) / AUTHORS_ROWS))
+
+
+def far_distance(rows: np.ndarray) -> float:
+    """An edge longer than this would set the scale of the model, and shrink all else to noise."""
+    radii = _radii(rows)
+    return _FAR * float(np.quantile(radii[radii > 0], 0.9, method="lower"))
+
+
+def _radii(rows: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(rows - np.median(rows, axis=0), axis=1)
 
 
 def observations(rows: np.ndarray, graph: Graph, magnitude: float) -> tuple[np.ndarray, float]:

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from jlpae._geometry.edges import cknn_edges, list_edges, nearest_others
+from jlpae._geometry.edges import cknn_edges, edge_lengths, list_edges, nearest_others
 from jlpae._support.errors import InputError
-from jlpae.lllvm._fitting.data import DistinctRows
+from jlpae.lllvm._fitting.data import DistinctRows, far_distance
 from jlpae.lllvm._graph import Graph, as_graph, edges_of, from_edges
 
 GRAPHS = ("knn", "cknn")
@@ -15,14 +15,19 @@ _PAIRS_AT_ONCE = 2048
 
 
 def neighbor_graph(rows: np.ndarray, kind: str, n_neighbors: int) -> Graph:
-    """The kNN or CkNN graph. A row that CkNN would leave alone is joined to its nearest."""
+    """The kNN or CkNN graph. A row that CkNN would leave alone is joined to its nearest.
+
+    A wild row gets no edges, and is then placed as any other piece is.
+    """
     n = len(rows)
     distances, nearest = nearest_others(rows, min(n_neighbors, n - 1))
     if kind == "knn":
-        return from_edges(list_edges(nearest), n)
-    edges = cknn_edges(rows, distances, nearest)
-    alone = np.setdiff1d(np.arange(n), edges)
-    return from_edges(np.vstack([edges, np.column_stack([alone, nearest[alone, 0]])]), n)
+        edges = list_edges(nearest)
+    else:
+        edges = cknn_edges(rows, distances, nearest)
+        alone = np.setdiff1d(np.arange(n), edges)
+        edges = np.vstack([edges, np.column_stack([alone, nearest[alone, 0]])])
+    return from_edges(edges[edge_lengths(rows, edges) <= far_distance(rows)], n)
 
 
 def given_graph(adjacency: Any, data: DistinctRows) -> Graph:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +23,8 @@ _TOLERANCE = 1e-4  # nats a step, for each number in the data
 # Annealing starts at this share of the γ that explains the rows as pure noise.
 _COLDEST = 0.3
 _ANNEALED_STEPS, _TRIAL_STEPS = 40, 10
+# With fewer columns for each dimension, it has no deep optima to escape, and only melts the start.
+ANNEALED_COLUMNS = 3
 
 _init = jax.jit(lllvm.init)
 _step = jax.jit(lllvm.step, static_argnames="learn_alpha")
@@ -36,7 +38,12 @@ class EMPlan(NamedTuple):
     init: str | np.ndarray
     solver: str
     n_steps: int | None
+    anneal: bool
+    sampling: Literal["always", "if sound", "never"]
+    n_sweeps: int
+    n_chains: int
     data_scale: float
+    is_scale_given: bool
     alpha: float
     epsilon: float
     learn_alpha: bool

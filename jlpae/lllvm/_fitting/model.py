@@ -19,6 +19,8 @@ from jlpae.lllvm._graph import edges_of, from_edges, piece_means, pieces_of
 
 # A point this much closer to one training row than to the next is that row, up to rounding.
 _SAME = 1e-3
+# Up to so many neighbours are a row's replicates, if the next one is so many times as far away.
+_MOST_REPLICATES, _REPLICATE_GAP = 7, 2
 _FAR = 1e100  # squares of distances must stay finite
 
 
@@ -36,6 +38,7 @@ class LocalModel(NamedTuple):
     gain: float  # from rows to Y
     stretch: float  # from x to the distances between rows
     n_neighbors: int
+    most_replicates: int = 0  # that `misfit` looks past; the first release did not
 
     @property
     def placed(self) -> np.ndarray:
@@ -56,6 +59,7 @@ def make_model(fit: GraphFit, rows: np.ndarray, *, epsilon: float, n_neighbors: 
         gain=fit.gain,
         stretch=float(stretch),
         n_neighbors=min(n_neighbors, len(rows) - 1),
+        most_replicates=int(np.clip(len(rows) - n_neighbors - 1, 0, _MOST_REPLICATES)),
         **q._asdict(),
     )
 
@@ -63,18 +67,26 @@ def make_model(fit: GraphFit, rows: np.ndarray, *, epsilon: float, n_neighbors: 
 def embed(model: LocalModel, rows: np.ndarray) -> np.ndarray:
     """Coordinates of new rows. A training row gets its own."""
     result = np.empty((len(rows), model.embedding.shape[1]))
-    for block, nearest, known in _search(model, model.rows, rows):
-        piece = model.pieces[nearest[:, 0]]
+    for block, nearest, distances in _search(model, model.rows, rows):
+        known, piece = _is_known(distances), model.pieces[nearest[:, 0]]
         x, _ = _place(model, rows[block], nearest[:, :-1])
         result[block] = np.where(known, model.embedding[nearest[:, 0]], x) + model.offsets[piece]
     return result
 
 
 def misfit(model: LocalModel, rows: np.ndarray) -> np.ndarray:
-    """The energy per edge that is left at each row's best place. No row is its own neighbour."""
-    result = np.empty(len(rows))
-    for block, nearest, known in _search(model, model.rows, rows):
-        others = np.where(known, nearest[:, 1:], nearest[:, :-1])
+    """The energy per edge that is left at each row's best place.
+
+    A training row is scored as if it were new: neither it nor a replicate is its neighbour.
+    """
+    result, k = np.empty(len(rows)), model.n_neighbors
+    spare = model.most_replicates
+    for block, nearest, distances in _search(model, model.rows, rows, spare):
+        gaps = distances[:, : spare + 1] * _REPLICATE_GAP < distances[:, 1 : spare + 2]
+        n_skipped = (gaps * np.arange(1, spare + 2)).max(axis=1, keepdims=True) * _is_known(
+            distances
+        )
+        others = np.take_along_axis(nearest, n_skipped + np.arange(k), axis=1)
         result[block] = _place(model, rows[block], others)[1]
     return result
 
@@ -136,16 +148,20 @@ def _edge_maps(model: LocalModel, j: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 
 def _search(
-    model: LocalModel, known: np.ndarray, points: np.ndarray
+    model: LocalModel, known: np.ndarray, points: np.ndarray, spare: int = 0
 ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-    """Blocks of points, their k + 1 nearest in `known`, and whether they are the first of those."""
+    """Blocks of points, their k + 1 + `spare` nearest in `known`, and the distances to those."""
     if (far := np.abs(points).max(axis=1) > _FAR).any():
         raise InputError(f"Row {far.argmax()} lies too far from the training data for float64.")
     tree, size = KDTree(known), max(1, 2**21 // (model.n_neighbors * model.maps[0].size))
     for start in range(0, len(points), size):
         block = slice(start, start + size)
-        distances, nearest = tree.query(points[block], model.n_neighbors + 1)
-        yield block, nearest, distances[:, :1] <= _SAME * distances[:, 1:2]
+        distances, nearest = tree.query(points[block], model.n_neighbors + 1 + spare)
+        yield block, nearest, distances
+
+
+def _is_known(distances: np.ndarray) -> np.ndarray:
+    return distances[:, :1] <= _SAME * distances[:, 1:2]
 
 
 def _piece_positions(rows: np.ndarray, pieces: np.ndarray, d: int) -> np.ndarray:

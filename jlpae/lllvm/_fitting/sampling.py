@@ -1,7 +1,9 @@
 """Several annealed chains of the Gibbs sampler, and the posterior that their draws describe."""
 
 import functools
+import itertools
 import math
+import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -31,26 +33,60 @@ _CHAINS_AT_ONCE = 3  # one leaves cores idle, and each needs memory
 _ALIGNMENT_PASSES = 3
 _WATCHED_PAIRS = 200
 _LEAST_DRAWS = 4
+# Up to this, the pooled draws' ellipses hold on data from the model. A chain that is caught in
+# another optimum gives 1.4 or more.
+MOST_R_HAT = 1.3
+_SPARE_CHAINS = 2
+
+# The limit on BLAS's threads is the process's, so two fits at once would restore each other's.
+_ONE_FIT_AT_A_TIME = threading.Lock()
 
 
 class Draws(NamedTuple):
     embedding: np.ndarray  # (n_chains, n_draws, n, d_x), centred on each piece and aligned
     r_hat: float
 
+    @property
+    def have_mixed(self) -> bool:
+        return self.r_hat <= MOST_R_HAT
 
-def sample_posterior(
-    plan: EMPlan, fit: GraphFit, n_sweeps: int, n_chains: int
-) -> tuple[Posterior, Draws]:
+
+class _Chain(NamedTuple):
+    embedding: np.ndarray  # (n_draws, n, d_x)
+    maps: np.ndarray  # their mean, since the draws of wide rows' maps would fill the memory
+    gamma: np.ndarray  # (n_draws,)
+
+
+def sample_posterior(plan: EMPlan, fit: GraphFit) -> tuple[Posterior, Draws]:
+    """Annealing now and then leaves one chain twisted. If all others agree, it is run anew."""
+    pool = functools.partial(_pooled, start=fit.posterior, pieces=pieces_of(fit.graph))
+    with float64():
+        keys = list(jax.random.split(jax.random.key(plan.seed), plan.n_chains + _SPARE_CHAINS))
+    chains = _run_chains(plan, fit, keys[: plan.n_chains])
+    for spare in keys[plan.n_chains :]:
+        if len(chains) < 3 or pool(chains)[1].have_mixed:
+            break
+        others = min(
+            itertools.combinations(chains, len(chains) - 1), key=lambda some: pool(some)[1].r_hat
+        )
+        if not pool(others)[1].have_mixed:
+            break
+        chains = [*others, *_run_chains(plan, fit, [spare])]
+    return pool(chains)
+
+
+def _run_chains(plan: EMPlan, fit: GraphFit, keys: list[Array]) -> list[_Chain]:
     """The chains start from the variational `fit`, and the annealing lets them leave it."""
     y, pieces = observations(plan.rows, fit.graph, plan.data_scale)[0], pieces_of(fit.graph)
-    n_sweeps = max(n_sweeps, _LEAST_DRAWS)
+    n_sweeps = max(plan.n_sweeps, _LEAST_DRAWS)
     n_kept = max(int(_KEPT_SHARE * n_sweeps), _LEAST_DRAWS)
     kept = n_sweeps - np.arange(0, n_kept, math.ceil(n_kept / _DRAWS_OF_A_CHAIN))[::-1]
     with (
         float64(),
+        _ONE_FIT_AT_A_TIME,
         threadpool_limits(1, "blas"),  # its idle threads spin, and take the cores from XLA's
         ThreadPoolExecutor(_CHAINS_AT_ONCE) as threads,
-        plan.progress_fn("Sampling", n_chains * n_sweeps) as bar,
+        plan.progress_fn("Sampling", len(keys) * n_sweeps) as bar,
     ):
         problem = lllvm.prepare(y, fit.graph, epsilon=plan.epsilon)
         start = _init(problem, fit.posterior.embedding, alpha=plan.alpha)
@@ -58,19 +94,15 @@ def sample_posterior(
         ceilings = np.full(n_sweeps, np.inf)
         coldest = _COLDEST * max(_MANY_COLUMNS / y.shape[1], 1) * float(start.gamma)
         ceilings[:n_annealed] = np.geomspace(coldest, 2 * fit.posterior.gamma, n_annealed)
-        keys = list(jax.random.split(jax.random.key(plan.seed), n_chains))
-        states, done, draws = [start] * n_chains, 0, []
-        for stop in np.union1d(np.arange(_ROUND_SWEEPS, kept[0], _ROUND_SWEEPS), kept):
+        states, done, draws = [start] * len(keys), 0, []
+        for stop in map(int, np.union1d(np.arange(_ROUND_SWEEPS, kept[0], _ROUND_SWEEPS), kept)):
             advance = functools.partial(_advance, problem, ceilings, done, stop)
             states = list(threads.map(advance, keys, states))
-            bar.update(n_chains * (stop - done))
+            bar.update(len(keys) * (stop - done))
             done = stop
             if stop in kept:
                 draws.append(jax.device_get(states))
-    chains = [
-        _summary(chain, fit.posterior.embedding, pieces) for chain in zip(*draws, strict=True)
-    ]
-    return _pooled(chains, fit.posterior, pieces)
+    return [_summary(chain, fit.posterior.embedding, pieces) for chain in zip(*draws, strict=True)]
 
 
 def _advance(
@@ -104,12 +136,6 @@ def r_hat(values: np.ndarray) -> np.ndarray:
     return np.sqrt((half - 1) / half + between / np.where(within > 0, within, 1))
 
 
-class _Chain(NamedTuple):
-    embedding: np.ndarray  # (n_draws, n, d_x)
-    maps: np.ndarray  # their mean, since the draws of wide rows' maps would fill the memory
-    gamma: np.ndarray  # (n_draws,)
-
-
 def _summary(draws: Sequence[lllvm.GibbsState], target: np.ndarray, pieces: np.ndarray) -> _Chain:
     x = np.array([centred(np.array(draw.embedding), pieces) for draw in draws])
     turns = _alignments(x, target, pieces)
@@ -118,7 +144,9 @@ def _summary(draws: Sequence[lllvm.GibbsState], target: np.ndarray, pieces: np.n
     return _Chain(_turned(x, turns), np.divide(maps, len(draws)), gamma)
 
 
-def _pooled(chains: list[_Chain], start: Posterior, pieces: np.ndarray) -> tuple[Posterior, Draws]:
+def _pooled(
+    chains: Sequence[_Chain], start: Posterior, pieces: np.ndarray
+) -> tuple[Posterior, Draws]:
     x, maps, gamma = map(np.array, zip(*chains, strict=True))
     turns = _alignments(x.mean(axis=1), start.embedding, pieces)
     x, maps = _turned(x, turns[:, None]), (maps @ turns).mean(axis=0)

@@ -14,6 +14,7 @@ from jlpae.lllvm._graph import Graph, edges_of, pieces_of
 STARTS = ("isomap", "spectral", "layout", "random")
 _LANDMARKS = 400
 _DENSE_ROWS = 1000
+_LAYOUT_STEPS = 600
 
 
 def layout(
@@ -38,12 +39,13 @@ def fix_signs(columns: np.ndarray) -> np.ndarray:
 
 
 def _free_points(rows: np.ndarray, d: int, seed: int) -> np.ndarray:
-    from jlpae.layout._init import init, rounds  # brings Flax, which is slow to load
+    from jlpae.layout import init, step  # brings Flax, which is slow to load
 
     with enable_x64(False):
-        state = init(jax.random.key(seed), rows, nearest_neighbors(rows), n_components=d)
-        *_, (_, z) = rounds(state)
-    return z.astype(float)
+        neighbors = nearest_neighbors(rows)
+        state = init(jax.random.key(seed), rows, neighbors, n_components=d, n_steps=_LAYOUT_STEPS)
+        state, _ = jax.lax.scan(lambda state, _: step(state), state, length=_LAYOUT_STEPS)
+    return np.asarray(state.z, float)
 
 
 def _isomap(rows: np.ndarray, graph: Graph, d: int) -> np.ndarray:
