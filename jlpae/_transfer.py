@@ -1,6 +1,6 @@
 """Giving the rows of a query the labels of a reference, or "unknown"."""
 
-import warnings
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -11,16 +11,19 @@ from sklearn.neighbors import NearestNeighbors
 from jlpae._data import rows
 from jlpae._data.inputs import as_source
 from jlpae._data.labels import as_classes
+from jlpae._data.views import trusting
 from jlpae._support.errors import InputError, check_number, warn
+from jlpae._support.threads import FILTERS_LOCK
 from jlpae._support.thresholds import check_enough, is_rough, uncertainty
 from jlpae.metrics._distances import comparable
+from jlpae.metrics._folds import kin_groups
 from jlpae.metrics._labels import vote
 
 UNKNOWN = "unknown"
 _VOTERS, _VOTING_AXES = 10, 32
 _WITNESSES, _NOVELTY_AXES = 5, 16
 _REFERENCE_ROWS = 100_000
-_N_FOLDS, _CALIBRATION_ROWS = 5, 1000
+_N_FOLDS, _CALIBRATION_GROUPS = 10, 1000
 # No column's variance counts as less than this share of the mean, or a constant one would rule.
 _VARIANCE_FLOOR = 0.1
 _TINY = 1e-30
@@ -54,7 +57,9 @@ def transfer_labels(
     labels : array (n_reference,)
         Numbers or text. Rows marked -1, None or NaN do not vote.
     false_alarm_rate : float
-        The share of ordinary rows to call "unknown". At 0, none is.
+        The share of ordinary rows to call "unknown". At 0, none is. It is set on reference rows
+        that are held out with their copies, their replicates (up to ten) and, if the frames of a
+        recording come in order, the frames around them.
     plot : bool or matplotlib Axes
         Also draw the query over the pale reference, in the same colours.
 
@@ -84,14 +89,16 @@ def transfer_labels(
     voters = voters[rows.sample_indices(len(voters), size, 0)]
     x = _measured(model, rows.take(known, voters))
 
-    space = _Space(x)
-    is_novel = _novelty_test(x, false_alarm_rate)
-    found, confidence = np.empty(len(z), object), np.empty(len(z))
-    for part in rows.block_slices(asked):
-        block = _measured(model, rows.take(asked, part))
-        winners, shares = vote(codes[voters][space.nearest(block)])
-        novel = is_novel(space.clues(block))
-        found[part], confidence[part] = np.where(novel, UNKNOWN, names[winners]), shares * ~novel
+    with FILTERS_LOCK:
+        space = _Space(x)
+        is_novel = _novelty_test(x, space.points, codes[voters], false_alarm_rate)
+        found, confidence = np.empty(len(z), object), np.empty(len(z))
+        for part in rows.block_slices(asked):
+            block = _measured(model, rows.take(asked, part))
+            winners, shares = vote(codes[voters][space.nearest(block)])
+            novel = is_novel(space.clues(block))
+            found[part] = np.where(novel, UNKNOWN, names[winners])
+            confidence[part] = shares * ~novel
     if plot:
         from jlpae.plot._maps import query_over_reference
 
@@ -107,13 +114,14 @@ class _Space:
         self._is_wide = x.shape[1] > _VOTING_AXES
         x = x if min(x.shape) > _VOTING_AXES else rows.dense(x)  # as the sparse solver needs
         self._pca = PCA(min(_VOTING_AXES, *x.shape), random_state=0).fit(x)
-        points = self._pca.transform(x)
+        self.points = points = self._pca.transform(x)
         self._voters = NearestNeighbors(n_neighbors=_VOTERS).fit(points)
         metric, n_axes = ("cosine", _NOVELTY_AXES) if self._is_wide else ("euclidean", None)
         self._witnesses = NearestNeighbors(n_neighbors=_WITNESSES, metric=metric)
         self._witnesses.fit(points[:, :n_axes])
         if self._is_wide:
             squares = sum((part**2).sum(axis=0) for part in self._residuals(x))
+            squares /= x.shape[0]  # or a fold's clues would not compare with the query's
             self._weights = 1 / (squares + _VARIANCE_FLOOR * np.mean(squares) + _TINY)
 
     def nearest(self, x: rows.Block) -> np.ndarray:
@@ -136,15 +144,17 @@ class _Space:
             yield centred - centred @ axes.T @ axes
 
 
-def _novelty_test(x: rows.Block, rate: float) -> Callable[[np.ndarray], np.ndarray]:
-    """Set on reference rows that the axes have not seen, as they have not seen the query."""
+def _novelty_test(
+    x: rows.Block, points: np.ndarray, classes: np.ndarray, rate: float
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Set on reference rows whose kin the axes have not seen, as they have not seen the query."""
     if not rate:
         return lambda clues: np.zeros(len(clues), bool)
-    folds, usual = np.random.default_rng(0).permutation(x.shape[0]) % _N_FOLDS, np.empty((0, 0))
-    for fold in range(_N_FOLDS):
-        if len(usual) < max(_CALIBRATION_ROWS, 10 / rate):
-            clues = _Space(x[folds != fold]).clues(x[folds == fold])
-            usual = np.vstack([usual, clues]) if fold else clues
+    groups = kin_groups(points, classes)
+    n_groups = groups.max() + 1
+    enough = math.ceil(_N_FOLDS * max(_CALIBRATION_GROUPS, 10 / rate) / n_groups)
+    folds = (groups % _N_FOLDS == fold for fold in range(min(_N_FOLDS, n_groups, enough)))
+    usual = np.vstack([_Space(x[~held_out]).clues(x[held_out]) for held_out in folds])
     check_enough(len(usual), rate)
     if is_rough(len(usual), rate):
         warn(uncertainty(len(usual), rate))
@@ -154,5 +164,4 @@ def _novelty_test(x: rows.Block, rate: float) -> Callable[[np.ndarray], np.ndarr
 
 
 def _measured(model: Any, block: rows.Block) -> rows.Block:
-    with warnings.catch_warnings(action="ignore"):  # of the names, which have been matched
-        return comparable(model.standardized(block), getattr(model, "metric", "euclidean"))
+    return comparable(trusting(model).standardized(block), getattr(model, "metric", "euclidean"))

@@ -13,6 +13,7 @@ from sklearn.metrics.pairwise import manhattan_distances
 from jlpae._data.rows import dense
 from jlpae._geometry.search import EXACT_ROWS, search
 from jlpae._math.distances import ANGULAR_METRICS, Metric, centred_rows, pairwise_distances
+from jlpae._support.threads import FILTERS_LOCK
 
 _BLOCK_ENTRIES = 2**21
 # Up to this many columns, differences are about as fast as a matrix product.
@@ -46,11 +47,13 @@ def nearest_rows(x: Any, k: int, metric: Metric) -> tuple[np.ndarray, np.ndarray
         points, searched = comparable(x, metric), "euclidean"
         if min(x.shape) > 2 * _SEARCH_AXES:
             sample = points[:: x.shape[0] // EXACT_ROWS + 1]
-            points = PCA(_SEARCH_AXES, random_state=0).fit(sample).transform(points)
+            with FILTERS_LOCK:
+                points = PCA(_SEARCH_AXES, random_state=0).fit(sample).transform(points)
             count = min(_EXTRA_CANDIDATES * k, x.shape[0] - 1)
         points = dense(points) - points.mean(axis=0)
         points = points / (np.abs(points).max() or 1)  # for float32
-    candidates = search(dense(points).astype(np.float32), count, searched).indices
+    with FILTERS_LOCK:
+        candidates = search(dense(points).astype(np.float32), count, searched).indices
     lengths = list_distances(x, candidates, metric)
     best = np.argsort(lengths, axis=1, kind="stable")[:, :k]
     return np.take_along_axis(candidates, best, 1), np.take_along_axis(lengths, best, 1)
@@ -98,7 +101,7 @@ def _distances_fn(x: Any, metric: Metric) -> Callable[[slice], np.ndarray]:
         chords = _distances_fn(comparable(x, metric), "euclidean")
         return lambda rows: chords(rows) ** 2 / 2
     if metric == "manhattan":
-        return lambda rows: manhattan_distances(x[rows], x)
+        return lambda rows: _manhattan_distances(x[rows], x)
     if metric == "jaccard":
         return _jaccard_distances_fn(sparse.csr_array(x != 0, dtype=float))
     if metric == "hamming":
@@ -112,6 +115,11 @@ def _distances_fn(x: Any, metric: Metric) -> Callable[[slice], np.ndarray]:
     # is itself a value avoids cancellation, and keeps whole numbers whole.
     _, first, copies = np.unique(x, axis=0, return_index=True, return_inverse=True)
     return _product_distances_fn(x - np.quantile(x, 0.5, axis=0, method="lower"), first[copies])
+
+
+def _manhattan_distances(a: Any, b: Any) -> np.ndarray:
+    with FILTERS_LOCK:
+        return manhattan_distances(a, b)
 
 
 def _product_distances_fn(x: Any, originals: np.ndarray) -> Callable[[slice], np.ndarray]:

@@ -1,7 +1,6 @@
 """The one way in which a model's map is judged: on which rows, with which k, and beside what."""
 
 import math
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,8 +9,10 @@ from sklearn.decomposition import PCA
 
 from jlpae._data import rows
 from jlpae._data.labels import as_classes
+from jlpae._data.views import trusting
 from jlpae._math.distances import Metric
 from jlpae._support.errors import InputError
+from jlpae._support.threads import FILTERS_LOCK
 from jlpae.metrics._distances import comparable
 from jlpae.metrics._labels import label_accuracy
 from jlpae.metrics._scores import Distortion, distortion, evaluate
@@ -55,8 +56,9 @@ def judge_pca(
     points, training = comparable(x, metric), comparable(training, metric)
     if n_components >= min(training.shape):  # which the solver for sparse rows cannot do
         points, training = rows.dense(points), rows.dense(training)
-    pca = PCA(min(n_components, *training.shape), random_state=0).fit(training)
-    z = pca.transform(points)
+    with FILTERS_LOCK:
+        pca = PCA(min(n_components, *training.shape), random_state=0).fit(training)
+        z = pca.transform(points)
     left_out = max(_scatter(points, pca.mean_) - (z**2).sum(), 0.0)
     return judge(x, z, left_out, metric)
 
@@ -70,9 +72,8 @@ def judge_labels(
     known = known[rows.sample_indices(len(known), rows.affordable_rows(source, _LABELLED_ROWS), 0)]
     if len(known) < MIN_ROWS:
         raise InputError(f"An accuracy needs at least {MIN_ROWS} rows with a label.")
-    block = rows.take(source, known)
-    with warnings.catch_warnings(action="ignore"):  # of the names, which the caller has matched
-        z, x = np.asarray(estimator.transform(block)), estimator.standardized(block)
+    block, estimator = rows.take(source, known), trusting(estimator)
+    z, x = np.asarray(estimator.transform(block)), estimator.standardized(block)
     return {
         "accuracy": label_accuracy(z, codes[known]),
         "accuracy_in_data": label_accuracy(x, codes[known], metric=metric),

@@ -1,5 +1,6 @@
 """What a prior must offer."""
 
+import functools
 import warnings
 from collections.abc import Callable
 from types import ModuleType
@@ -11,6 +12,7 @@ from jax import Array
 
 from jlpae._math.trees import Params
 from jlpae._models.gaussian import Gaussian
+from jlpae._support.threads import FILTERS_LOCK
 
 EncodeFn = Callable[[Array], Gaussian]
 
@@ -64,11 +66,12 @@ def normal(mean: Array, std: Array) -> Any:
     return distrax.Independent(distrax.Normal(mean, std), 1)
 
 
+@functools.cache
 def load_distrax() -> ModuleType:
     """Import distrax on first use: it is slow to load, and only the priors need it."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)
+        # The import adds warning filters of its own, which this takes out again.
+        with FILTERS_LOCK, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             import distrax
     except AttributeError as error:
         raise ImportError(
