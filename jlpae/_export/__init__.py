@@ -1,7 +1,6 @@
 """Exporting an auto-encoder to run without jlpae: as ONNX, or as a `jax.export` file."""
 
 import json
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jlpae._data.views import trusting
 from jlpae._support.atomic import PathLike, atomic_path, check_writable
 from jlpae._support.compat import enable_x64, export
 from jlpae._support.errors import InputError, import_extra
@@ -71,9 +71,7 @@ def _halves(model: Any, spread: float) -> tuple[_Half, _Half]:
         decoded = model.inverse_transform(z).astype(float)
         x = rng.normal(decoded, 0.2 * decoded.std(axis=0)).astype(np.float32)
     x = np.abs(x) if decoded.min() >= 0 else x  # counts cannot be negative
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "X does not have valid feature names|X seems to be on")
-        encoded = np.asarray(model.transform(x))  # `set_output` may make it a table
+    encoded = np.asarray(trusting(model).transform(x))  # `set_output` may make it a table
     return (
         _Half(functions.encode, ("x", "z"), x, encoded),
         _Half(functions.decode, ("z", "x"), z, decoded),
@@ -94,7 +92,12 @@ def _as_onnx(half: _Half, rows: Any, metadata: dict[str, str]) -> tuple[bytes, R
 
 def _as_jax(half: _Half, rows: Any, metadata: dict[str, str]) -> tuple[bytes, Runner]:
     import_extra("flatbuffers", extra="export", purpose="Exporting for jax.export")
-    content = export.export(jax.jit(half.fn), platforms=_PLATFORMS)(rows).serialize()
+    # JAX notes each operation's source file, less what this matches. Its public switch for that
+    # would change all threads.
+    from jax._src.config import hlo_source_file_canonicalization_regex as cut_from_paths
+
+    with cut_from_paths(".*"):
+        content = export.export(jax.jit(half.fn), platforms=_PLATFORMS)(rows).serialize()
     return bytes(content), export.deserialize(content).call
 
 

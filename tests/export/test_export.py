@@ -1,5 +1,9 @@
 import copy
 import json
+import os
+import sys
+import warnings
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -58,3 +62,12 @@ def test_an_export_that_does_not_match_writes_nothing(model, tmp_path, monkeypat
 def test_a_model_that_returns_tables_exports(model, tmp_path):
     errors = copy.copy(model).set_output(transform="pandas").export(tmp_path / "m.jax")
     assert max(errors.values()) < 1e-4
+
+
+@pytest.mark.parametrize("ending", ["onnx", "jax"])
+def test_an_export_is_silent_and_names_no_file_of_this_machine(model, tmp_path, ending):
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        written = model.export(tmp_path / f"m.{ending}")
+    for path in written:
+        for private in (tmp_path, Path(jlpae.__file__).parent, sys.prefix, "site-packages"):
+            assert os.fsencode(private) not in path.read_bytes()
