@@ -100,9 +100,3 @@ def test_vhp_bound_is_exact_with_the_true_posterior_and_else_tightens_with_sampl
     gaps = [(truth - linear_gaussian_bound(0.4, 0.6, n, z)).mean() for n in (1, 8, 256)]
     assert gaps[0] > 4 * gaps[1] > 16 * abs(gaps[2])
     assert abs(gaps[2]) < 0.01
-
-
-def test_vamp_starts_at_rows_of_the_data():
-    x = normal(20, 3)
-    start = PRIORS["vamp"].start_at(KEY, {}, x)["pseudo_inputs"]
-    assert len({tuple(row) for row in np.asarray(start)} & {tuple(row) for row in x}) == 5

@@ -9,6 +9,7 @@ from jax import Array
 
 from jlpae._models.gaussian import Gaussian, positive_std
 from jlpae._models.priors.base import EncodeFn, Prior, normal
+from jlpae._models.priors.blends import blend_rows
 
 
 class VampPrior(Prior):
@@ -20,7 +21,7 @@ class VampPrior(Prior):
     input_shape : tuple of int
         The shape of one row of the encoder's input.
     n_pseudo_inputs : int
-        They start at rows of the data.
+        Each starts at a noisy mean of 16 near rows, so that the model holds no row of the data.
     widen : bool
         Beyond the paper: give each component a learned extra width. A map that keeps neighbours
         has posteriors far narrower than the gaps between a few hundred components.
@@ -50,9 +51,22 @@ class VampPrior(Prior):
 
     @nn.nowrap
     def start_at(self, key: Array, params: Any, x: Array) -> Any:
-        count = self.n_pseudo_inputs
-        return {**params, "pseudo_inputs": jax.random.choice(key, x, (count,), len(x) < count)}
+        return {**params, "pseudo_inputs": blend_rows(key, x, self.n_pseudo_inputs)}
 
     def _components(self, encode: EncodeFn) -> Gaussian:
-        mean, std = encode(self.pseudo_inputs)
+        mean, std = encode(self._inputs())
         return Gaussian(mean, std + positive_std(self.widths, 0.1) if self.widen else std)
+
+    def _inputs(self) -> Array:
+        return self.pseudo_inputs
+
+
+class ProjectedVampPrior(VampPrior):
+    """For rows in principal coordinates: a pseudo-input learns only the first `n_components`.
+
+    Those move it over the map. Were all free, it would creep up on the rows that it covers.
+    """
+
+    def _inputs(self) -> Array:
+        is_free = jnp.arange(self.input_shape[0]) < self.n_components
+        return jnp.where(is_free, self.pseudo_inputs, jax.lax.stop_gradient(self.pseudo_inputs))
