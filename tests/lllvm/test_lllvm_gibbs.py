@@ -151,7 +151,6 @@ def shuffled_map(plan, fit):
     [
         (_inputs, "N_SWEEPS", 10, "chains disagree"),
         (solve, "SAMPLED_UNKNOWNS", 59, "so many rows"),
-        (solve, "sample_posterior", shuffled_map, "keeps neighbours less well"),
     ],
 )
 def test_otherwise_the_default_is_the_variational_map_alone(
@@ -162,6 +161,15 @@ def test_otherwise_the_default_is_the_variational_map_alone(
         model = fit_small()
     np.testing.assert_array_equal(model.embedding_, fit_small(solver="exact").embedding_)
     assert (model.embedding_covariance_, model.error_bars_, model.solver_) == (None, None, "exact")
+
+
+@pytest.mark.filterwarnings("ignore:The map collapsed")
+def test_a_worse_map_is_refused_only_where_the_graph_joins_the_nearest_rows(monkeypatch):
+    monkeypatch.setattr(solve, "sample_posterior", shuffled_map)
+    with pytest.warns(jlpae.FitWarning, match="no error bars.*keeps neighbours less well"):
+        assert jlpae.LLLVM().fit(SMALL).solver_ == "exact"
+    strangers = SMALL_GRAPH * ~sheet.knn(SMALL, 1)
+    assert jlpae.LLLVM().fit(SMALL, graph=strangers).solver_ == "gibbs"
 
 
 def test_one_twisted_chain_is_run_anew(default, monkeypatch):

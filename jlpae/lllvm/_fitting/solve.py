@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jlpae import metrics
+from jlpae._geometry.edges import nearest_others
 from jlpae.lllvm._fitting.loop import EMPlan, GraphFit, anneal, fit_graph, has_collapsed, make_start
 from jlpae.lllvm._fitting.sampling import Draws, sample_posterior
 from jlpae.lllvm._fitting.shortcuts import NOTHING_REMOVED, Removed, remove_shortcuts
@@ -15,6 +16,7 @@ from jlpae.metrics import _judging as judging
 SAMPLED_UNKNOWNS = 600  # rows × dimensions; the cost of a sweep is cubic in this
 SHRINK = 5  # of the data's scale, after a collapse
 _SCALES = 3
+_NEARLY_ALL = 0.95
 _TOLERATED_LOSS = 0.02  # of the map's score, between EM and the sampler
 
 
@@ -67,9 +69,15 @@ def _sampled_if_sound(found: Solution) -> Solution:
         return found._replace(why_unsampled="the sampler failed, as on rows without noise")
     if not sampled.fit.converged:
         return found._replace(why_unsampled="the sampler's chains disagree")
-    if _score(sampled) < _score(found) - _TOLERATED_LOSS:
+    if _joins_nearest_rows(found) and _score(sampled) < _score(found) - _TOLERATED_LOSS:
         return found._replace(why_unsampled="the sampler's map keeps neighbours less well")
     return sampled
+
+
+def _joins_nearest_rows(found: Solution) -> bool:
+    """A graph that does not has its own idea of neighbours, so the rows cannot judge its map."""
+    nearest = nearest_others(found.plan.rows, 1)[1][:, 0]
+    return bool(found.fit.graph[np.arange(len(nearest)), nearest].mean() >= _NEARLY_ALL)
 
 
 def _score(found: Solution) -> float:
