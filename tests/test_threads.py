@@ -30,8 +30,10 @@ def test_threads_agree_say_nothing_and_silence_nothing(name):
     call = functools.partial(CALLS[name], model())
     alone = call(TABLE)
     with warnings.catch_warnings(record=True, action="always") as heard:
+        before = list(warnings.filters)
         with ThreadPoolExecutor(4) as pool:
             assert list(pool.map(call, [TABLE] * 16)) == [alone] * 16
+        assert warnings.filters == before
         warnings.warn("later", stacklevel=1)
     assert [str(warning.message) for warning in heard] == ["later"]
     assert list(model().feature_names_in_) == list("abcdefgh")

@@ -16,6 +16,7 @@ from sklearn.neighbors import NearestNeighbors
 from jlpae._math.distances import Metric, check_metric, pairwise_distances
 from jlpae._math.padding import padded
 from jlpae._support.errors import InputError, check_integer
+from jlpae._support.threads import FILTERS_LOCK
 
 # Up to this many rows, each is compared with all the others.
 EXACT_ROWS = 16_384
@@ -88,9 +89,9 @@ def as_points(x: Any) -> np.ndarray:
 def search(points: np.ndarray, k: int, metric: Metric) -> Neighbors:
     """The k nearest of each of more than k rows. Here, copies are neighbours like any other."""
     if metric == "euclidean" and points.shape[1] <= _TREE_COLUMNS:
-        lengths, ends = (
-            NearestNeighbors(n_neighbors=k, algorithm="kd_tree").fit(points).kneighbors()
-        )
+        with FILTERS_LOCK:
+            tree = NearestNeighbors(n_neighbors=k, algorithm="kd_tree").fit(points)
+            lengths, ends = tree.kneighbors()
         return Neighbors(ends, lengths.astype(np.float32))
     on_device = jax.device_put(padded(points))
     indices, distances = (

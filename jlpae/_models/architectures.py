@@ -13,7 +13,7 @@ from jlpae._models.priors.base import Prior
 from jlpae._models.priors.hierarchical import HierarchicalPrior
 from jlpae._models.priors.normal import NormalPrior
 from jlpae._models.priors.realnvp import RealNVPPrior
-from jlpae._models.priors.vamp import VampPrior
+from jlpae._models.priors.vamp import ProjectedVampPrior, VampPrior
 from jlpae._models.projected import ProjectedDecoder, ProjectedEncoder
 from jlpae._support.errors import check_choice, check_integer, check_number
 
@@ -72,7 +72,9 @@ class Architecture:
 PRIORS: dict[str, Any] = {
     "normal": lambda a: NormalPrior(a.n_components),
     "realnvp": lambda a: RealNVPPrior(a.n_components, n_couplings=6, width=a.prior_width, depth=3),
-    "vamp": lambda a: VampPrior(a.n_components, a.feature_shape, a.n_pseudo_inputs, a.widen_prior),
+    "vamp": lambda a: (ProjectedVampPrior if a.is_projected else VampPrior)(
+        a.n_components, a.feature_shape, a.n_pseudo_inputs, a.widen_prior
+    ),
     "vhp": lambda a: HierarchicalPrior(a.n_components, (a.prior_width,) * 3, n_density_samples=128),
 }
 

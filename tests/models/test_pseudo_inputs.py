@@ -62,3 +62,8 @@ def told_by_file(model, folder):
     points = np.load(folder / "m.jlpae")["weights/prior/pseudo_inputs"]
     preprocessing = model._fitted.preprocessing
     return n_told_apart(points, *(to_features(preprocessing, x) for x in (ROWS, STRANGERS)))
+
+
+@pytest.mark.slow
+def test_training_does_not_draw_them_to_the_rows(tmp_path):
+    assert told_by_file(quietly(jlpae.LPAE(prior="vamp", random_state=0), ROWS), tmp_path) < 15
