@@ -72,10 +72,10 @@ def fit(task: Task, run: Run, checkpoint_dir: PathLike | None) -> FitResult:
 def _held_out_scores(
     task: Task, fitted: FittedAutoEncoder, begun: Start, outcome: Outcome, run: Run
 ) -> tuple[float, ...]:
-    if task.previous:  # No old row is new to it. Scores are relative to the training rows'.
-        return task.previous.fitted.held_out_scores
     if len(begun.pools.held_out):
         return score_some(fitted, task.source, begun.pools.held_out)
-    if task.holds_out and outcome.stop_reason in ("finished", "callback"):
+    can_rehearse = begun.plan.architecture.n_anchors if task.previous else task.holds_out
+    if can_rehearse and outcome.stop_reason in ("finished", "callback"):
         return rehearse(task, fitted, begun, run, outcome.step)
-    return ()
+    # No old row is new to an updated network. Scores are relative to the training rows'.
+    return task.previous.fitted.held_out_scores if task.previous else ()

@@ -29,6 +29,7 @@ from jlpae.layout._anchors import place_anchors
 _N_FOLDS = 5
 _ENOUGH_SCORES = 350  # a rate of 5% is then 3.2 to 7.0%, nine times in ten
 _LEAST_ROWS = 20
+_FIT_OVER_UPDATE, _MOST_STEPS = 5, 2000
 _ADAM = optax.scale_by_adam(b2=0.99)
 _init = jax.jit(_ADAM.init)
 
@@ -42,7 +43,10 @@ def rehearse(
     rng, z = np.random.default_rng(run.seed), encode_features(fitted, pool.x)
     untrained = new_state(make_problem(task.parameters, plan), begun.pools, run.seed).params
     fresh = {name: part for name, part in untrained.items() if name not in ("encoder", "prior")}
-    rates = np.interp(np.arange(n_steps), [-1, plan.n_steps // 30, plan.n_steps], [0, 1, 0])
+    planned = plan.n_steps
+    if task.previous:  # whose decoder had a whole fit behind it
+        n_steps = planned = min(_FIT_OVER_UPDATE * n_steps, _MOST_STEPS)
+    rates = np.interp(np.arange(n_steps), [-1, planned // 30, planned], [0, 1, 0])
     rates *= plan.settings.learning_rate or 0
     fair = rng.permutation(np.unique(pool.typical(_N_FOLDS * MOST_SCORED)))
     scores: list[float] = []

@@ -226,8 +226,9 @@ def test_clocks_and_counters_are_carried(load, name, text, clock):
 
 
 def test_a_table_of_genes_by_cells_is_turned(load, tmp_path):
-    plain = load("genes_as_rows.tsv")
-    assert "--transpose" in load.notes[0]
+    with pytest.raises(ValueError, match="--transpose"):
+        load("genes_as_rows.tsv")
+    plain = load("genes_as_rows.tsv", columns=["2:"])
     turned = load("genes_as_rows.tsv", transpose=True)
     np.testing.assert_array_equal(turned.values, plain.values.T)
     assert (turned.names[:2], tuple(turned.carried["id"])) == (("GENE0", "GENE1"), plain.names)

@@ -30,6 +30,12 @@ def test_anchors_flag_the_share_asked_for_however_often_each_row_occurs(times, t
     assert jlpae.load(tmp_path / "m.jlpae").novelty_threshold(rows) == model.novelty_threshold()
 
 
+@pytest.mark.slow
+def test_an_update_sets_its_thresholds_anew():
+    model = jlpae.LPAE(warm_start=True, random_state=0).fit(OLD[:450]).fit(OLD)
+    assert 0.02 <= flagged(model, NEW) <= 0.09
+
+
 def test_the_rehearsal_leaves_the_map_alone(monkeypatch):
     expected = fitted().embedding_
     monkeypatch.setattr(fit, "rehearse", lambda *_: ())
