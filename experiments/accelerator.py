@@ -21,7 +21,7 @@ import numpy as np
 import pandas as pd
 
 import jlpae
-from experiments import records
+from experiments import records, uses
 from experiments.autoencoder import speed
 from experiments.common import QUICK_STEPS, machine, split, timed_fit
 from experiments.pages import formatted
@@ -31,11 +31,15 @@ GRAPHS = ("cknn", "knn", "vr", "sne", "none")
 PRIORS = ("none", "normal", "realnvp", "vamp", "vhp")
 # Well above what another order of summation costs, in float32 and in float64.
 TOLERANCES = {"LPAE": 1e-3, "LLLVM": 1e-6}
+# Rounding moves single points of a layout far, so its scores are compared instead.
+_SCORE_TOLERANCE = 0.05
 
 TRIALS: list[Record] = [
     {"task": "device"},
     *({"task": "LPAE", "graph": graph, "prior": prior} for graph in GRAPHS for prior in PRIORS),
     {"task": "LLLVM", "n": 200},
+    {"task": "embed", "n": 2000},
+    {"task": "embed", "n": 30_000},
     {"task": "default", "least": 0.95},
     {"task": "step", "batch": 512},
     {"task": "large", "n": 200_000, "least": 0.95},
@@ -44,6 +48,7 @@ QUICK: list[Record] = [
     {"task": "device"},
     {"task": "LPAE", "graph": "cknn", "prior": "normal"},
     {"task": "LLLVM", "n": 60},
+    {"task": "embed", "n": 300},
     {"task": "default", "least": 0.7, "n_steps": QUICK_STEPS},
     {"task": "step", "batch": 16},
     {"task": "large", "n": 300, "least": 0.7, "n_steps": QUICK_STEPS},
@@ -93,6 +98,11 @@ def _measure(cpu: concurrent.futures.Executor, task: str, **settings: Any) -> Re
         outputs_fn = functools.partial(_lpae if task == "LPAE" else _lllvm, **settings)
         expected = cpu.submit(outputs_fn)
         return compare(outputs_fn(), expected.result(), TOLERANCES[task])
+    if task == "embed":
+        expected, found = cpu.submit(_embed, **settings), _embed(**settings)
+        scores = compare(found, {"scores": expected.result()["scores"]}, _SCORE_TOLERANCE)
+        failure = {} if found["repeats"] else {"failure": "the same key gave another map"}
+        return scores | failure | {"seconds": found["seconds"]}
     if task == "device":
         # Otherwise the CPU would be compared with itself, and pass for the accelerator.
         if missed := _devices()[1]:
@@ -164,6 +174,14 @@ def _lllvm(n: int) -> dict[str, np.ndarray]:
         "covariance": jlpae.lllvm.variational_covariance(model),
         "local maps": model.local_maps_,
     }
+
+
+def _embed(n: int) -> Record:
+    rows, embed = _clusters(n)[0], functools.partial(jax.jit(jlpae.embed), jax.random.key(0))
+    first, start = np.asarray(embed(rows)), time.perf_counter()
+    z = np.asarray(embed(rows))
+    seconds, scores = time.perf_counter() - start, list(uses.truth(rows, z).values())
+    return {"scores": scores, "repeats": np.array_equal(first, z), "seconds": seconds}
 
 
 def _fit(train: np.ndarray, test: np.ndarray, least: float, n_steps: int | str = "auto") -> Record:

@@ -29,6 +29,7 @@ SCORES = {
 }
 # Long enough to run all of the code, and no longer.
 QUICK_STEPS = 20
+_ARCHIVES = {"banking77": "banking77_minilm.npz", "genomes": "genomes.npz"}
 
 
 class Split(NamedTuple):
@@ -41,8 +42,8 @@ class Split(NamedTuple):
 @functools.cache
 def labelled(name: str) -> Split:
     """Flat training and test rows. COIL-20 is scored on its training rows, as in the paper."""
-    if name == "banking77":
-        file = np.load(Path(os.environ["JLPAE_DATA"], "banking77", "banking77_minilm.npz"))
+    if name in _ARCHIVES:
+        file = np.load(Path(os.environ["JLPAE_DATA"], name, _ARCHIVES[name]))
         parts = [(file[n].astype(np.float32), file[f"{n}_labels"]) for n in ("train", "test")]
     elif name == "coil20":
         parts = [datasets.coil20()[:2]] * 2

@@ -1,14 +1,17 @@
 """Scores for what people do with a map: read classes off it, cluster it, and look closely."""
 
 import numpy as np
-from scipy.spatial import ConvexHull
+from scipy.spatial import ConvexHull, procrustes
+from scipy.spatial.distance import pdist
+from scipy.stats import spearmanr
 from sklearn.cluster import HDBSCAN
-from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics import adjusted_rand_score, silhouette_score
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 
 GAITS = ("walking", "jogging")
 _CLUSTERED_ROWS, _WATCHED_ROWS = 15_000, 1000
 _IN_DATA, _ON_MAP = 15, 100  # neighbours
+_NEAREST, _SILHOUETTE_ROWS = 10, 3000
 _PHASES = 24
 # The columns of the right and the left leg's angles in `datasets.mocap`.
 _THIGHS, _KNEES = (36, 43), (39, 46)
@@ -41,6 +44,35 @@ def close_look(x: np.ndarray, z: np.ndarray) -> dict[str, float]:
     kept = [np.isin(true[1:], shown[1:]).mean() for true, shown in zip(in_x, in_z, strict=True)]
     sizes = np.log([d[:, 1 : _IN_DATA + 1].mean(axis=1) + 1e-9 for d in (d_x, d_z)])
     return {"close_up": float(np.mean(kept)), "spread": float(np.corrcoef(sizes)[0, 1])}
+
+
+def truth(x: np.ndarray, z: np.ndarray) -> dict[str, float]:
+    """Whether a row's very nearest stay so, and whether all distances come in the same order."""
+    watched = _shuffled(len(x))[:_WATCHED_ROWS]
+    in_x, in_z = (
+        NearestNeighbors(n_neighbors=_NEAREST + 1).fit(rows).kneighbors(rows[watched])[1][:, 1:]
+        for rows in (x, z)
+    )
+    kept = [np.isin(true, shown).mean() for true, shown in zip(in_x, in_z, strict=True)]
+    order = spearmanr(pdist(x[watched]), pdist(z[watched])).statistic
+    return {"nearest": float(np.mean(kept)), "order": float(order)}
+
+
+def gaps(z: np.ndarray, labels: np.ndarray) -> float:
+    """The classes' silhouette. It falls where they touch, and where one is torn."""
+    some = _shuffled(len(z))[:_SILHOUETTE_ROWS]
+    return float(silhouette_score(z[some], labels[some]))
+
+
+def most(n: int) -> np.ndarray:
+    """A mask of nine rows in ten."""
+    return np.isin(np.arange(n), _shuffled(n)[: int(0.9 * n)])
+
+
+def drift(z: np.ndarray, other: np.ndarray) -> tuple[float, np.ndarray]:
+    """How far two maps differ after the best turn, mirroring and scale; and both, so turned."""
+    *turned, squares = procrustes(z, other)
+    return float(np.sqrt(squares)), np.array(turned)
 
 
 def openness_of_gaits(frames: np.ndarray, movements: np.ndarray, z: np.ndarray) -> dict[str, float]:

@@ -4,7 +4,6 @@ from . import layout as layout
 from . import lllvm as lllvm
 from . import metrics as metrics
 from . import plot as plot
-from ._geometry.search import nearest_neighbors as nearest_neighbors
 from ._lpae.estimator import LPAE as LPAE
 from ._lpae.settings import Settings as Settings
 from ._math.constraints import Constraint as Constraint
@@ -19,6 +18,7 @@ from ._math.losses import masked_distance_loss as masked_distance_loss
 from ._math.losses import sne_loss as sne_loss
 from ._math.neighbors import neighbor_batch as neighbor_batch
 from ._math.neighbors import neighbor_loss as neighbor_loss
+from ._math.search import nearest_neighbors as nearest_neighbors
 from ._models.autoencoder import AutoEncoder as AutoEncoder
 from ._models.networks import MLP as MLP
 from ._models.networks import ConvDecoder as ConvDecoder
@@ -36,6 +36,7 @@ from ._training.state import TrainInfo as TrainInfo
 from ._training.state import TrainState as TrainState
 from ._training.trainer import make_trainer as make_trainer
 from ._transfer import transfer_labels as transfer_labels
+from .layout._embed import embed as embed
 from .lllvm._estimator import LLLVM as LLLVM
 
 __version__: str

@@ -1,4 +1,4 @@
-"""The default recipe with one ingredient changed at a time. One seed."""
+"""The estimator with one setting changed at a time. One seed."""
 
 import warnings
 from typing import Any
@@ -13,12 +13,7 @@ from experiments.pages import formatted
 
 CHANGES: dict[str, dict[str, Any]] = {
     "default": {},
-    "kNN in place of CkNN": {"graph": "knn", "neighbor_emphasis": 0.75},
-    "no equation 1 in the layout": {"settings": jlpae.Settings(omit=("coarse_graph",))},
     "no reconstruction constraint": {"reconstruction_bound": 1.0},
-    "a tight reconstruction bound, 0.38": {"reconstruction_bound": 0.38},
-    "one kernel width": {"density_weight": 0},
-    "no exaggeration": {"settings": jlpae.Settings(omit=("exaggeration",))},
     "no layout: neighbor_emphasis=0.5": {"neighbor_emphasis": 0.5},
     "equation 1 alone: neighbor_emphasis=0": {"neighbor_emphasis": 0},
     "label_weight=0.5": {"label_weight": 0.5},
@@ -28,9 +23,9 @@ TRIALS = [
     {"data": data, "change": change}
     for data in ("usps", "banking77")
     for change in CHANGES
-    if data == "usps" or "neighbor_emphasis" not in change
+    if data == "usps" or change in ("default", "label_weight=0.5")
 ]
-QUICK = [{"data": "digits", "change": "one kernel width", "n_steps": QUICK_STEPS}]
+QUICK = [{"data": "digits", "change": "label_weight=0.5", "n_steps": QUICK_STEPS}]
 
 
 def trial(data: str, change: str, n_steps: int | str = "auto") -> dict[str, Any]:

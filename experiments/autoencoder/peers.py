@@ -46,7 +46,7 @@ def trial(data: str, method: str, seed: int, n_steps: int | None = None) -> dict
     if arrays is None:
         return {"skipped": "not installed"}
     results: dict[str, Any] = metrics.evaluate(test, arrays["z"])
-    results |= {name: float(arrays[name]) for name in _TIMES if name in arrays}
+    results |= {name: float(arrays[name]) for name in _TIMES if name in arrays and seed == 0}
     if "restored" in arrays:
         error = ((arrays["restored"] - test) ** 2).mean() / test.var(axis=0).mean()
         results["reconstruction"] = float(error)

@@ -13,6 +13,7 @@ import timeit
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -27,6 +28,8 @@ _SIZES = [
     ("populations", 200_000),
     ("populations", 2_000_000),
     ("populations by UMAP, new", 200_000),
+    ("embed", 20_000),
+    ("embed", 200_000),
     ("neighbours", 20_000),
     ("neighbours", 200_000),
     ("distortion", 20_000),
@@ -103,9 +106,17 @@ def _rare(n: int, n_steps: int | str, by_umap: bool = False) -> dict[str, Any]:
     return {"seconds": seconds, "accuracy": accuracy}
 
 
+def _embed(n: int, n_steps: int | str) -> dict[str, Any]:
+    rows, steps = _populations(n)[0], None if n_steps == "auto" else n_steps
+    jlpae.embed(jax.random.key(0), rows, n_steps=1).block_until_ready()
+    start = time.perf_counter()
+    jlpae.embed(jax.random.key(0), rows, n_steps=steps).block_until_ready()
+    return {"seconds": time.perf_counter() - start}
+
+
 def _neighbours(n: int, _: int | str) -> dict[str, Any]:
     rows, start = _populations(n)[0], time.perf_counter()
-    found = jlpae.nearest_neighbors(rows).indices
+    found = np.asarray(jlpae.nearest_neighbors(rows).indices)
     seconds, some = time.perf_counter() - start, slice(None, None, max(n // 1000, 1))
     true = NearestNeighbors(n_neighbors=16).fit(rows).kneighbors(rows[some])[1][:, 1:]
     return {
@@ -164,6 +175,7 @@ def _inference(n: int, _: int | str) -> dict[str, Any]:
 _TASKS = {
     "populations": _rare,
     "populations by UMAP, new": functools.partial(_rare, by_umap=True),
+    "embed": _embed,
     "neighbours": _neighbours,
     "distortion": _distortion,
     "memory map": _memory_map,

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from jlpae._support.errors import InputError
+from jlpae._support.threads import FILTERS_LOCK
 
 
 @contextlib.contextmanager
 def opening(path: Path, kind: str) -> Iterator[None]:
     """Wrap a call into a library. Its remarks on styles and old layouts are of no use here."""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with FILTERS_LOCK, warnings.catch_warnings(action="ignore"):
             yield
     except (InputError, PermissionError, ImportError, MemoryError):
         raise

@@ -8,9 +8,10 @@ from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 from sklearn.neighbors import NearestNeighbors
 
-from jlpae._geometry.search import Neighbors, distances_between
+from jlpae._geometry.search import distances_between
 from jlpae._math.distances import Metric
 from jlpae._math.graphs import SLACK, cknn_joins, cknn_reach
+from jlpae._math.search import Neighbors
 
 # With more rows and more columns than these, a tree no longer prunes, and a full search is faster.
 _TREE_ROWS = 2000

@@ -8,8 +8,8 @@ from jlpae._lpae.loop import Outcome, Run, train
 from jlpae._lpae.pools import Pool, Pools
 from jlpae._lpae.problem import make_problem
 from jlpae._lpae.recipes import Plan
+from jlpae._lpae.survey import neighbors_on_map
 from jlpae._lpae.task import Task
-from jlpae.layout._survey import neighbors_on_map
 
 # A bound is this factor over a value that is within reach, plus a floor for flat data.
 _MARGIN = 1.1

@@ -8,9 +8,9 @@ from sklearn.utils.validation import check_array
 
 from jlpae._geometry.edges import connected_lengths, edge_lengths, list_edges
 from jlpae._geometry.scaling import isomap, landmark_scaling
-from jlpae._geometry.search import Neighbors
+from jlpae._lpae.survey import choose_landmarks
+from jlpae._math.search import Neighbors
 from jlpae._support.errors import InputError, as_input_error
-from jlpae.layout._survey import choose_landmarks
 
 _N_COORDINATES = 32
 _MEASURED_ROWS = 1000

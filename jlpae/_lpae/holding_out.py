@@ -11,7 +11,7 @@ from jlpae._lpae.recipes import Plan
 from jlpae._lpae.task import Task
 
 MOST_SCORED = 1000
-_ONE_IN, _LEAST_SPARED = 10, 30
+_ONE_IN, _LEAST_SPARED, _LEAST_SCORED = 10, 30, 5
 # Up to so many neighbours are a row's replicates, if the next one is so many times as far away.
 _MOST_REPLICATES, _JUMP = 7, 1.5
 
@@ -20,7 +20,9 @@ def hold_out(task: Task, plan: Plan, pools: Pools) -> Pools:
     count = min(task.source.shape[0] // _ONE_IN, MOST_SCORED // 2)
     if not task.holds_out or plan.architecture.n_anchors or count < _LEAST_SPARED:
         return pools
-    return without_groups(pools, np.unique(pools.first.typical(count)), plan.batch_size)
+    fewer = without_groups(pools, np.unique(pools.first.typical(count)), plan.batch_size)
+    # Evenly spaced rows look like chains of replicates, of which too few are drawn to be of use.
+    return fewer if len(fewer.held_out) >= _LEAST_SCORED else pools
 
 
 def without_groups(pools: Pools, drawn: np.ndarray, batch_size: int) -> Pools:

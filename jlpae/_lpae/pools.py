@@ -16,12 +16,12 @@ from jax import Array
 
 from jlpae._data import hosts, rows
 from jlpae._data.preprocessing import Preprocessing, measured, tame_outliers, to_features
-from jlpae._geometry.search import Neighbors, nearest_neighbors
+from jlpae._geometry.search import neighbors_of
 from jlpae._lpae.given_graph import GivenGraph, as_points
 from jlpae._math.distances import Metric
 from jlpae._math.padding import padded_size
+from jlpae._math.search import Neighbors
 from jlpae._math.trees import Aux
-from jlpae.layout._init import resample
 
 POOL_ROWS = 8192
 _POOL_ENTRIES = 2**25
@@ -172,7 +172,7 @@ class Pools:
         else:
             k = min(self._n_neighbors + MORE_FOR_LAYOUT, len(x) - 1)
             searched = x[:, :n_axes] if points is None else points
-            neighbors = nearest_neighbors(searched, k, metric=metric)
+            neighbors = neighbors_of(searched, k, metric)
         aux = _radii(neighbors.distances[:, : self._n_neighbors + _MORE_FOR_TRAINING])
         x = x.reshape(-1, *self._feature_shape)
         return Pool(indices, x, points, metric, neighbors, np.ones(len(x)), aux)
@@ -196,6 +196,12 @@ def _among(neighbors: Neighbors, kept: np.ndarray) -> Neighbors:
     indices, distances = (np.take_along_axis(part, columns, axis=1) for part in neighbors)
     indices = np.searchsorted(kept, np.where(last < 0, kept[:, None], indices))
     return Neighbors(indices.astype(neighbors.indices.dtype), distances)
+
+
+def resample(weights: np.ndarray) -> np.ndarray:
+    """As many indices as weights, each as often as its weight deserves."""
+    totals = np.cumsum(weights, dtype=float)
+    return np.searchsorted(totals, (np.arange(len(totals)) + 0.5) * totals[-1] / len(totals))
 
 
 def _radii(distances: np.ndarray) -> dict[str, np.ndarray]:

@@ -15,6 +15,7 @@ from jlpae._lpae.parameters import Parameters
 from jlpae._lpae.pools import Pool, Pools
 from jlpae._lpae.selection import LAYOUT_ROWS
 from jlpae._lpae.settings import Settings
+from jlpae._lpae.survey import CLUSTERS, CURVES, Survey, judged_rows, survey
 from jlpae._lpae.task import Task
 from jlpae._math.padding import rounded_down
 from jlpae._models.architectures import PRESETS, Architecture, build_model
@@ -22,7 +23,6 @@ from jlpae._models.autoencoder import AutoEncoder
 from jlpae._models.priors.vamp import VampPrior
 from jlpae._support.errors import InputError, warn
 from jlpae.layout._anchors import LEAST_NEIGHBORS, n_anchors_for
-from jlpae.layout._survey import CLUSTERS, CURVES, Survey, judged_rows, survey
 
 T = TypeVar("T")
 

@@ -15,6 +15,7 @@ from jax import Array
 
 from jlpae._lpae.holding_out import MOST_SCORED, without_groups
 from jlpae._lpae.inference import FittedAutoEncoder, encode_features
+from jlpae._lpae.laying_out import anchors_on
 from jlpae._lpae.loop import Run
 from jlpae._lpae.novelty import score_some
 from jlpae._lpae.problem import make_problem
@@ -24,7 +25,6 @@ from jlpae._lpae.task import Task
 from jlpae._math.trees import Params
 from jlpae._models.anchors import AnchorEncoder
 from jlpae._models.autoencoder import AutoEncoder
-from jlpae.layout._anchors import place_anchors
 
 _N_FOLDS = 5
 _ENOUGH_SCORES = 350  # a rate of 5% is then 3.2 to 7.0%, nine times in ten
@@ -59,8 +59,7 @@ def rehearse(
         trained = _train_decoder(fitted.model, fresh, places, x, batches, rates)
         params = {**fitted.params, "decoder": trained.get("decoder", {})}
         if isinstance(encoder, AnchorEncoder):
-            anchors = place_anchors(rng, encoder, x, places, rest.first.neighbors)
-            params["encoder"] = jax.device_put(anchors)
+            params["encoder"] = anchors_on(encoder, rest.first, places, run.seed)
         scores += score_some(fitted._replace(params=params), task.source, rest.held_out)
     return tuple(sorted(scores))
 

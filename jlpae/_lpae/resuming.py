@@ -18,10 +18,10 @@ from jlpae._lpae.pools import Pools
 from jlpae._lpae.problem import make_problem
 from jlpae._lpae.recipes import Plan
 from jlpae._lpae.start import Start, resume, start
+from jlpae._lpae.survey import Survey
 from jlpae._lpae.task import Task
 from jlpae._storage.checkpoints import Checkpoints, stored_description
 from jlpae._support.atomic import PathLike
-from jlpae.layout._survey import Survey
 
 _UPDATED, _HOLDS_OUT = "model to update", "held-out rows"
 

@@ -14,19 +14,20 @@ from jlpae._geometry.search import distances_between
 from jlpae._lpae.bounds import find_bounds
 from jlpae._lpae.holding_out import hold_out
 from jlpae._lpae.inference import encode_features
-from jlpae._lpae.laying_out import Places, given_start, lay_out, select_pool
+from jlpae._lpae.laying_out import Places, anchors_on, given_start, lay_out, select_pool
 from jlpae._lpae.loop import Outcome, Run, untrained
 from jlpae._lpae.pools import Pool, Pools
 from jlpae._lpae.problem import Problem, build_trainer, make_problem
 from jlpae._lpae.recipes import Plan
+from jlpae._lpae.survey import Survey
 from jlpae._lpae.task import Task
+from jlpae._math.padding import padded
 from jlpae._models.anchors import AnchorEncoder
 from jlpae._support.errors import InputError
 from jlpae._training.batch import Batch
 from jlpae._training.state import TrainState
 from jlpae.layout import fit_networks
-from jlpae.layout._anchors import list_anchors, place_anchors
-from jlpae.layout._survey import Survey
+from jlpae.layout._anchors import list_anchors
 
 _WARM_START_SHARE = 1 / 5  # of the fit's steps
 _MAX_WARM_START_RATE = 4e-3
@@ -126,8 +127,8 @@ def _with_anchors(
     encoder = problem.model.encoder
     if not isinstance(encoder, AnchorEncoder):
         return state
-    anchors = place_anchors(np.random.default_rng(seed), encoder, pool.x, places.z, pool.neighbors)
-    return state._replace(params={**state.params, "encoder": anchors})
+    anchors = anchors_on(encoder, pool, places.z, seed)
+    return state._replace(params={**state.params, "encoder": jax.device_get(anchors)})
 
 
 def _following(plan: Plan, pools: Pools, places: Places, state: TrainState) -> Pools:
@@ -135,7 +136,8 @@ def _following(plan: Plan, pools: Pools, places: Places, state: TrainState) -> P
     pool = pools.first
     aux = {**pool.aux, "place": places.z[pools.kept]}
     if plan.architecture.n_anchors:
-        aux["anchors"] = list_anchors(state.params["encoder"]["centres"], pool.x)
+        listed = list_anchors(state.params["encoder"]["centres"], padded(pool.x))
+        aux["anchors"] = tuple(part[: len(pool.x)] for part in jax.device_get(listed))
     return pools.only(pool._replace(aux=aux))
 
 

@@ -1,16 +1,18 @@
-"""Rows that are sharded over a mesh whose axes are explicit, as `jax.make_mesh` makes them."""
+"""Functions of rows that are sharded over a mesh."""
 
 import functools
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from jlpae._math.trees import PyTree
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+Axes = tuple[str, ...]  # of the devices that share the work; none, on one device
 
 
 def on_any_mesh(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -22,7 +24,7 @@ def on_any_mesh(function: Callable[Arguments, Result]) -> Callable[Arguments, Re
     @functools.wraps(function)
     def wrapped(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         leaves, structure = jax.tree.flatten((args, kwargs))
-        if (mesh := _explicit_mesh(leaves)) is None:
+        if (mesh := _mesh(leaves)) is None or not mesh.explicit_axes:
             return function(*args, **kwargs)
         arrays = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)}
 
@@ -44,6 +46,44 @@ def on_any_mesh(function: Callable[Arguments, Result]) -> Callable[Arguments, Re
     return wrapped
 
 
-def _explicit_mesh(leaves: list[PyTree]) -> AbstractMesh | None:
+def on_all_devices(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Under `jit`: give every device of the arguments' mesh all of them, and the result.
+
+    `function` gets the mesh's `axes` first, so that it can do its heavy parts `in_shares`. Left to
+    the compiler, every device would run each loop over blocks of rows whole. Keywords are static.
+    """
+
+    def wrapped(*arrays: PyTree, **static: Any) -> Result:
+        if (mesh := _mesh(jax.tree.leaves(arrays))) is None:
+            return function((), *arrays, **static)
+        whole = PartitionSpec()
+        with jax.sharding.use_abstract_mesh(mesh):
+            if mesh.explicit_axes:
+                arrays = jax.sharding.reshard(arrays, whole)
+            on_each = functools.partial(function, mesh.axis_names, **static)
+            return jax.shard_map(on_each, in_specs=whole, out_specs=whole, check_vma=False)(*arrays)
+
+    wrapped.__name__ = function.__name__
+    return wrapped
+
+
+def in_shares(axes: Axes, function: Callable[..., Result], *arrays: PyTree, axis: int) -> Result:
+    """`function(*arrays)`, where each device takes a part of `axis`, which the results have too."""
+    if not axes:
+        return function(*arrays)
+    n, n_devices = jax.tree.leaves(arrays)[0].shape[axis], jax.lax.axis_size(axes)
+    size = -(-n // n_devices)
+    mine = jnp.minimum(jax.lax.axis_index(axes) * size + jnp.arange(size), n - 1)
+
+    def joined(share: jax.Array) -> jax.Array:
+        whole = jax.lax.all_gather(share, axes, axis=axis % share.ndim, tiled=True)
+        return jax.lax.slice_in_dim(whole, 0, n, axis=axis % share.ndim)
+
+    shares = jax.tree.map(lambda array: array.take(mine, axis, mode="clip"), arrays)
+    return jax.tree.map(joined, function(*shares))
+
+
+def _mesh(leaves: list[PyTree]) -> AbstractMesh | None:
+    """Inside the caller's own `shard_map`, each device has its own rows, and there is none."""
     meshes = (jax.typeof(leaf).sharding.mesh for leaf in leaves if isinstance(leaf, jax.Array))
-    return next((mesh for mesh in meshes if mesh.explicit_axes), None)
+    return next((mesh for mesh in meshes if mesh.axis_names and not mesh.manual_axes), None)

@@ -18,6 +18,11 @@ def padded(rows: np.ndarray) -> np.ndarray:
     return rows[np.arange(padded_size(len(rows))) % len(rows)]
 
 
+def is_real(n: int) -> np.ndarray:
+    """Which rows of `padded` are the n given ones."""
+    return np.arange(padded_size(n)) < n
+
+
 def rounded_down(n: int) -> int:
     """The last of 4, 6, 8, 12, 16, 24, ... that is at most n."""
     power = 2 ** (n.bit_length() - 1)

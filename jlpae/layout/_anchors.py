@@ -1,19 +1,24 @@
 """Placing anchors: each is the mean of a few rows that are near in the data and on the map."""
 
+import functools
 import math
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import ArrayLike
+from jax.typing import ArrayLike
 
-from jlpae._geometry.search import Neighbors, as_points
+from jlpae._math import masked
+from jlpae._math.arguments import as_points, by_row
+from jlpae._math.meshes import on_any_mesh
 from jlpae._math.padding import padded_size
+from jlpae._math.search import Neighbors, in_blocks
 from jlpae._math.trees import Params
 from jlpae._models.anchors import AnchorEncoder, nearest_anchors
 from jlpae._support.errors import InputError
-from jlpae.layout._init import as_neighbors, by_row, host_rng
+from jlpae.layout._init import as_neighbors
 
 MAX_ANCHORS = 8192
 _GROUP_SIZES = (4, 8)
@@ -21,12 +26,14 @@ LEAST_NEIGHBORS = _GROUP_SIZES[0] - 1
 # A neighbour's distance on the map counts this much more for each rank in the data.
 _RANK_PENALTY = 0.15
 _SEEDING_ROUNDS = 32
+_MEASURED_ROWS = 512
 _BANDWIDTH = 4.0  # of the mean shift, in typical distances between neighbours on the map
-_SEARCH_ROWS = 256
+# A neighbour under this share of the farthest one's distance is the same row in effect.
+_NEAR_COPY = 0.2
 
 
 def anchor_encoder(
-    key: Array, x: ArrayLike, z: ArrayLike, neighbors: Neighbors
+    key: Array, x: ArrayLike, z: ArrayLike, neighbors: Neighbors, *, valid: ArrayLike | None = None
 ) -> tuple[nn.Module, Params]:
     """An encoder, with its parameters, that maps the rows `x` close to their layout `z`.
 
@@ -34,6 +41,8 @@ def anchor_encoder(
     anchors. There are about a third as many anchors as rows, and at most 8,192. Each is the mean
     of four to eight rows, so the parameters hold no row. Training moves their places and slopes;
     leave the parameters "centres" and "bandwidth" out of any weight decay.
+
+    It can be traced. The module is not an array, so use it inside a `jit` and do not return it.
 
     Parameters
     ----------
@@ -44,6 +53,8 @@ def anchor_encoder(
         Best of unit spread, for the sake of a decoder.
     neighbors : (indices, distances)
         From `nearest_neighbors`.
+    valid : bool array (n,), optional
+        False marks padding.
 
     Examples
     --------
@@ -53,13 +64,11 @@ def anchor_encoder(
     >>> bool(np.median(abs(encoder.apply({"params": params}, x) - x)) < 0.1)
     True
     """
-    points = as_points(x)
-    n, n_components = len(points), np.shape(z)[-1]
-    encoder = AnchorEncoder(n_anchors_for(n), points.shape[1], n_components, n_components)
-    places = by_row("z", z, (n, n_components))
-    return encoder, place_anchors(
-        host_rng(key), encoder, points, places, as_neighbors(neighbors, n)
-    )
+    points, valid = as_points(x, valid)
+    n, size = len(points), np.shape(z)[-1]
+    encoder = AnchorEncoder(n_anchors_for(n), points.shape[1], size, size)
+    places = by_row("z", z, (n, size), valid=valid)
+    return encoder, place_anchors(key, encoder, points, places, as_neighbors(neighbors, n), valid)
 
 
 def n_anchors_for(n_rows: int) -> int:
@@ -67,55 +76,54 @@ def n_anchors_for(n_rows: int) -> int:
     return min(padded_size(n_rows) // 3, MAX_ANCHORS, n_rows)
 
 
+@functools.partial(jax.jit, static_argnums=1)
+@on_any_mesh
 def place_anchors(
-    rng: np.random.Generator,
-    encoder: AnchorEncoder,
-    x: np.ndarray,
-    z: np.ndarray,
-    neighbors: Neighbors,
+    key: Array, encoder: AnchorEncoder, x: Array, z: Array, neighbors: Neighbors, valid: Array
 ) -> Params:
-    if neighbors.indices.shape[1] < LEAST_NEIGHBORS:
+    (ends, distances), k = neighbors, neighbors.indices.shape[1]
+    if k < LEAST_NEIGHBORS:
         raise InputError(
             f"Anchors need at least {LEAST_NEIGHBORS} neighbours for each row, or they would give "
-            f"the rows away. There are {neighbors.indices.shape[1]}."
+            f"the rows away. There are {k}."
         )
-    gaps = np.linalg.norm(z[neighbors.indices] - z[:, None], axis=2)
-    size = int(np.clip(math.ceil(len(x) / encoder.n_anchors), *_GROUP_SIZES))
-    best = np.argsort(gaps * (1 + _RANK_PENALTY * np.arange(gaps.shape[1])), axis=1)[:, : size - 1]
-    groups = np.column_stack([np.arange(len(x)), np.take_along_axis(neighbors.indices, best, 1)])
-    groups = groups[_seeds(rng, groups, encoder.n_anchors)]
+    gaps = jnp.linalg.norm(z[ends] - z[:, None], axis=2)
+    is_near_copy = distances < _NEAR_COPY * distances[:, -1:]
+    costs = jnp.where(is_near_copy, jnp.inf, gaps * (1 + _RANK_PENALTY * jnp.arange(k)))
+    size = min(int(np.clip(math.ceil(len(x) / encoder.n_anchors), *_GROUP_SIZES)), k + 1)
+    best = jnp.take_along_axis(ends, jax.lax.top_k(-costs, size - 1)[1], axis=1)
+    groups = jnp.column_stack([jnp.arange(len(x)), best])
+    groups = groups[_seeds(key, groups, valid, encoder.n_anchors)]
 
-    places = np.zeros((len(groups), encoder.n_outputs))
-    places[:, : z.shape[1]] = z[groups].mean(axis=1)
-    params = {
+    some = masked.some_rows(valid, min(len(x), _MEASURED_ROWS))
+    bandwidth = jnp.maximum(_BANDWIDTH * jnp.median(gaps[some]), 1e-3 * z[some].std())
+    return {
         "centres": x[groups, : encoder.n_inputs].mean(axis=1),
-        "bandwidth": max(_BANDWIDTH * np.median(gaps), 1e-3 * z.std()) or 1.0,
-        "places": places,
-        "slopes": np.zeros(encoder.slopes_shape),
+        "bandwidth": jnp.where(bandwidth > 0, bandwidth, 1),
+        "places": jnp.pad(z[groups].mean(axis=1), ((0, 0), (0, encoder.n_outputs - z.shape[1]))),
+        "slopes": jnp.zeros(encoder.slopes_shape, z.dtype),
     }
-    return {name: np.asarray(value, np.float32) for name, value in params.items()}
 
 
-def list_anchors(centres: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, ...]:
+@jax.jit
+def list_anchors(centres: Array, x: Array) -> tuple[Array, Array]:
     """`nearest_anchors` of many rows, for `aux`."""
-    n, n_inputs = len(x), centres.shape[1]
-    blocks = np.resize(np.arange(n), (math.ceil(n / _SEARCH_ROWS), _SEARCH_ROWS))
-    on_device = jax.device_put(centres)
-    found = [_nearest(on_device, x[block, :n_inputs]) for block in blocks]
-    return tuple(np.concatenate(part)[:n] for part in zip(*found, strict=True))
+    inputs = x[:, : centres.shape[1]]
+    return in_blocks((), lambda rows: nearest_anchors(centres, inputs[rows]), jnp.arange(len(x)))
 
 
-_nearest = jax.jit(nearest_anchors)
-
-
-def _seeds(rng: np.random.Generator, groups: np.ndarray, count: int) -> np.ndarray:
+def _seeds(key: Array, groups: Array, valid: Array, count: int) -> Array:
     """The rows whose groups become anchors: always those that the others have covered least."""
-    covered = np.zeros(len(groups))
-    seeds: list[int] = []
-    for part in np.array_split(np.arange(count), _SEEDING_ROUNDS):
-        crowding = groups.shape[1] * covered + covered[groups].clip(max=1).sum(axis=1)
-        crowding[seeds] = np.inf
-        chosen = np.argsort(crowding + rng.random(len(groups)))[: len(part)]
-        covered += np.bincount(groups[chosen].ravel(), minlength=len(groups))
-        seeds += chosen.tolist()
-    return np.array(seeds)
+    n, size = groups.shape
+
+    def choose(tally: tuple[Array, Array], seed: Array) -> tuple[tuple[Array, Array], Array]:
+        covered, taken = tally
+        crowding = size * covered + covered[groups].clip(max=1).sum(axis=1) + size**3 * taken
+        fitness = jnp.where(valid, -crowding - masked.uniform((n,), seed), -jnp.inf)
+        chosen = jax.lax.top_k(fitness, math.ceil(count / _SEEDING_ROUNDS))[1]
+        chosen = jnp.where(valid[chosen], chosen, chosen[0])
+        return (covered.at[groups[chosen]].add(1), taken.at[chosen].add(1)), chosen
+
+    nothing = jnp.zeros(n, jnp.int32)
+    rounds = jax.lax.scan(choose, (nothing, nothing), masked.seeds(key, _SEEDING_ROUNDS))[1]
+    return rounds.ravel()[:count]

@@ -1,81 +1,137 @@
-"""The layout's two graphs: neighbours among all rows, and CkNN within random groups of rows."""
+"""The layout's edges, as lists of fixed length. Arrays have the rows last."""
 
-import math
+from typing import Any, NamedTuple
 
-import numpy as np
-from scipy import sparse
+import jax
+import jax.numpy as jnp
+from jax import Array
 
-from jlpae._geometry.edges import list_edges
-from jlpae._geometry.search import Neighbors, distances_between
+from jlpae._math import masked
 from jlpae._math.distances import Metric
-from jlpae._math.graphs import cknn_joins, cknn_reach
-from jlpae.layout._step import Edges
+from jlpae._math.meshes import Axes, in_shares
+from jlpae._math.search import Neighbors, closeness
 
-_N_SAMPLED = 16  # edges of each row
-NEAR_SETS, COARSE_SETS = 4, 8
-# The rows of a group. The edges of the smaller ones reach from cluster to cluster.
-GROUP_ROWS, SMALL_GROUP_ROWS = 512, 48
-# Of an edge to a near row that CkNN does not join. Such edges often cross into a denser region.
-_UNJOINED_WEIGHT = 0.7
-
-
-def near_graph(neighbors: Neighbors, k: int, delta: float | None) -> sparse.csr_array:
-    """Symmetric weights that fall with a neighbour's rank. Without `delta`, kNN in CkNN's place."""
-    n, n_listed = neighbors.indices.shape
-    weights = np.tile(np.exp(-np.arange(n_listed) / k), (n, 1))
-    if delta is not None:
-        reach = cknn_reach(neighbors.distances[:, min(k, n_listed) - 1], delta)
-        joined = cknn_joins(neighbors.distances, reach[:, None], reach[neighbors.indices])
-        weights *= np.where(joined, 1, _UNJOINED_WEIGHT)
-    return symmetric(list_edges(neighbors.indices), weights.ravel(), n)
+N_NEAR = 16
+_RANK_SCALE = 4.0  # a near edge's weight falls by e over so many ranks
+GROUP_ROWS = 512
+N_COARSE, N_FAR = 8, 16  # of a row, in each group that it is in
+N_GROUPINGS = 2
+_LONGEST = 8.0  # a far edge's length over the typical one; a wild row would outweigh all others
+TINY = 1e-12
 
 
-def coarse_graph(
-    rng: np.random.Generator,
-    points: np.ndarray,
-    metric: Metric,
-    k: int,
-    delta: float | None,
-    group_rows: int,
-) -> sparse.csr_array:
-    """The lengths of the edges. A row's neighbours in a small group lie farther off than in all."""
-    n, edges, lengths = len(points), [], []
-    for group in np.array_split(rng.permutation(n), math.ceil(n / group_rows)):
-        distances = distances_between(points[group], points[group], metric)
-        np.fill_diagonal(distances, np.inf)
-        rank = min(k, len(group) - 1) - 1
-        radius = np.partition(distances, rank, axis=1)[:, rank]
-        if delta is None:
-            joined = distances <= radius[:, None]
-        else:
-            reach = cknn_reach(radius, delta)
-            joined = cknn_joins(distances, reach[:, None], reach)
-        joined &= distances > 0
-        edges.append(group[np.argwhere(joined)])
-        lengths.append(distances[joined])
-    return symmetric(np.concatenate(edges), np.concatenate(lengths), n)
+class Edges(NamedTuple):
+    """Each (..., n_edges, n). An edge of weight 0 is none."""
+
+    ends: Array
+    weights: Array
+    lengths: Array
+    widths: Any = None  # the products of the widths of both ends' kernels
 
 
-def symmetric(edges: np.ndarray, values: np.ndarray, n: int) -> sparse.csr_array:
-    matrix = sparse.csr_array((values.astype(float), tuple(edges.T)), (n, n))
-    return matrix.maximum(matrix.T).tocsr()
+def as_lengths(distances: Array, metric: Metric) -> Array:
+    """Each other named metric is the square of a Euclidean distance in some space."""
+    return distances if metric == "euclidean" or callable(metric) else jnp.sqrt(distances)
 
 
-def sample_edges(rng: np.random.Generator, weights: sparse.csr_array, n_sets: int) -> Edges:
-    """The same number of edges for every row, drawn by weight. A row with none gets itself."""
-    n, degree = weights.shape[0], weights.sum(axis=1)
-    shares = rng.permuted((np.arange(_N_SAMPLED) + rng.random((n, 1))) / _N_SAMPLED, axis=1)
-    marks = (np.cumsum(degree) - degree)[:, None] + degree[:, None] * shares
-    picks = np.searchsorted(np.cumsum(weights.data), marks)
-    ends = np.where(
-        degree[:, None] > 0, np.append(weights.indices, 0)[picks], np.arange(n)[:, None]
+def near_edges(neighbors: Neighbors, used: Array, k: int, cknn: Array) -> Edges:
+    """The best of each row's neighbours by CkNN's ratio d² / (r r'), which demotes hubs.
+
+    A row's own radius r does not change its ranking. With `cknn` at 0, it is by distance.
+    """
+    ends, lengths = neighbors
+    radius = lengths[:, min(k, lengths.shape[1]) - 1]
+    ratios = lengths * jax.lax.rsqrt(radius[ends] + TINY**2) ** cknn
+    best = jax.lax.top_k(-ratios, min(N_NEAR, ends.shape[1]))[1]
+    ends, lengths = (jnp.take_along_axis(part, best, axis=1).T for part in neighbors)
+    weights = jax.nn.softmax(-jnp.arange(len(ends), dtype=lengths.dtype) / _RANK_SCALE)[:, None]
+    return Edges(ends.clip(0), weights * (used & (ends >= 0) & (lengths > 0)), lengths)
+
+
+def batch_edges(
+    axes: Axes, seed: Array, x: Array, used: Array, metric: Metric, k: int, cknn: Array
+) -> tuple[Edges, Edges]:
+    """The coarse and the far edges of a few groupings of random rows, interleaved."""
+
+    def of_one(seed: Array) -> tuple[Edges, Edges]:
+        order, kinds = masked.shuffled(used, seed), jnp.where(used, 0, -1)
+        return group_edges(axes, x, order, kinds, metric, k, cknn)
+
+    found = jax.lax.map(of_one, masked.noise((N_GROUPINGS,), seed))
+    found = jax.tree.map(lambda part: part.swapaxes(0, 1).reshape(-1, len(x)), found)
+    longest = _LONGEST * masked.median(found[1].lengths[0], used)
+    coarse, far = (
+        Edges(edges.ends, edges.weights / N_GROUPINGS, jnp.minimum(edges.lengths, longest))
+        for edges in found
     )
-    return Edges(ends.T.reshape(n_sets, -1, n), degree / (degree.mean() or 1))  # type: ignore[arg-type]
+    return coarse, far
 
 
-def lengths_of(edges: Edges, lengths: sparse.csr_array) -> np.ndarray:
-    """Those of the sampled edges, with mean square 1."""
-    ends = np.asarray(edges.ends)
-    starts = np.broadcast_to(np.arange(ends.shape[2]), ends.shape)
-    found = lengths[starts.ravel(), ends.ravel()].reshape(ends.shape)
-    return found / (np.sqrt((found**2).mean()) or 1)
+def group_edges(
+    axes: Axes, x: Array, order: Array, kinds: Array, metric: Metric, k: int, cknn: Array
+) -> tuple[Edges, Edges]:
+    """Cut the `order` into groups, like the paper's batches, and join rows of one kind in each.
+
+    The first edges are the best by CkNN's ratio, and span a cluster. The second lead to the rows
+    that come next, which are random ones if the order is. Rows of kind -1 come last, and get none.
+    """
+    n, size = len(x), min(GROUP_ROWS, len(x))
+    count, places = jnp.maximum((kinds >= 0).sum(), 1), jnp.arange(size)
+    groups = order[jnp.arange(n + -n % size) % count].reshape(-1, size)
+    following = (places[:, None] + 1 + jnp.arange(N_FAR)) % jnp.minimum(count, size)
+
+    def join(rows: Array) -> tuple[Edges, Edges]:
+        allowed = (kinds[rows, None] == kinds[rows]) & (rows[:, None] != rows) & (places < count)
+        distances = jnp.maximum(-closeness(x[rows], x[rows], metric), 0)
+        squares = jnp.where(allowed, distances**2 if callable(metric) else distances, jnp.inf)
+        nearest = jax.lax.top_k(-squares, min(k, size))[0]
+        radius = jnp.sqrt(-jnp.where(nearest > -jnp.inf, nearest, 0).min(axis=1))
+        best = jax.lax.top_k(-squares / (radius + TINY) ** cknn, min(N_COARSE, size))[1]
+
+        def edges_to(ends: Array) -> Edges:
+            lengths = jnp.sqrt(jnp.take_along_axis(squares, ends, axis=1))
+            is_edge = lengths < jnp.inf
+            return Edges(
+                rows[ends], is_edge.astype(x.dtype) / ends.shape[1], jnp.where(is_edge, lengths, 0)
+            )
+
+        return edges_to(best), edges_to(following)
+
+    def by_row(part: Array) -> Array:
+        in_order = part.reshape(-1, part.shape[2])[:n]
+        return masked.unsorted(in_order, order).T
+
+    found = jax.tree.map(by_row, in_shares(axes, lambda g: jax.lax.map(join, g), groups, axis=0))
+    coarse, far = (edges._replace(weights=edges.weights * (kinds >= 0)) for edges in found)
+    return coarse, far
+
+
+def both_ways(edges: Edges) -> Edges:
+    """Each row's edges, and as many that lead to it, at half their weight.
+
+    A row then feels the pull of those that chose it, and a step needs no scatter. Of a hub's many,
+    an even sample stands for all.
+    """
+    k, n = edges.ends.shape
+    targets = jnp.where(edges.weights > 0, edges.ends, n).ravel()
+    targets, order = jax.lax.sort((targets, jnp.arange(k * n, dtype=jnp.int32)), num_keys=1)
+    bounds = jnp.searchsorted(targets, jnp.arange(n + 1))
+    count, slots = jnp.diff(bounds), jnp.arange(k)[:, None]
+    stride = jnp.maximum(count.astype(edges.weights.dtype) / k, 1)
+    picks = order.take(bounds[:-1] + ((slots + 0.5) * stride).astype(int), mode="clip")
+    weights = jnp.where(slots < count, stride * edges.weights.ravel()[picks], 0)
+    both = joined(edges, Edges(picks % n, weights, edges.lengths.ravel()[picks]))
+    return both._replace(weights=both.weights / 2)
+
+
+def joined(*lists: Edges) -> Edges:
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *lists)
+
+
+def in_sets(edges: Edges, size: int) -> Edges:
+    """Sets of `size` edges for the steps to take in turn. Each weighs what all do together."""
+    spare = ((0, -len(edges.ends) % size), (0, 0))
+    longer = jax.tree.map(lambda part: jnp.pad(part, spare, "edge"), edges)
+    edges = longer._replace(weights=jnp.pad(edges.weights, spare))
+    sets = jax.tree.map(lambda part: part.reshape(size, -1, part.shape[1]).swapaxes(0, 1), edges)
+    return sets._replace(weights=sets.weights * len(sets.weights))

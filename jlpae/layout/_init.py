@@ -1,34 +1,59 @@
-"""The layout's first state, and a loop that runs it to its end."""
+"""The layout's first state."""
 
-from collections.abc import Iterator
-from typing import Any
+import functools
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import ArrayLike
+from jax.typing import ArrayLike
 
-from jlpae._geometry.search import Neighbors, as_points
-from jlpae._math.distances import Metric
-from jlpae._math.padding import padded_size
-from jlpae._support.errors import InputError, check_integer, check_number
+from jlpae._math import masked
+from jlpae._math.arguments import as_points, by_row, check_key
+from jlpae._math.distances import Metric, check_metric
+from jlpae._math.meshes import Axes, on_all_devices
+from jlpae._math.search import Neighbors
+from jlpae._support.errors import InputError, check_integer
 from jlpae.layout import _graphs as graphs
-from jlpae.layout._forces import forces_at
-from jlpae.layout._labels import cut_between_classes, edges_within_classes
-from jlpae.layout._step import Graph, LayoutState, step
-from jlpae.layout._survey import survey
+from jlpae.layout import _start as starts
+from jlpae.layout._graphs import TINY, Edges
+from jlpae.layout._labels import with_labels
+from jlpae.layout._step import Forces, Graph, Home, LayoutState
 
-N_STEPS = 600
-_ROUND_STEPS = 25
-# Among few rows, the usual groups are hardly coarser than the data, and small ones must order the
-# clusters. Among many, the long edges of small groups would tear large clusters in two.
-_FEW_TO_MANY_ROWS = (2000, 15_000)
-_USUAL_LOG_SPREAD, _MOST_BOOST = 0.22, 1.25
-_WIDEST_LOG_RATIO = 3.0  # of a row's kernel to the typical one
-# Each of these is the square of a Euclidean distance in some space, and would overstate density.
-_SQUARED_METRICS = ("cosine", "correlation", "manhattan", "jaccard", "hamming")
-# Rows that start in one spot would feel no force to part them.
-_JITTER = 1e-3
+EMPHASIS = 0.75
+# At that emphasis: the early weight, and the late one.
+_WEIGHTS = Forces(
+    near=(7.0, 1.03),
+    coarse=(0.3, 0.58),
+    crowding=(1.0, 1.0),
+    push=(0.0, 0.5),
+    stretch=(10.0, 1.0),
+    far=(0.0, 9.0),
+)
+# Among many rows, clusters would touch without a stronger pull to neighbours, and the long edges
+# within groups would blur them. The late weights move to these between the two numbers of rows.
+_FEW_TO_MANY_ROWS, _LATE_NEAR, _LATE_COARSE = (10_000, 50_000), 1.9, 0.3
+_FLAT_WEIGHT = 3000.0  # of equation 1 on a flat sheet, which can keep all distances
+# The stretch untwists loops, but would blur clusters. It fades between these dimensions.
+_CURVES_TO_CLUSTERS = (4.0, 5.0)
+_SET_SIZES = (8, 4, 2)  # the near, coarse and far edges of a row in one step
+_MEASURED_ROWS, _MEASURED_NEIGHBORS, _RADIUS_NEIGHBORS = 512, 10, 15
+# A row's kernel is as wide as its radius to this power, within a factor of e³ of the typical one.
+_WIDTH_POWER, _WIDEST_LOG_RATIO = 1.2, 3.0
+_JITTER = 1e-3  # rows that start in one spot would feel no force to part them
+
+
+class _Options(NamedTuple):
+    n_steps: Array
+    emphasis: Array
+    density_weight: Array
+    cknn: Array
+    start: Array | None
+    hold: Array
+    labels: Array | None
+    label_weight: Array
+    weights: Array | None
 
 
 def init(
@@ -37,180 +62,189 @@ def init(
     neighbors: Neighbors,
     *,
     n_components: int = 2,
-    n_steps: int = N_STEPS,
-    neighbor_emphasis: float | str = "auto",
-    density_weight: float = 1.0,
+    n_steps: int = 600,
+    neighbor_emphasis: ArrayLike = EMPHASIS,
+    density_weight: ArrayLike = 1.0,
     start: ArrayLike | None = None,
+    hold: ArrayLike = 0.0,
     labels: ArrayLike | None = None,
-    label_weight: float = 0.5,
+    label_weight: ArrayLike = 0.5,
     weights: ArrayLike | None = None,
+    valid: ArrayLike | None = None,
     n_neighbors: int = 9,
-    delta: float | None = 1.0,
+    cknn: bool = True,
     metric: Metric = "euclidean",
 ) -> LayoutState:
-    """Build the graphs and the start of a layout. It works on the host: call it outside `jit`.
+    """Build the graphs and the start of a layout. It can be traced.
+
+    The keywords that are not listed here are those of `embed`.
 
     Parameters
     ----------
     key : random key
     x : array (n, ...)
-    neighbors : (indices, distances), each (n, about 15)
-        From `nearest_neighbors`, or your own, nearest first.
-    n_components : int
-    n_steps : int
+    neighbors : (indices, distances), each (n, 15 to 30)
+        From `nearest_neighbors`, or your own, nearest first. The map gets their unit.
+    n_steps : int, static
         How often `step` is to be called.
-    neighbor_emphasis : "auto" or float in [0, 1]
-        As in `LPAE`: 0 keeps the start as it is, 0.5 suits curves, and 0.75 clusters.
-    density_weight : float in [0, 1]
-        1 keeps dense regions dense, and 0 spreads the rows evenly.
-    start : array (n, n_components), optional
-        Of unit spread. By default PCA, or Isomap if that unfolds the data.
-    labels : int array (n,), optional
-        Classes to keep apart, as firmly as `label_weight` says. -1 is no label.
-    label_weight : float in [0, 1]
     weights : array (n,), optional
         How many rows each stands for, if they are an uneven sample.
-    n_neighbors, delta : int and float
-        k and δ of the CkNN graphs. With ``delta=None`` they are kNN graphs.
-    metric : str or callable
-        The one that found `neighbors`.
+    n_neighbors : int, static
+        k of CkNN: the neighbour whose distance is a row's radius.
+    cknn : bool
+        Rank a row's edges by CkNN's ratio. Otherwise by their length, as kNN does.
 
     Examples
     --------
     >>> from jlpae import layout, nearest_neighbors
-    >>> x = np.random.default_rng(0).normal(size=(200, 10))
-    >>> state = layout.init(jax.random.key(0), x, nearest_neighbors(x), n_steps=100)
-    >>> state, info = jax.lax.scan(lambda state, _: layout.step(state), state, length=100)
+    >>> key, x = jax.random.key(0), np.random.default_rng(0).normal(size=(300, 10))
+    >>> state = layout.init(key, x, nearest_neighbors(x), n_steps=100)
+    >>> keys = jax.random.split(key, 100)
+    >>> state, info = jax.lax.scan(lambda state, key: layout.step(key, state), state, keys)
     >>> state.z.shape, bool(info.neighbors[-1] < 0)
-    ((200, 2), True)
+    ((300, 2), True)
     """
-    points, rng = as_points(x), host_rng(key)
-    n, neighbors = len(points), as_neighbors(neighbors, len(points))
-    counts = {"n_components": n_components, "n_steps": n_steps, "n_neighbors": n_neighbors}
-    for name, count in counts.items():
+    points, valid = as_points(x, valid)
+    n, counts = len(points), {"n_components": n_components, "n_neighbors": n_neighbors}
+    for name, count in {**counts, "n_steps": n_steps}.items():
         check_integer(name, count)
-    if start is None or neighbor_emphasis == "auto":
-        found = survey(points, neighbors, metric, n_components)
-        start = found.coordinates if start is None else start
-        neighbor_emphasis = found.emphasis if neighbor_emphasis == "auto" else neighbor_emphasis
-    check_number("neighbor_emphasis", neighbor_emphasis, high=1, closed=True)
-    check_number("density_weight", density_weight, high=1, closed=True)
-    check_number("label_weight", label_weight, high=1, closed=True)
-    z = by_row("start", start, (n, n_components))
+    check_key(key)
+    check_metric(metric)
 
-    near = graphs.near_graph(neighbors, n_neighbors, delta)
-    forces = forces_at(float(neighbor_emphasis))
-    lengths = graphs.coarse_graph(rng, points, metric, n_neighbors, delta, graphs.GROUP_ROWS)
-    coarse = lengths.sign()
-    if far_weight := forces.far_weight * np.interp(n, _FEW_TO_MANY_ROWS, (1, 0)):
-        far = graphs.coarse_graph(rng, points, metric, n_neighbors, delta, graphs.SMALL_GROUP_ROWS)
-        coarse, lengths = coarse + far_weight * far.sign(), lengths.maximum(far)
-    if labels is not None and label_weight:
-        labels = by_row("labels", labels, (n,))
-        near, coarse = (cut_between_classes(g, labels, label_weight) for g in (near, coarse))
-        near += edges_within_classes(rng, points, metric, labels, label_weight)
+    def share(name: str, value: Any) -> Array:
+        return by_row(name, value, (), low=0, high=1)
 
-    coarse_edges = graphs.sample_edges(rng, coarse, graphs.COARSE_SETS)
-    mass = np.ones(n) if weights is None else by_row("weights", weights, (n,))
-    radii = neighbors.distances.mean(axis=1) ** (0.5 if metric in _SQUARED_METRICS else 1)
-    near_edges = graphs.sample_edges(rng, near, graphs.NEAR_SETS)
-    strangers = np.tile(rng.permutation(resample(mass)), 2)
-    z = (z + forces.rate * _JITTER * rng.normal(size=z.shape)).T
-    # These are NumPy's arrays until the first step, which the types do not allow for.
-    graph: dict[str, Any] = {
-        "near": near_edges,
-        "coarse": coarse_edges,
-        "lengths": graphs.lengths_of(coarse_edges, lengths),
-        "width": _widths(radii, density_weight * forces.width_power),
-        "strangers": strangers,
-        "home": z,
-        "hold": np.zeros(n),
-        "n_rows": n,
-    }
-    at_rest: dict[str, Any] = {
-        "step": 0,
-        "n_steps": n_steps,
-        "positions": z,
-        "velocity": np.zeros_like(z),
-        "gradient_square": np.zeros(n),
-        "mean_kernel": 1.0,
-    }
-    state = LayoutState(**at_rest, forces=forces, graph=Graph(**graph))
-    return _in_32_bits(state)
+    def each(name: str, values: Any, *shape: int, **limits: Any) -> Any:
+        return None if values is None else by_row(name, values, (n, *shape), valid=valid, **limits)
 
-
-def rounds(state: LayoutState) -> Iterator[tuple[int, np.ndarray]]:
-    """Run the layout, and yield the step and the map now and then. Few sizes are compiled."""
-    n, n_steps = int(state.graph.n_rows), int(state.n_steps)
-    state = jax.device_put(_padded(_in_32_bits(state), padded_size(n)))
-    for done in range(0, n_steps, _ROUND_STEPS):
-        until = min(done + _ROUND_STEPS, n_steps)
-        state = _run_until(state._replace(graph=None), state.graph, until)._replace(  # type: ignore[arg-type]
-            graph=state.graph
-        )
-        yield until, np.asarray(state.positions)[:, :n].T
-
-
-def resample(weights: np.ndarray) -> np.ndarray:
-    """As many indices as weights, each as often as its weight deserves."""
-    totals = np.cumsum(weights, dtype=float)
-    return np.searchsorted(totals, (np.arange(len(totals)) + 0.5) * totals[-1] / len(totals))
-
-
-def host_rng(key: Array) -> np.random.Generator:
-    is_typed = jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
-    return np.random.default_rng(np.asarray(jax.random.key_data(key) if is_typed else key))
+    if start is None and (isinstance(hold, jax.core.Tracer) or np.any(np.asarray(hold))):
+        raise InputError("hold keeps rows where they were in an earlier map: pass that as start.")
+    hold = each("hold", hold, low=0, high=1) if np.ndim(hold) else share("hold", hold)
+    options = _Options(
+        jnp.int32(n_steps),
+        share("neighbor_emphasis", neighbor_emphasis),
+        share("density_weight", density_weight),
+        share("cknn", cknn),
+        each("start", start, n_components),
+        jnp.broadcast_to(hold, n),
+        each("labels", labels, dtype=np.int32, low=-1),
+        share("label_weight", label_weight),
+        each("weights", weights, low=0),
+    )
+    static = {"size": n_components, "k": n_neighbors, "metric": metric}
+    return _init(key, points, as_neighbors(neighbors, n), valid, options, **static)
 
 
 def as_neighbors(neighbors: Any, n: int) -> Neighbors:
-    indices, distances = map(np.asarray, neighbors)
-    if indices.ndim != 2 or len(indices) != n or indices.shape != distances.shape:
+    indices, distances = neighbors
+    if np.ndim(indices) != 2 or np.shape(indices) != np.shape(distances) or len(indices) != n:
         raise InputError(
             f"neighbors must be (indices, distances), each of shape ({n}, k), "
-            f"not {indices.shape} and {distances.shape}."
+            f"not {np.shape(indices)} and {np.shape(distances)}."
         )
-    if indices.dtype.kind not in "iu" or indices.min() < 0 or indices.max() >= n:
-        raise InputError(f"neighbors must begin with indices of rows, from 0 to {n - 1}.")
-    return Neighbors(indices, distances)
+    if np.result_type(getattr(indices, "dtype", int)).kind not in "iu":
+        raise InputError("neighbors must begin with the indices, and end with the distances.")
+    return Neighbors(
+        by_row("The neighbors' indices", indices, np.shape(indices), np.int32, 0, n - 1),
+        by_row("The neighbors' distances", distances, np.shape(indices), low=0),
+    )
 
 
-def by_row(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
-    array = np.asarray(values)
-    if array.shape != shape or array.dtype.kind not in "biuf" or not np.isfinite(array).all():
-        raise InputError(
-            f"{name} must hold finite numbers in shape {shape}. "
-            f"It has shape {array.shape} and type {array.dtype}."
-        )
-    return array
+@functools.partial(jax.jit, static_argnames=("size", "k", "metric"))
+@on_all_devices
+def _init(
+    axes: Axes,
+    key: Array,
+    rows: Array,
+    neighbors: Neighbors,
+    valid: Array,
+    options: _Options,
+    *,
+    size: int,
+    k: int,
+    metric: Metric,
+) -> LayoutState:
+    group_seed, label_seed, jitter_seed = masked.seeds(key, 3)
+    originals, used = masked.distinct(rows, valid)
+    x = jnp.where(used[:, None], rows, 0)
+    x = masked.normalised(rows, used)[0] if metric == "euclidean" else x
+    ends, lengths = originals[neighbors.indices], graphs.as_lengths(neighbors.distances, metric)
+    lengths /= jnp.where(lengths.max() > 0, lengths.max(), 1)  # so that squares fit into float32
+
+    near = graphs.near_edges(Neighbors(ends, lengths), used, k, options.cknn)
+    coarse, far = graphs.batch_edges(axes, group_seed, x, used, metric, k, options.cknn)
+    # Noise fills many dimensions close up, and curves fill more from afar.
+    lists = lengths[:, :_MEASURED_NEIGHBORS].T, coarse.lengths[:: graphs.N_GROUPINGS]
+    dimension = jnp.minimum(*(starts.dimension(part, used) for part in lists))
+    sheet, is_flat = starts.unrolled(axes, x, used, dimension, size, metric)
+    coarse, far = starts.along_sheet((coarse, far), sheet, is_flat)
+    if options.labels is not None:
+        labels, weight = jnp.where(used, options.labels, -1), options.label_weight
+        near, coarse = with_labels(axes, label_seed, x, near, coarse, labels, weight, metric)
+
+    width = _widths(lengths[:, :_RADIUS_NEIGHBORS].mean(axis=1), used, options.density_weight)
+    near, coarse = (
+        edges._replace(widths=width * width[edges.ends])
+        for edges in map(graphs.both_ways, (near, coarse))
+    )
+    sample, mass = masked.some_rows(used, _MEASURED_ROWS), options.weights
+    to, distances = (part[sample, :_MEASURED_NEIGHBORS].T for part in (ends, neighbors.distances))
+    near, coarse, far = map(graphs.in_sets, (near, coarse, far), _SET_SIZES)
+    mass = None if mass is None else jnp.where(used, mass, 0) / jnp.mean(mass, where=used)
+    is_listed_anew = jnp.diff(to, axis=0, prepend=-1) != 0
+    rulers = Edges(to, (distances > 0) & (to >= 0) & is_listed_anew, distances)
+    graph = Graph(near, coarse, far, width, used, mass, originals, sample, rulers)
+
+    start = options.start
+    if start is None:
+        start = jnp.where(is_flat, sheet, starts.flattened(axes, x, used, size, metric))
+    home, zoom = _home(start.T, options.hold, used)
+    z = zoom * home.positions + _JITTER * masked.uniform(home.positions.shape, jitter_seed)
+    order = jnp.arange(len(x), dtype=jnp.int32)
+    return LayoutState(
+        step=jnp.int32(0),
+        n_steps=options.n_steps,
+        positions=z,
+        velocity=jnp.zeros_like(z),
+        gradient_square=jnp.zeros_like(z[0]),
+        order=order,
+        places=order,
+        kernel_sum=jnp.float32(1),
+        zoom=zoom,
+        forces=_forces(options.emphasis, used.sum(), dimension, is_flat),
+        graph=graph,
+        home=None if options.start is None else home,
+    )
 
 
-def _widths(radius: np.ndarray, power: float) -> np.ndarray:
-    logs = np.log(np.maximum(radius, 1e-3 * radius.mean()) + 1e-30)
-    # In many dimensions all radii are nearly equal, and the map would lose their small differences.
-    power *= np.clip(np.sqrt(_USUAL_LOG_SPREAD / (logs.std() + 1e-9)), 1, _MOST_BOOST)
-    return np.exp((power * (logs - logs.mean())).clip(-_WIDEST_LOG_RATIO, _WIDEST_LOG_RATIO))
+def _widths(radius: Array, used: Array, density_weight: Array) -> Array:
+    logs = jnp.log(radius + TINY**2)
+    logs = jnp.where(used, _WIDTH_POWER * density_weight * (logs - masked.median(logs, used)), 0)
+    return jnp.exp(logs.clip(-_WIDEST_LOG_RATIO, _WIDEST_LOG_RATIO))
 
 
-def _in_32_bits(state: LayoutState) -> LayoutState:
-    def narrowed(leaf: Any) -> np.ndarray:
-        return np.asarray(leaf, np.int32 if np.asarray(leaf).dtype.kind in "iu" else np.float32)
-
-    return jax.tree.map(narrowed, state)
-
-
-def _padded(state: LayoutState, size: int) -> LayoutState:
-    """The added rows follow the real ones, but are nobody's neighbours or strangers."""
-    n = int(state.graph.n_rows)
-    longer = jax.tree.map(lambda a: a[..., np.arange(size) % n] if a.ndim else a, state)
-    strangers = np.resize(state.graph.strangers, 2 * size)
-    return longer._replace(graph=longer.graph._replace(strangers=strangers))
+def _home(start: Array, hold: Array, used: Array) -> tuple[Home, Array]:
+    """And the factor that makes it about one kernel wide."""
+    centre = masked.mean(jnp.where(used, start, 0), used)
+    positions = jnp.where(used, start - centre[:, None], 0)
+    spread = masked.mean(abs(positions).max(axis=0), used)
+    return Home(positions, centre, jnp.where(used, hold, 0)), 1 / jnp.where(spread > 0, spread, 1)
 
 
-@jax.jit
-def _run_until(moving: LayoutState, graph: Graph, until: Array) -> LayoutState:
-    """The graph stays outside the state, so that it is not copied out after each round."""
+def _forces(emphasis: Array, n_rows: Array, dimension: Array, is_flat: Array) -> Forces:
+    for_many = _WEIGHTS._replace(
+        near=(_WEIGHTS.near[0], _LATE_NEAR), coarse=(_WEIGHTS.coarse[0], _LATE_COARSE)
+    )
+    share = _share_of_the_way(n_rows, *_FEW_TO_MANY_ROWS)
+    few, many = np.array([_WEIGHTS, for_many], np.float32)
+    weights = Forces(*((1 - share) * few + share * many))
+    for_neighbors, for_distances = emphasis / EMPHASIS, (1 - emphasis) / (1 - EMPHASIS)
+    for_curves = (1 - _share_of_the_way(dimension, *_CURVES_TO_CLUSTERS)) * ~is_flat
+    return Forces(*(for_neighbors * weight for weight in weights))._replace(
+        stretch=for_distances * for_curves * weights.stretch,
+        far=for_distances * jnp.where(is_flat, _FLAT_WEIGHT, weights.far),
+    )
 
-    def advance(moving: LayoutState) -> LayoutState:
-        return step(moving._replace(graph=graph))[0]._replace(graph=moving.graph)
 
-    return jax.lax.while_loop(lambda moving: moving.step < until, advance, moving)
+def _share_of_the_way(value: Array, low: float, high: float) -> Array:
+    return jnp.clip((jnp.float32(value) - low) / (high - low), 0, 1)

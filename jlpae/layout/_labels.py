@@ -1,45 +1,52 @@
-"""What labels do to the layout's graphs. They are whole numbers, and -1 is no label."""
+"""What labels do to the layout's edges. They are whole numbers, and -1 is no label."""
 
-import numpy as np
-from scipy import sparse
+import jax.numpy as jnp
+from jax import Array
 
-from jlpae._geometry.edges import list_edges
-from jlpae._geometry.search import nearest_neighbors
+from jlpae._math import masked
 from jlpae._math.distances import Metric
-from jlpae.layout._graphs import symmetric
+from jlpae._math.meshes import Axes
+from jlpae.layout._graphs import Edges, group_edges, joined
 
 # An edge between two classes keeps (1 - label_weight) to this power of its weight.
 _CUT_POWER = 7
-_N_NEAR, _N_RANDOM = 5, 4  # further edges of each labelled row, within its class
-_NEAR_WEIGHT, _RANDOM_WEIGHT = 1.0, 0.15
+_N_EDGES = 4  # of each of the two kinds within a class
+_NEAR_WEIGHT, _RANDOM_WEIGHT = 1.0, 0.25
 
 
-def cut_between_classes(
-    weights: sparse.csr_array, labels: np.ndarray, label_weight: float
-) -> sparse.csr_array:
-    edges = weights.tocoo()
-    a, b = labels[edges.row], labels[edges.col]
-    kept = np.where((a != b) & (a >= 0) & (b >= 0), (1 - label_weight) ** _CUT_POWER, 1)
-    return sparse.csr_array((edges.data * kept, (edges.row, edges.col)), weights.shape)
-
-
-def edges_within_classes(
-    rng: np.random.Generator,
-    points: np.ndarray,
+def with_labels(
+    axes: Axes,
+    seed: Array,
+    x: Array,
+    near: Edges,
+    coarse: Edges,
+    labels: Array,
+    label_weight: Array,
     metric: Metric,
-    labels: np.ndarray,
-    label_weight: float,
-) -> sparse.csr_array:
-    """Near edges take a stray row to its class, and random ones join the pieces of a class."""
-    n = len(points)
-    near, random = (np.tile(np.arange(n)[:, None], count) for count in (_N_NEAR, _N_RANDOM))
-    for label in np.unique(labels[labels >= 0]):
-        members = np.flatnonzero(labels == label)
-        near[members] = members[nearest_neighbors(points[members], _N_NEAR, metric=metric).indices]
-        random[members] = rng.choice(members, (len(members), _N_RANDOM))
-    edges = list_edges(np.hstack([near, random]))
-    weights = np.tile(np.repeat([_NEAR_WEIGHT, _RANDOM_WEIGHT], [_N_NEAR, _N_RANDOM]), n)
-    real = edges[:, 0] != edges[:, 1]
+) -> tuple[Edges, Edges]:
     # With few labels, the nearest row of the same class is far off, and would tear a row from home.
-    share = (labels >= 0).mean()
-    return symmetric(edges[real], label_weight * share * weights[real], n)
+    weight = label_weight * masked.mean(labels >= 0, near.weights.sum(axis=0))
+    near, coarse = (_cut_between_classes(edges, labels, label_weight) for edges in (near, coarse))
+    return joined(near, _within_classes(axes, seed, x, labels, weight, metric)), coarse
+
+
+def _cut_between_classes(edges: Edges, labels: Array, label_weight: Array) -> Edges:
+    others = labels[edges.ends]
+    crosses = (labels != others) & (labels >= 0) & (others >= 0)
+    kept = jnp.where(crosses, (1 - label_weight) ** _CUT_POWER, 1)
+    return edges._replace(weights=edges.weights * kept)
+
+
+def _within_classes(
+    axes: Axes, seed: Array, x: Array, labels: Array, weight: Array, metric: Metric
+) -> Edges:
+    """Near edges take a stray row to its class, and random ones join the pieces of a class."""
+    order = masked.shuffled(labels >= 0, seed)
+    order = order[jnp.argsort(labels[order].astype(jnp.uint32))]  # -1 comes last
+    found = group_edges(axes, x, order, labels, metric, 1, jnp.float32(0))
+
+    def first_few(edges: Edges, total: float) -> Edges:
+        ends, weights, lengths = (part[:_N_EDGES] for part in edges[:3])
+        return Edges(ends, (weights > 0) * weight * total / _N_EDGES, lengths)
+
+    return joined(*map(first_few, found, (_NEAR_WEIGHT, _RANDOM_WEIGHT)))

@@ -1,179 +1,269 @@
-"""One step of the layout. It only gathers, since scattering is slow and its order not fixed.
+"""The layout's state, and one step of it."""
 
-Arrays have the rows last, which lets a CPU work on many rows at once.
-"""
-
-import functools
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlpae.layout._forces import Forces
+from jlpae._math import masked
+from jlpae._math.arguments import check_key
+from jlpae._math.meshes import Axes, in_shares, on_all_devices
+from jlpae.layout._forces import (
+    along_edges,
+    at,
+    curve_order,
+    over_all_pairs,
+    squared_lengths,
+    total,
+)
+from jlpae.layout._graphs import TINY, Edges
 
-N_STRANGERS = 12
-_MOMENTUM, _SCALE_MEMORY = 0.93, 0.97
-# The shares of the steps between which the early values give way.
-_EARLY_DISTANCES, _EARLY_EXAGGERATION = (0.1, 0.25), (0.25, 0.45)
-_GOLDEN_STEP = 2654435769  # 2³² over the golden ratio
-_UNROLLED_TERMS = 8
-_TINY = 1e-9
+_SORT_EVERY = 8
+_MOMENTUM, _SCALE_MEMORY = 0.9, 0.97
+_RATE = 2.0  # the longest step, in kernel widths
+# Shares of the steps: the rate rises until the first, and falls to 0 from the second. In between,
+# the early weights give way to the late ones, slowly enough that classes part in one piece.
+_RISEN, _SETTLING = 0.1, 0.55
+_GRIP = 0.3  # the share of a step that takes a row back home, under a hold of 0.5
 
 
-class Edges(NamedTuple):
-    """A sample of each row's edges, in sets that the steps take in turn."""
+class Forces(NamedTuple):
+    """The weights of the objective's terms. Each is a pair: an early value, and a late one."""
 
-    ends: Array  # (n_sets, n_edges, n)
-    degree: Array  # (n,), the weight of all of a row's edges, with mean 1
+    near: Any  # of -log kernel on the edges to a row's neighbours
+    coarse: Any  # the same on the edges within groups
+    crowding: Any  # of the log of the mean kernel of all pairs
+    push: Any  # of the mean log kernel of all pairs, which reaches far
+    stretch: Any  # of equation 1 on the edges within groups that are too long
+    far: Any  # of equation 1 on random pairs
 
 
 class Graph(NamedTuple):
-    near: Edges  # to the nearest neighbours among all rows
-    coarse: Edges  # of the CkNN graphs of random groups of rows
-    lengths: Array  # of the coarse edges in the data, with mean square 1
+    """What stays the same in all steps. Edges come in sets, which the steps take in turn."""
+
+    near: Edges
+    coarse: Edges
+    far: Edges
     width: Array  # (n,), of each row's kernel
-    strangers: Array  # (2n,), rows in random order; heavy ones come more often
-    home: Array  # (n_components, n), where each row started
-    hold: Array  # (n,), how firmly it is held there
-    n_rows: Array  # any further rows are padding
+    used: Array  # (n,), false for padding and for copies
+    mass: Array | None  # (n,), how many rows each stands for, with mean 1
+    originals: Array  # (n,), the first copy of each row, and -1 for padding
+    sample: Array  # some used rows, on which means are measured
+    rulers: Edges  # (n_edges, len(sample)), with lengths in the data's unit
+
+
+class Home(NamedTuple):
+    """An earlier map, and how firmly each row is held there."""
+
+    positions: Array  # (n_components, n), less their centre
+    centre: Array
+    hold: Array
 
 
 class LayoutState(NamedTuple):
-    """What `step` carries: a pytree of arrays. Read the map as `z`, of shape (n, n_components).
+    """What `step` carries: a pytree of arrays. `step` counts up to `n_steps`.
 
-    Its unit is the width of a typical row's kernel. `step` counts up to `n_steps`.
+    Read the map as `z`, of shape (n, n_components). It is in the unit of the data's distances,
+    and padding is at 0.
     """
 
     step: Array
     n_steps: Array
-    positions: Array  # (n_components, n)
+    positions: Array  # (n_components, n), in typical kernel widths
     velocity: Array
     gradient_square: Array  # (n,), a running mean
-    mean_kernel: Array  # between strangers, a running mean
+    order: Array  # of the rows along a curve through the map
+    places: Array  # of each row in that order
+    kernel_sum: Array  # a row's, on average
+    zoom: Array  # the positions over those of `home`
     forces: Forces
     graph: Graph
+    home: Home | None
 
     @property
     def z(self) -> Array:
-        return self.positions.T
+        return _in_data_units(self)
 
 
 class LayoutInfo(NamedTuple):
-    """What one step measured, before it moved the points. Both are scalars.
+    """What one step measured on a sample of the rows, before it moved them. Both are scalars.
 
     Attributes
     ----------
     neighbors : scalar
         The neighbour loss: the mean of -log kernel over neighbours, plus the log of the mean
-        kernel between strangers. It is 0 for a random map, and lower for a better one.
+        kernel of all pairs. It is 0 for a random map, and lower for a better one.
     topology : scalar
-        Equation 1 on the coarse graph, as a share of its mean squared edge length.
+        Equation 1 on the edges within groups, as a share of their mean squared length.
     """
 
     neighbors: Array
     topology: Array
 
 
-def step(state: LayoutState) -> tuple[LayoutState, LayoutInfo]:
-    """Move every point once. Pure, and made for `jax.lax.scan`; all chance lies in `init`.
+def step(key: Array, state: LayoutState) -> tuple[LayoutState, LayoutInfo]:
+    """Move every point once. Pure, and made for `jax.lax.scan`, with a new key for each step.
 
-    A point is drawn to its neighbours, pushed from a few strangers, and pulled along the edges of
-    the coarse CkNN graph that are too long for equation 1. The steps shrink to nothing at
-    `state.n_steps`.
+    A point is drawn to its neighbours, pushed from all others, and moved towards the distances of
+    equation 1. The steps shrink to nothing at `state.n_steps`.
     """
-    z, graph, forces = state.positions, state.graph, state.forces
-    progress = state.step / state.n_steps
-    points = jnp.concatenate([z, graph.width[None]])
-    attraction, surprise = _attraction(points, graph, state.step)
-    repulsion, kernel = _repulsion(points, graph, state.step)
-    stretch, topology = _stretch(z, graph, state.step)
-    mean_kernel = jnp.where(state.step == 0, kernel, 0.7 * state.mean_kernel + 0.3 * kernel)
+    check_key(key)
+    moved, info = _jitted_step(key, state)
+    # Handing the same arrays on spares a loop the copying of them.
+    return moved._replace(graph=state.graph, home=state.home), info
 
-    exaggeration = _fade(
-        progress, _EARLY_EXAGGERATION, forces.early_exaggeration, forces.exaggeration
+
+def _step(axes: Axes, key: Array, state: LayoutState) -> tuple[LayoutState, LayoutInfo]:
+    turn_seed, pair_seed = masked.seeds(key, 2)
+    graph, progress = state.graph, jnp.float32(state.step + 1) / state.n_steps
+    lateness = jnp.clip((progress - _RISEN) / (_SETTLING - _RISEN), 0, 1)
+    forces = jax.tree.map(lambda pair: pair[0] + lateness * (pair[1] - pair[0]), state.forces)
+    order, places, kernel_sum = jax.lax.cond(
+        state.step % _SORT_EVERY == 0,
+        lambda: _sorted(axes, turn_seed, state),
+        lambda: (state.order, state.places, state.kernel_sum),
     )
-    weight = _fade(progress, _EARLY_DISTANCES, forces.early_distance_weight, forces.distance_weight)
-    ceiling = _fade(progress, _EARLY_EXAGGERATION, 1.0, forces.kernel_ceiling)
-    normaliser = jnp.minimum(mean_kernel, ceiling) + _TINY
-    gradient = exaggeration * attraction - repulsion / normaliser + weight * stretch
-    gradient += graph.hold * (z - graph.home) / (graph.width**2 + _sum((z - graph.home) ** 2))
+    state = state._replace(order=order, places=places, kernel_sum=kernel_sum)
+    pull, info = _pull(axes, state, forces)
+    gradient = jnp.where(graph.used, pull - _push(axes, pair_seed, state, forces), 0)
 
     # Adam, but with one scale for each point, so that no direction of the map is special.
     velocity = _MOMENTUM * state.velocity + (1 - _MOMENTUM) * gradient
-    square = _SCALE_MEMORY * state.gradient_square + (1 - _SCALE_MEMORY) * _sum(gradient**2)
-    usual = jnp.sqrt(square / (1 - _SCALE_MEMORY ** (state.step + 1.0)))
-    rate = forces.rate * jnp.clip(2 * (1 - progress), 0, 1) * graph.width
+    square = _SCALE_MEMORY * state.gradient_square + (1 - _SCALE_MEMORY) * total(gradient**2)
+    usual = jnp.sqrt(square / (1 - _SCALE_MEMORY ** jnp.float32(state.step + 1))) + TINY
+    pace = jnp.clip(jnp.minimum(progress / _RISEN, (1 - progress) / (1 - _SETTLING)), 0, 1)
+    reach = _RATE * pace * graph.width
+    z, zoom = state.positions - reach * velocity / usual, state.zoom
+    if state.home is not None:
+        z, zoom = _held(z, zoom, state.home, reach * _GRIP, graph.width)
     moved = state._replace(
-        step=state.step + 1,
-        positions=z - rate * velocity / (usual + _TINY),
-        velocity=velocity,
-        gradient_square=square,
-        mean_kernel=mean_kernel,
+        step=state.step + 1, positions=z, velocity=velocity, gradient_square=square, zoom=zoom
     )
-    return moved, LayoutInfo(surprise + jnp.log(kernel + _TINY), topology)
+    return moved._replace(graph=None, home=None), info  # type: ignore[arg-type]
 
 
-def _attraction(points: Array, graph: Graph, step: Array) -> tuple[Array, Array]:
-    """Half the gradient of -log kernel to a few neighbours, and the mean of that."""
-    others = _at(points, graph.near.ends[step % len(graph.near.ends)])
-    offsets, widths = points[:-1, None] - others[:-1], points[-1] * others[-1]
-    spans = widths + _sum(offsets**2)
-    gradient = _mean_over_edges(offsets / spans) * graph.near.degree
-    return gradient, _mean_over_rows(jnp.log(spans[0] / widths[0]), graph)
+_jitted_step = jax.jit(on_all_devices(_step))
 
 
-def _repulsion(points: Array, graph: Graph, step: Array) -> tuple[Array, Array]:
-    """Minus half the gradient of the mean kernel to a few strangers, and that mean.
+def _pull(axes: Axes, state: LayoutState, forces: Forces) -> tuple[Array, LayoutInfo]:
+    """The gradient of the terms on edges."""
+    z, graph = state.positions, state.graph
+    near, coarse, far = (
+        jax.tree.map(lambda part: part[state.step % len(part)], edges)
+        for edges in (graph.near, graph.coarse, graph.far)
+    )
+    coarse_scale, coarse_square, topology = _fit_lengths(z, coarse, graph.sample)
+    far_scale, far_square, _ = _fit_lengths(z, far, graph.sample)
 
-    A window on the shuffled rows gives every row a random stranger, at the cost of a slice.
+    def gradient(own: Array, near: Edges, coarse: Edges, far: Edges) -> Array:
+        def attraction(edges: Edges, squares: Array) -> Array:
+            return edges.weights / (edges.widths + squares)
+
+        def excess(edges: Edges, scale: Array, squares: Array) -> Array:
+            return edges.weights * (1 - scale * edges.lengths * jax.lax.rsqrt(squares + TINY))
+
+        def of_coarse(squares: Array) -> Array:
+            # Pushing the short edges apart would close the gaps between clusters, and twist loops.
+            stretch = jnp.maximum(excess(coarse, coarse_scale, squares), 0) / coarse_square
+            return forces.coarse * attraction(coarse, squares) + forces.stretch * stretch
+
+        return (
+            forces.near * along_edges(z, own, near.ends, lambda s: attraction(near, s))
+            + along_edges(z, own, coarse.ends, of_coarse)
+            + along_edges(z, own, far.ends, lambda s: excess(far, far_scale, s))
+            * (forces.far / far_square)
+        )
+
+    ends, weights = near.ends[:, graph.sample], near.weights[:, graph.sample]
+    widths = graph.width[graph.sample] * graph.width[ends]
+    surprise = jnp.log1p(squared_lengths(z, graph.sample, ends) / widths)
+    mean_kernel = state.kernel_sum / graph.used.sum()
+    loss = masked.mean(surprise.ravel(), weights.ravel()) + jnp.log(mean_kernel)
+    found = in_shares(axes, gradient, z, near, coarse, far, axis=-1)
+    return found, LayoutInfo(loss, topology)
+
+
+def _fit_lengths(z: Array, edges: Edges, rows: Array) -> tuple[Array, Array, Array]:
+    """Equation 1's 1 / γ, the mean square of the lengths on the map, and the share that is wrong.
+
+    With this γ the term neither shrinks nor swells the map.
     """
-    shuffled, n = _at(points, graph.strangers), points.shape[1]
-
-    def meet(i: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
-        turn = jnp.uint32(step * N_STRANGERS + i) * jnp.uint32(_GOLDEN_STEP)
-        first = (turn / 2.0**32 * graph.n_rows).astype(jnp.int32)
-        others = jax.lax.dynamic_slice_in_dim(shuffled, first, n, axis=1)
-        offsets, widths = points[:-1] - others[:-1], points[-1] * others[-1]
-        inverse = 1 / (widths + _sum(offsets**2))
-        kernel = widths * inverse
-        return totals[0] + kernel * inverse * offsets, totals[1] + kernel
-
-    zeros = jnp.zeros_like(points[:-1]), jnp.zeros_like(points[-1])
-    push, kernel = jax.lax.fori_loop(0, N_STRANGERS, meet, zeros)
-    return push / N_STRANGERS, _mean_over_rows(kernel, graph) / N_STRANGERS
+    ends, weights, d_x = (part[:, rows] for part in edges[:3])
+    squares = squared_lengths(z, rows, ends)
+    moments = jnp.stack([squares, jnp.sqrt(squares) * d_x, d_x**2]).reshape(3, -1)
+    zz, zx, xx = masked.mean(moments, weights.ravel()) + TINY
+    return zz / zx, zz, jnp.maximum(1 - zx / zz * zx / xx, 0)
 
 
-def _stretch(z: Array, graph: Graph, step: Array) -> tuple[Array, Array]:
-    """Half the gradient of equation 1 on the edges that are too long, and its whole value.
+def _push(axes: Axes, seed: Array, state: LayoutState, forces: Forces) -> Array:
+    """Minus the gradient of the terms on all pairs."""
+    size, n_used = len(state.positions), state.graph.used.sum()
+    short, long = forces.crowding / state.kernel_sum, forces.push / n_used
 
-    Pushing the short ones apart would close the gaps between clusters, and twist loops.
+    def term(own: Sequence[Array], other: Sequence[Array]) -> list[Array]:
+        offsets, kernel, inverse = _meet(own, other, size)
+        strength = inverse * (short * kernel + long)
+        return [strength * offset for offset in offsets]
+
+    pushes = over_all_pairs(axes, seed, _in_order(state, state.order), n_used, term)
+    return jnp.stack([at(push, state.places) for push in pushes])
+
+
+def _sorted(axes: Axes, seed: Array, state: LayoutState) -> tuple[Array, Array, Array]:
+    """A new order, each row's place in it, and the mean over rows of their kernels' sum."""
+    used, size = state.graph.used, len(state.positions)
+    order = curve_order(seed, state.positions, used)
+
+    def term(own: Sequence[Array], other: Sequence[Array]) -> list[Array]:
+        kernel = _meet(own, other, size)[1]
+        return [kernel * other[-1] if len(other) > size + 1 else kernel]
+
+    [sums] = over_all_pairs(axes, ~seed, _in_order(state, order), used.sum(), term)
+    places = masked.unsorted(jnp.arange(len(order), dtype=order.dtype), order)
+    return order, places, masked.mean(sums, used[order]) + TINY
+
+
+def _in_order(state: LayoutState, order: Array) -> list[Array]:
+    """The coordinates, the width and any mass."""
+    columns = [*state.positions, state.graph.width, state.graph.mass]
+    return [at(column, order) for column in columns if column is not None]
+
+
+def _meet(own: Sequence[Array], other: Sequence[Array], size: int) -> tuple[list, Array, Array]:
+    """The offsets, the kernel, and the factor that makes offsets into its log's gradient."""
+    offsets = [a - b for a, b in zip(own[:size], other[:size], strict=True)]
+    widths = own[size] * other[size]
+    inverse = 1 / (widths + total([offset**2 for offset in offsets]))
+    return offsets, widths * inverse, inverse * other[-1] if len(other) > size + 1 else inverse
+
+
+def _held(z: Array, zoom: Array, home: Home, reach: Array, width: Array) -> tuple[Array, Array]:
+    """Take each point some way back home. The way has a limit, so that a steady force wins.
+
+    Home swells with the map. Rows that have left it have little say in that.
     """
-    turn = step % len(graph.coarse.ends)
-    offsets, d_x = z[:, None] - _at(z, graph.coarse.ends[turn]), graph.lengths[turn]
-    d_z = jnp.sqrt(_sum(offsets**2) + _TINY)
-    scale = _mean_over_rows(_sum(d_x * d_z), graph) / _mean_over_rows(_sum(d_z**2), graph)  # γ
-    excess = scale * d_z - d_x
-    gradient = _mean_over_edges(offsets * (jnp.maximum(excess, 0) * scale / d_z))
-    return gradient * graph.coarse.degree, _mean_over_rows(excess[0] ** 2, graph)
+    say = home.hold / (width**2 + total((z - zoom * home.positions) ** 2))
+    spread = (say * total(home.positions**2)).sum()
+    fitted = (say * total(z * home.positions)).sum() / spread
+    zoom = jnp.where((spread > 0) & (fitted > 0), fitted, zoom)
+    offsets = z - zoom * home.positions
+    way = reach * home.hold / (1 - home.hold)
+    share = jnp.where(home.hold < 1, way * jax.lax.rsqrt(total(offsets**2) + TINY), 1)
+    return z - jnp.minimum(share, 1) * offsets, zoom
 
 
-def _at(points: Array, rows: Array) -> Array:
-    return jnp.stack([column.at[rows].get(mode="promise_in_bounds") for column in points])
-
-
-def _sum(terms: Array) -> Array:
-    """Over the first axis. A few additions fuse with the work around them; a reduction does not."""
-    return functools.reduce(jnp.add, terms) if len(terms) <= _UNROLLED_TERMS else terms.sum(axis=0)
-
-
-def _mean_over_edges(values: Array) -> Array:
-    return _sum(values.swapaxes(0, 1)) / values.shape[1]
-
-
-def _mean_over_rows(values: Array, graph: Graph) -> Array:
-    return jnp.where(jnp.arange(len(values)) < graph.n_rows, values, 0).sum() / graph.n_rows
-
-
-def _fade(progress: Array, span: tuple[float, float], early: float, late: float) -> Array:
-    return early + (late - early) * jnp.clip((progress - span[0]) / (span[1] - span[0]), 0, 1)
+@jax.jit
+def _in_data_units(state: LayoutState) -> Array:
+    """Scaled so that the median edge to a neighbour is as long as in the data."""
+    z, graph, home = state.positions, state.graph, state.home
+    on_map = jnp.sqrt(squared_lengths(z, graph.sample, graph.rulers.ends))
+    ratios = jnp.where(graph.rulers.weights > 0, graph.rulers.lengths / (on_map + TINY), jnp.nan)
+    scale = jnp.nan_to_num(jnp.nanmedian(ratios))
+    if home is None:
+        z = scale * (z - masked.mean(z, graph.used)[:, None])
+    else:  # the firmer the hold, the more the earlier map's unit counts
+        firmest = home.hold.max()
+        z = home.centre[:, None] + scale ** (1 - firmest) / state.zoom**firmest * z
+    return jnp.where(graph.originals >= 0, z[:, graph.originals], 0).T

@@ -11,8 +11,9 @@ from sklearn.decomposition import PCA
 from sklearn.metrics.pairwise import manhattan_distances
 
 from jlpae._data.rows import dense
-from jlpae._geometry.search import EXACT_ROWS, search
+from jlpae._geometry.search import neighbors_of
 from jlpae._math.distances import ANGULAR_METRICS, Metric, centred_rows, pairwise_distances
+from jlpae._math.search import EXACT_ROWS
 from jlpae._support.threads import FILTERS_LOCK
 
 _BLOCK_ENTRIES = 2**21
@@ -52,8 +53,7 @@ def nearest_rows(x: Any, k: int, metric: Metric) -> tuple[np.ndarray, np.ndarray
             count = min(_EXTRA_CANDIDATES * k, x.shape[0] - 1)
         points = dense(points) - points.mean(axis=0)
         points = points / (np.abs(points).max() or 1)  # for float32
-    with FILTERS_LOCK:
-        candidates = search(dense(points).astype(np.float32), count, searched).indices
+    candidates = neighbors_of(dense(points), count, searched, skip_copies=False).indices
     lengths = list_distances(x, candidates, metric)
     best = np.argsort(lengths, axis=1, kind="stable")[:, :k]
     return np.take_along_axis(candidates, best, 1), np.take_along_axis(lengths, best, 1)

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.stats import spearmanr
 
-from jlpae._geometry.search import EXACT_ROWS
 from jlpae._math.distances import Metric, check_metric
+from jlpae._math.search import EXACT_ROWS
 from jlpae._support.errors import InputError, check_integer
 from jlpae.metrics._distances import distance_blocks, list_distances, nearest_rows
 

@@ -62,18 +62,17 @@ def test_under_anchors_novelty_is_the_reconstruction_error_alone():
 
 def test_a_resumed_fit_keeps_its_layout(tmp_path, monkeypatch):
     default().fit(X, callbacks=[lambda _: True], checkpoint_dir=tmp_path)
-    monkeypatch.setattr(laying_out, "rounds", None)
+    monkeypatch.setattr(laying_out, "run_layout", None)
     np.testing.assert_array_equal(
         default().fit_transform(X, checkpoint_dir=tmp_path), fitted().embedding_
     )
 
 
 def test_ctrl_c_during_the_layout_leaves_a_model(monkeypatch):
-    def interrupted(state):
-        yield 1, np.asarray(state.z)
+    def interrupted(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(laying_out, "rounds", interrupted)
+    monkeypatch.setattr(laying_out, "run_layout", interrupted)
     model = default()
     with pytest.raises(KeyboardInterrupt):
         model.fit(X)

@@ -7,14 +7,12 @@ from scipy.sparse.linalg import eigsh
 
 from jlpae._geometry.edges import edge_lengths, length_matrix
 from jlpae._geometry.scaling import isomap
-from jlpae._geometry.search import nearest_neighbors
 from jlpae._support.compat import enable_x64
 from jlpae.lllvm._graph import Graph, edges_of, pieces_of
 
 STARTS = ("isomap", "spectral", "layout", "random")
 _LANDMARKS = 400
 _DENSE_ROWS = 1000
-_LAYOUT_STEPS = 600
 
 
 def layout(
@@ -39,13 +37,10 @@ def fix_signs(columns: np.ndarray) -> np.ndarray:
 
 
 def _free_points(rows: np.ndarray, d: int, seed: int) -> np.ndarray:
-    from jlpae.layout import init, step  # brings Flax, which is slow to load
+    from jlpae.layout._embed import embed  # brings Flax, which is slow to load
 
     with enable_x64(False):
-        neighbors = nearest_neighbors(rows)
-        state = init(jax.random.key(seed), rows, neighbors, n_components=d, n_steps=_LAYOUT_STEPS)
-        state, _ = jax.lax.scan(lambda state, _: step(state), state, length=_LAYOUT_STEPS)
-    return np.asarray(state.z, float)
+        return np.asarray(embed(jax.random.key(seed), rows, n_components=d), float)
 
 
 def _isomap(rows: np.ndarray, graph: Graph, d: int) -> np.ndarray:

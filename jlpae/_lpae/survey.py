@@ -7,8 +7,9 @@ from scipy.spatial.distance import cdist
 
 from jlpae._geometry.edges import connected_lengths
 from jlpae._geometry.scaling import isomap, landmark_scaling
-from jlpae._geometry.search import Neighbors, distances_between
+from jlpae._geometry.search import distances_between
 from jlpae._math.distances import Metric
+from jlpae._math.search import Neighbors
 
 _LANDMARKS = 128
 _JUDGED_ROWS = 1000
