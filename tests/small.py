@@ -18,7 +18,8 @@ def small(settings=None, **parameters):
     defaults = {"n_steps": 100, "batch_size": 32, "random_state": 0, "neighbor_emphasis": 0.5}
     if "graph" in parameters or "recipe" in parameters:
         del defaults["neighbor_emphasis"]
-    settings = jlpae.Settings(**{**hidden, "start": "pca", **(settings or {})})
+    defaults |= {"encoder": "network", "init": None if "recipe" in parameters else "pca"}
+    settings = jlpae.Settings(**{**hidden, **(settings or {})})
     return jlpae.LPAE(**{**defaults, **parameters}, settings=settings)
 
 

@@ -20,8 +20,8 @@ EXPECTED = dict(np.load(STORED / "lpae_v1.npz")) | dict(np.load(STORED / "releas
 ROWS = EXPECTED["rows"]
 HALFWAY = {
     "auto": small(n_steps=150),
-    "patches": small({"start": "isomap"}, neighbor_emphasis=0, prior="normal", n_steps=150),
-    "paper": small({"start": None}, recipe="paper", n_steps=150, reconstruction_bound=0.9),
+    "patches": small(init="isomap", neighbor_emphasis=0, prior="normal", n_steps=150),
+    "paper": small(recipe="paper", n_steps=150, reconstruction_bound=0.9),
 }
 
 

@@ -1,7 +1,6 @@
 """Paths through the latent space that stay where the data is."""
 
 import numpy as np
-from scipy import sparse
 from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 
@@ -25,31 +24,29 @@ def central_row(z: np.ndarray, members: np.ndarray) -> int:
 
 
 def shortest_path(
-    z: np.ndarray, start: int, end: int, n_neighbors: int, delta: float, *, cross_gaps: bool = False
-) -> np.ndarray | None:
-    """The rows on the shortest path in the CkNN graph of `z`, both ends included, if any."""
+    z: np.ndarray, start: int, end: int, n_neighbors: int, delta: float
+) -> tuple[np.ndarray, int]:
+    """The rows on the shortest path in the CkNN graph of `z`, and how many gaps it crosses."""
     points, first, copies = np.unique(z, axis=0, return_index=True, return_inverse=True)
     source, target = copies[start], copies[end]
     if source == target:
-        return np.array([start, end])
+        return np.array([start, end]), 0
     points = points / np.abs(points).max()  # so that their squares stay in range
     edges = cknn_edges(points, *nearest_others(points, min(n_neighbors, len(points) - 1)), delta)
     graph = length_matrix(edges, edge_lengths(points, edges), len(points))
-    if cross_gaps:
-        edges = np.vstack([edges, _gaps(points, graph, source, target)])
-        graph = length_matrix(edges, edge_lengths(points, edges), len(points))
-    lengths, previous = csgraph.dijkstra(graph, False, source, return_predecessors=True)
-    if np.isinf(lengths[target]):
-        return None
+    parts = csgraph.connected_components(graph, directed=False)[1]
+    edges = np.vstack([edges, _gaps(points, parts, source, target)])
+    graph = length_matrix(edges, edge_lengths(points, edges), len(points))
+    previous = csgraph.dijkstra(graph, False, source, return_predecessors=True)[1]
     backwards = [target]
     while backwards[-1] != source:
         backwards.append(previous[backwards[-1]])
-    return np.array([start, *first[backwards[-2:0:-1]], end])
+    n_gaps = int(np.count_nonzero(np.diff(parts[backwards])))
+    return np.array([start, *first[backwards[-2:0:-1]], end]), n_gaps
 
 
-def _gaps(points: np.ndarray, graph: sparse.csr_array, source: int, target: int) -> np.ndarray:
+def _gaps(points: np.ndarray, parts: np.ndarray, source: int, target: int) -> np.ndarray:
     """Edges that join the nearest part of the graph to those reached, until the target is."""
-    parts = csgraph.connected_components(graph, directed=False)[1]
     gaps, nearest = np.full(len(points), np.inf), np.zeros(len(points), int)
     is_reached, newest, bridges = np.zeros(len(points), bool), source, []
     while parts[newest] != parts[target]:

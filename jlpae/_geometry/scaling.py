@@ -4,6 +4,12 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse import csgraph
 
+_LANDMARKS = 64
+
+
+def choose_landmarks(n: int, size: int) -> np.ndarray:
+    return np.random.default_rng(0).permutation(n)[: max(_LANDMARKS, 4 * size)]
+
 
 def isomap(lengths: sparse.csr_array, landmarks: np.ndarray, size: int) -> np.ndarray:
     """Coordinates (rows, size) that keep the shortest paths of a connected, weighted graph."""

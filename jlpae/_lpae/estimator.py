@@ -25,20 +25,21 @@ from jlpae._data.names import NOTE
 from jlpae._data.preprocessing import from_features
 from jlpae._data.units import explain_units
 from jlpae._geometry.paths import spread_along
-from jlpae._lpae import bridge, inference, model_file, novelty, quality
 from jlpae._lpae.fit import fit
-from jlpae._lpae.interpolation import find_path
-from jlpae._lpae.loop import Callback, History, Run
-from jlpae._lpae.parameters import as_parameters, choose_devices
-from jlpae._lpae.resuming import as_begun, holds_a_new_fit
+from jlpae._lpae.fitted import bridge, inference, model_file, novelty, quality
+from jlpae._lpae.fitted.interpolation import find_path
+from jlpae._lpae.parameters import as_parameters
+from jlpae._lpae.prepare.task import Previous, check_same_model, make_task, with_units
+from jlpae._lpae.run import Callback, Run, choose_devices, own_devices
 from jlpae._lpae.settings import Settings
 from jlpae._lpae.summary import FitSummary
-from jlpae._lpae.task import Previous, check_same_model, make_task, with_units
-from jlpae._lpae.training_map import TrainingMap
+from jlpae._lpae.train.job import History
+from jlpae._lpae.train.resuming import as_begun, holds_a_new_fit
 from jlpae._math.distances import Metric
 from jlpae._math.losses import GraphFn
 from jlpae._models.autoencoder import AutoEncoder
 from jlpae._models.priors.base import Prior
+from jlpae._reading import Readable
 from jlpae._storage import checkpoints
 from jlpae._storage.estimators import StoredEstimator
 from jlpae._storage.model_file import Arrays, Header
@@ -60,7 +61,7 @@ class Interpolation(NamedTuple):
     path: np.ndarray
 
 
-class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
+class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredEstimator):
     """An auto-encoder whose map keeps the data's neighbours and local distances.
 
     Parameters
@@ -80,10 +81,10 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         "euclidean", "cosine", "correlation", "manhattan", "jaccard" or "hamming". A callable is a
         JAX function of two flat rows, which it gets after `standardize`.
     neighbor_emphasis : "auto" or float in [0, 1]
-        0 is the paper's loss alone. Up to 0.5, a smooth network keeps neighbours too. Above 0.5,
-        the map follows a layout of free points, which opens gaps between clusters. "auto" is 0 for
-        data that lies flat, 0.5 for curves and surfaces, and 0.75 for data of many dimensions. It
-        is 0 under any graph but CkNN. Labels, or a `density_weight` under 1, make it 0.75.
+        How far neighbours count over distances; 0 is the paper's loss alone. "auto" is 0.75 for
+        anchors. For a network it is 0.5 on curves and clusters, and 0 on data that lies flat, in
+        more than three dimensions, or under any graph but CkNN. Labels, or a `density_weight`
+        under 1, make it 0.75.
     label_weight : float in [0, 1]
         How far the labels `y` of `fit` shape the map. At 0 they are ignored.
     density_weight : float in [0, 1]
@@ -98,16 +99,20 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
     normalize_counts : "auto" or bool
         For raw counts: first scale each row to a sum of 10,000, and take log(1 + x). "auto" does
         so for the counts of an AnnData, or of a wide table with named columns.
-    init : array (n, n_components), optional
-        A layout of the training rows to start from. It is not saved.
+    init : "pca", "isomap", "layout", "random" or array (n, n_components), optional
+        What the map starts from. An array is a map of the training rows, and is not saved. The
+        default network has no random start, and then begins as PCA.
     warm_start : bool
         Let `fit` update a fitted model, given old and new rows together. The map keeps its
         orientation and unit, and the rows' preprocessing stays as it is.
     architecture : "auto", "swiss_roll", "mocap", "coil20" or "cifar10"
         The names are those of the paper's Table 14; "cifar10" is convolutional. Under
         ``recipe="paper"``, "auto" is "cifar10" for RGB images and "mocap" for all else.
-    encoder, decoder : Flax Linen module, optional
-        Your own networks, as in `AutoEncoder`. They see centred rows with cells of unit variance,
+    encoder : "anchors", "network" or Flax module, optional
+        Anchors follow a layout, and give the best pictures of clusters. A network is smooth, and
+        keeps distances best. By default the data decides.
+    decoder : Flax module, optional
+        Your own networks are as in `AutoEncoder`. They see centred cells of unit variance,
         or within [-1, 1] if the decoder is a `ConvDecoder` or the architecture is "cifar10".
     settings : Settings, optional
     n_steps, batch_size : "auto" or int
@@ -134,6 +139,7 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
     held_out_scores_ : array
         `score_samples` of rows that training did not see, from which `novelty_threshold` comes.
         It is empty with under 20 rows, under ``recipe="paper"``, and after `from_flax`.
+    encoder_kind_ : "anchors" or "network"
     neighbor_emphasis_ : float
     noise_variance_ : float
         σ_x²: the final squared reconstruction error of a cell (after `standardize`).
@@ -162,7 +168,7 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         "_embedding",
         "unfinished_",
     )
-    _embedding: TrainingMap | None
+    _embedding: np.ndarray | None
     stop_reason_: str
     history_: History
 
@@ -185,7 +191,7 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         init: Any = None,
         warm_start: bool = False,
         architecture: str = "auto",
-        encoder: nn.Module | None = None,
+        encoder: str | nn.Module | None = None,
         decoder: nn.Module | None = None,
         settings: Settings | None = None,
         n_steps: int | str = "auto",
@@ -280,7 +286,9 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         with sigterm_as_ctrl_c():
             fitted, summary, z = fit(task, run, checkpoint_dir)
         twins = {k: v for k, v in self.notes_.items() if k == NOTE} if previous else gene_notes(X)
-        embedding = TrainingMap(fitted, source, z) if is_in_memory(source) else None
+        embedding = None
+        if is_in_memory(source):
+            embedding = inference.encode(fitted, source)[0] if z is None else z
         new = self._twin()
         LPAE._adopt(new, fitted, summary, names, source.dtype)
         new.__dict__.update(notes_=twins, _embedding=embedding)
@@ -289,7 +297,7 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> np.ndarray:
         """`fit`, and then `transform` of the same rows."""
         self.fit(X, y, **fit_params)
-        return self.embedding_.copy() if self._embedding else self.transform(X)
+        return self.transform(X) if self._embedding is None else self.embedding_.copy()
 
     @property
     def embedding_(self) -> np.ndarray:
@@ -299,7 +307,7 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
                 "embedding_ is kept only after a fit on rows in memory, and is not saved. "
                 "Use transform(X), which gives the same map."
             )
-        return self._embedding.get().astype(self._dtype, copy=False)
+        return self._embedding.astype(self._dtype, copy=False)
 
     def transform(self, X: Any) -> np.ndarray:
         """Map rows to (n, n_components), in the units of the data's distances.
@@ -377,16 +385,16 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         n_points: int = 16,
         straight: bool = False,
         labels: Any = None,
-        cross_gaps: bool = False,
+        cross_gaps: bool | None = None,
     ) -> Interpolation:
         """Go from row `start` of `X` to row `end`, along the latent CkNN graph of `X`.
 
         The two are positions from 0, or text in the index of a data frame or an AnnData. With
         `labels`, they are two of those classes, and the path joins their centres.
 
-        If the graph does not join them, this raises a ValueError. With `cross_gaps`, the path
-        crosses the shortest gaps between the graph's parts instead. `straight` takes the straight
-        line, which may cross places where there is no data.
+        If the graph does not join them, the path crosses the shortest gaps between the graph's
+        parts, with a warning. `cross_gaps=True` leaves the warning out, and False raises a
+        ValueError instead. `straight` takes the straight line, wherever that leads.
 
         Returns
         -------
@@ -495,7 +503,8 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         """
         model = cls()
         source, row_shape, names = cls._training_rows(model, X, None)
-        parameters, fitted, summary = bridge.from_flax(module, params, source, row_shape)
+        defaults = cls._own_parameters(model)
+        parameters, fitted, summary = bridge.from_flax(module, params, source, row_shape, defaults)
         model.set_params(**parameters)
         cls._adopt(model, fitted, summary, names, source.dtype)
         return model
@@ -531,9 +540,7 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         return (checkpoints.stored_description(checkpoint_dir) or {}).get("random_state", seed)
 
     def _previous(self) -> Previous:
-        check_same_model(
-            self._fitted_with, self._own_parameters(), self._fitted.preprocessing.units
-        )
+        check_same_model(self._fitted_with, self._own_parameters(), self._fitted)
         return Previous(self._fitted, self._summary.neighbor_emphasis)
 
     def _training_rows(
@@ -565,7 +572,8 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
         names: np.ndarray | None,
         dtype: np.dtype,
     ) -> None:
-        self._fitted, self._summary = fitted, summary
+        self._fitted = fitted._replace(devices=own_devices(self.n_devices))
+        self._summary, self.encoder_kind_ = summary, fitted.architecture.encoder_kind
         self._embedding = None
         self._fitted_with = self._own_parameters()
         self._dtype = self._result_type(dtype)

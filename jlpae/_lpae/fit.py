@@ -1,23 +1,30 @@
-"""A whole fit, as a list of stages."""
+"""A whole fit: prepare the rows, choose a method, run it, and measure the result."""
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from jlpae._lpae.calibration import calibrate
-from jlpae._lpae.features import choose_features
-from jlpae._lpae.inference import FittedAutoEncoder, full_precision
-from jlpae._lpae.loop import Outcome, Run
-from jlpae._lpae.novelty import score_some
-from jlpae._lpae.pools import Pools
-from jlpae._lpae.recipes import choose_architecture, choose_batch_size, choose_plan, survey_pool
-from jlpae._lpae.rehearsal import rehearse
-from jlpae._lpae.resuming import open_checkpoints, train_or_resume
-from jlpae._lpae.start import Start
-from jlpae._lpae.summary import FitSummary, summarise_fit, warn_if_pca_is_as_good
-from jlpae._lpae.task import Task
+from jlpae._lpae.fitted.calibration import calibrate
+from jlpae._lpae.fitted.inference import FittedAutoEncoder, full_precision
+from jlpae._lpae.fitted.novelty import score_some
+from jlpae._lpae.methods.anchors import fit_anchors
+from jlpae._lpae.methods.choice import choose_plan
+from jlpae._lpae.methods.network import fit_network
+from jlpae._lpae.methods.paper import fit_paper
+from jlpae._lpae.methods.rehearsal import rehearse
+from jlpae._lpae.prepare.features import choose_architecture, choose_features
+from jlpae._lpae.prepare.pool import Reader, make_pool
+from jlpae._lpae.prepare.selection import select_rows
+from jlpae._lpae.prepare.survey import survey
+from jlpae._lpae.prepare.task import Task
+from jlpae._lpae.run import Run, own_devices
+from jlpae._lpae.summary import FitSummary, summarise_fit
+from jlpae._lpae.train.job import Job, Plan, Trained
+from jlpae._lpae.train.resuming import open_checkpoints
+from jlpae._storage.checkpoints import Checkpoints
 from jlpae._support.atomic import PathLike
+
+METHODS = {"anchors": fit_anchors, "network": fit_network, "paper": fit_paper}
 
 
 class FitResult(NamedTuple):
@@ -27,55 +34,60 @@ class FitResult(NamedTuple):
 
 
 def fit(task: Task, run: Run, checkpoint_dir: PathLike | None) -> FitResult:
-    parameters = task.parameters
     with full_precision(), open_checkpoints(checkpoint_dir, task, run.seed) as checkpoints:
-        with run.progress("Reading rows"):
-            architecture = choose_architecture(task)
-            preprocessing = choose_features(task, architecture, run.seed)
-        with run.progress("Finding neighbours"):
-            pools = Pools(
-                task.source,
-                preprocessing,
-                feature_shape=architecture.feature_shape,
-                own_metric=parameters.own_metric,
-                n_neighbors=parameters.n_neighbors,
-                min_rows=choose_batch_size(parameters, architecture),
-                seed=run.seed,
-                graph=task.graph,
-            )
-            survey = survey_pool(task, pools.first)
-        plan = choose_plan(task, architecture, survey, pools)
-        begun, outcome = train_or_resume(task, plan, pools, survey, run, checkpoints)
-        plan, pool = begun.plan, begun.pools.first
-
+        job = _prepare(task, run, checkpoints)
+        trained = METHODS[job.plan.method](job)
         with run.progress("Calibrating"):
-            model = plan.model(parameters)
-            trained = FittedAutoEncoder(
-                plan.architecture,
-                model,
-                jax.device_put(outcome.params),
-                preprocessing,
-                task.row_shape,
-            )._replace(layout_spread=float(begun.places.spread) if begun.places else 0.0)
-            unit = task.previous.fitted.unit if task.previous else None
-            fitted, z = calibrate(trained, task.source, pool, parameters.metric, unit)
-            try:
-                scores = _held_out_scores(task, fitted, begun, outcome, run)
-                fitted = fitted._replace(held_out_scores=scores)
-            except KeyboardInterrupt:  # the model is worth more than its thresholds
-                outcome = outcome._replace(stop_reason="interrupted")
-        summary = summarise_fit(plan, outcome, fitted, len(run.devices))
-        warn_if_pca_is_as_good(task, summary, pool, plan.architecture)
-        return FitResult(fitted, summary, z if len(z) == task.source.shape[0] else None)
+            return _finish(job, trained)
+
+
+def _prepare(task: Task, run: Run, checkpoints: Checkpoints | None) -> Job:
+    """A resumed fit keeps its rows and its plan, even if the defaults have changed."""
+    parameters, stored = task.parameters, checkpoints.newest() if checkpoints else None
+    with run.progress("Reading rows"):
+        architecture = choose_architecture(task)
+        preprocessing = choose_features(task, architecture, run.seed)
+    reader = Reader(task.source, preprocessing, architecture.feature_shape, parameters.own_metric)
+    if stored and stored.layout:
+        chosen = stored.layout["rows"], stored.layout["weights"]
+    else:
+        chosen = select_rows(reader, run, takes_all=task.graph is not None)
+    with run.progress("Finding neighbours"):
+        pool = make_pool(reader, *chosen, parameters, run.devices, task.graph)
+        found = survey(task, pool)
+    plan = Plan.from_json(stored.plan) if stored else choose_plan(task, architecture, pool, found)
+    return Job(task, plan, reader, pool, found, run, checkpoints, stored)
+
+
+def _finish(job: Job, trained: Trained) -> FitResult:
+    task, outcome = job.task, trained.outcome
+    fitted = FittedAutoEncoder(
+        job.plan.architecture,
+        job.model,
+        outcome.params,
+        job.reader.preprocessing,
+        task.row_shape,
+        devices=own_devices(len(job.run.devices)),
+    )
+    unit = task.previous.fitted.unit if task.previous else None
+    fitted, z = calibrate(fitted, task.source, job.pool, task.parameters.metric, unit)
+    try:
+        fitted = fitted._replace(held_out_scores=_held_out_scores(job, trained, fitted, z))
+    except KeyboardInterrupt:  # the model is worth more than its thresholds
+        outcome = outcome._replace(stop_reason="interrupted")
+    summary = summarise_fit(job, trained.bounds, outcome, fitted)
+    return FitResult(fitted, summary, z if len(z) == task.source.shape[0] else None)
 
 
 def _held_out_scores(
-    task: Task, fitted: FittedAutoEncoder, begun: Start, outcome: Outcome, run: Run
+    job: Job, trained: Trained, fitted: FittedAutoEncoder, z: np.ndarray
 ) -> tuple[float, ...]:
-    if len(begun.pools.held_out):
-        return score_some(fitted, task.source, begun.pools.held_out)
-    can_rehearse = begun.plan.architecture.n_anchors if task.previous else task.holds_out
-    if can_rehearse and outcome.stop_reason in ("finished", "callback"):
-        return rehearse(task, fitted, begun, run, outcome.step)
-    # No old row is new to an updated network. Scores are relative to the training rows'.
-    return task.previous.fitted.held_out_scores if task.previous else ()
+    task = job.task
+    if len(trained.held_out):
+        return score_some(fitted, task.source, trained.held_out)
+    if task.previous and job.plan.method != "anchors":
+        # No old row is new to an updated network. Scores are relative to the training rows'.
+        return task.previous.fitted.held_out_scores
+    if not task.habits.holds_out or trained.outcome.stop_reason not in ("finished", "callback"):
+        return ()
+    return rehearse(job, fitted, z / fitted.unit, trained.outcome.step)

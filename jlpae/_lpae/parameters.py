@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
-import jax
 import numpy as np
 from sklearn.utils.validation import check_array
 
@@ -28,6 +27,8 @@ from jlpae._support.errors import (
 from jlpae._training.terms import constraint_names
 
 _BOOLEANS = (True, False, np.True_, np.False_)
+_STARTS = ("pca", "isomap", "layout", "random")
+_MORE_LISTED = 15  # than the graph's k, for CkNN's ratio to choose from
 # Each maps the number of neighbours and δ to the trainer's keywords. A new graph is one more line.
 GRAPHS: dict[str, Callable[[int, float], dict[str, Any]]] = {
     "cknn": lambda k, delta: {"graph_fn": "cknn", "n_neighbors": k, "delta": delta},
@@ -53,6 +54,7 @@ class Parameters:
     standardize: bool | None
     architecture: str | None
     encoder: nn.Module | None
+    encoder_kind: str | None  # from `encoder`, if that is a name
     decoder: nn.Module | None
     settings: Settings
     n_steps: int | None
@@ -60,7 +62,7 @@ class Parameters:
     label_weight: float
     density_weight: float
     normalize_counts: bool | None
-    init: np.ndarray | None
+    init: np.ndarray | str | None
     warm_start: bool
 
     @property
@@ -70,6 +72,14 @@ class Parameters:
         Under an angular metric the inputs have unit length, and chords order them as angles do.
         """
         return None if self.metric in ("euclidean", *ANGULAR_METRICS) else self.metric
+
+    @property
+    def n_listed(self) -> int:
+        return self.n_neighbors + _MORE_LISTED
+
+    @property
+    def has_own_networks(self) -> bool:
+        return self.encoder is not None or self.decoder is not None
 
     @property
     def constraints(self) -> tuple[str, ...]:
@@ -107,6 +117,10 @@ def as_parameters(parameters: dict[str, Any]) -> Parameters:
         check_choice("prior", given["prior"], (None, *PRIORS))
     elif given["prior"].n_components != given["n_components"]:
         raise InputError(f"prior must have n_components={given['n_components']}, like the model.")
+    given["encoder_kind"] = None
+    if isinstance(given["encoder"], str):
+        check_choice("encoder", given["encoder"], ("anchors", "network"))
+        given["encoder_kind"], given["encoder"] = given["encoder"], None
     for name, kind in [("encoder", nn.Module), ("decoder", nn.Module), ("settings", Settings)]:
         if not isinstance(given[name], kind | None):
             wanted = "a Flax Linen module" if kind is nn.Module else "a jlpae.Settings"
@@ -151,28 +165,13 @@ def warn_if_few_rows(parameters: Parameters, n: int) -> None:
         )
 
 
-def choose_devices(n_devices: Any) -> tuple[Any, ...]:
-    """By default all accelerators, or all devices of all hosts. A CPU is one device already."""
-    available = jax.devices()
-    if n_devices is None:
-        alone = jax.process_count() == 1 and available[0].platform == "cpu"
-        return tuple(available[:1] if alone else available)
-    check_integer("n_devices", n_devices)
-    if n_devices > len(available) or (jax.process_count() > 1 and n_devices < len(available)):
-        raise InputError(
-            f"n_devices={n_devices}, but JAX sees {len(available)} on {jax.process_count()} "
-            "host(s). Leave it at None to use them all."
-        )
-    return tuple(available[:n_devices])
-
-
-def _as_init(init: Any, n_components: int) -> np.ndarray | None:
-    if init is None:
-        return None
+def _as_init(init: Any, n_components: int) -> np.ndarray | str | None:
+    if init is None or (isinstance(init, str) and init in _STARTS):
+        return init
     if np.ndim(init) != 2:
         raise InputError(
-            f"init must be a layout of shape (n_rows, {n_components}), not {init!r:.40}. "
-            "For a start by name, use Settings(start=...)."
+            f"init must be one of {', '.join(map(repr, _STARTS))}, or a map of shape "
+            f"(n_rows, {n_components}), not {init!r:.40}."
         )
     with as_input_error():
         z = check_array(init, dtype=float, input_name="init")
@@ -187,6 +186,12 @@ def _check_combination(given: dict[str, Any]) -> None:
         raise InputError(
             "label_weight and density_weight act on neighbours. They need recipe='auto', a graph, "
             "and a neighbor_emphasis above 0."
+        )
+    is_preset = given["recipe"] == "paper" or given["architecture"] or given["decoder"] is not None
+    if given["encoder_kind"] == "anchors" and (is_preset or given["graph"] is None):
+        raise InputError(
+            "encoder='anchors' follows a layout, and brings its own decoder. It needs a graph and "
+            "recipe='auto', and takes no architecture or decoder."
         )
     if given["metric"] == "jaccard" and given["standardize"]:
         raise InputError("metric='jaccard' asks which cells are 0, which standardize would undo.")

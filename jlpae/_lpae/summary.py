@@ -3,14 +3,10 @@
 import math
 from typing import NamedTuple
 
-from jlpae._lpae.bounds import error_of_pca
-from jlpae._lpae.inference import FittedAutoEncoder
-from jlpae._lpae.loop import History, Outcome
-from jlpae._lpae.pools import Pool
-from jlpae._lpae.recipes import Plan
-from jlpae._lpae.task import Task
+from jlpae._lpae.fitted.inference import FittedAutoEncoder
+from jlpae._lpae.train.bounds import error_of_pca
+from jlpae._lpae.train.job import History, Job, Outcome
 from jlpae._math.constraints import find_multipliers
-from jlpae._models.architectures import Architecture
 from jlpae._support.errors import warn
 
 # A value under an active constraint hovers around its bound.
@@ -37,12 +33,12 @@ class FitSummary(NamedTuple):
 
 
 def summarise_fit(
-    plan: Plan, outcome: Outcome, fitted: FittedAutoEncoder, n_devices: int
+    job: Job, bounds: dict[str, float], outcome: Outcome, fitted: FittedAutoEncoder
 ) -> FitSummary:
     step, history = outcome.step, outcome.history
     multipliers = find_multipliers(outcome.state.opt_state)
     results = {}
-    for name, bound in (plan.bounds or {}).items():
+    for name, bound in bounds.items():
         value = float(history[name][-1]) if step else math.nan
         results[name] = ConstraintResult(value, float(bound), value <= _TOLERANCE * bound)
 
@@ -60,26 +56,30 @@ def summarise_fit(
                 + ("" if multipliers.objective_on else "So the objective never took effect. ")
                 + f"Raise {name}_bound, n_steps or n_components."
             )
+    if outcome.stop_reason == "finished":
+        _warn_if_pca_is_as_good(job, results["reconstruction"].value)
     preprocessing = fitted.preprocessing
     cell_variance = float(outcome.state.variance) / len(preprocessing.center)
     cell_variance *= (preprocessing.scale * (preprocessing.row_length or 1)) ** 2
     history = {**history, "step": history["step"].astype(int)}
     noise_variance = results["reconstruction"].value * cell_variance
     return FitSummary(
-        results, history, outcome.stop_reason, plan.emphasis, noise_variance, n_devices
+        results,
+        history,
+        outcome.stop_reason,
+        job.plan.emphasis,
+        noise_variance,
+        len(job.run.devices),
     )
 
 
-def warn_if_pca_is_as_good(
-    task: Task, summary: FitSummary, pool: Pool, architecture: Architecture
-) -> None:
+def _warn_if_pca_is_as_good(job: Job, ours: float) -> None:
     """Of a fit that chose its own length and bound. Others are short or loose on purpose."""
-    parameters = task.parameters
+    parameters, pool = job.task.parameters, job.pool
     is_automatic = parameters.n_steps is None and parameters.reconstruction_bound is None
-    if not (is_automatic and architecture.is_projected and summary.stop_reason == "finished"):
+    if not (is_automatic and job.plan.architecture.is_projected):
         return
-    ours = summary.constraints["reconstruction"].value
-    linear = error_of_pca(pool, architecture.n_components)
+    linear = error_of_pca(pool, parameters.n_components)
     if ours >= linear > _NEGLIGIBLE_ERROR and pool.own_points is None:
         warn(
             f"The decoder is no better than PCA of the same size: it loses {ours:.0%} of the "

@@ -1,12 +1,13 @@
 """Functions of rows that are sharded over a mesh."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+import numpy as np
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 from jlpae._math.trees import PyTree
 
@@ -81,6 +82,20 @@ def in_shares(axes: Axes, function: Callable[..., Result], *arrays: PyTree, axis
 
     shares = jax.tree.map(lambda array: array.take(mine, axis, mode="clip"), arrays)
     return jax.tree.map(joined, function(*shares))
+
+
+def on_each(devices: Sequence[jax.Device], tree: PyTree, *, split: bool = False) -> PyTree:
+    """Put host arrays on a mesh of the devices: each gets all rows or, with `split`, a share."""
+    if len(devices) < 2:
+        return jax.device_put(tree)
+    rows = PartitionSpec("devices") if split else PartitionSpec()
+    sharding = NamedSharding(Mesh(np.array(devices), "devices"), rows)
+
+    def put(leaf: Any) -> jax.Array:  # unlike `device_put`, this asks no other host
+        array = np.asarray(leaf)
+        return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
+
+    return jax.tree.map(put, tree)
 
 
 def _mesh(leaves: list[PyTree]) -> AbstractMesh | None:

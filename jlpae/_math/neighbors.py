@@ -105,14 +105,9 @@ def neighbor_batch(
     start_key, turn_key = jax.random.split(key)
     starts = jax.random.choice(start_key, len(lists), (n_groups,), replace=False)
     turns = jax.random.randint(turn_key, (walk_length, size - n_groups), 0, lists.shape[1])
-    return with_walks(lists, starts, turns)
-
-
-def with_walks(neighbors: Array, starts: Array, turns: Array) -> Array:
-    """`starts`, and then the ends of walks from them by `turns` (walk_length, n_walks)."""
-    walkers = jnp.resize(starts, turns.shape[1:])
+    walkers = jnp.resize(starts, size - n_groups)
     for turn in turns:
-        walkers = neighbors[walkers, turn]
+        walkers = lists[walkers, turn]
     return jnp.concatenate([starts, walkers])
 
 

@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jlpae._math.padding import padded_size
 from jlpae._math.trees import Aux
 
-N_NEAREST = 12
+N_NEAREST, _MOST_ANCHORS = 12, 8192
 _LOCAL_AXES = 16
 # An anchor at twice the squared distance of the nearest one has e⁻³ of its weight.
 _SHARPNESS = 3.0
@@ -43,6 +44,7 @@ class AnchorEncoder(nn.Module):
     n_inputs: int
     n_components: int
     n_outputs: int
+    sharpness: float = 3.0
 
     @property
     def slopes_shape(self) -> tuple[int, int, int]:
@@ -65,6 +67,11 @@ class AnchorEncoder(nn.Module):
         offsets = x[:, None, :n_axes] - centres[:, :n_axes][nearest]
         moves = (slopes[nearest] * offsets[:, :, None]).sum(axis=3)
         return (weights[..., None] * (places[nearest] + _SLOPE_GAIN * moves)).sum(axis=1)
+
+
+def n_anchors_for(n_rows: int) -> int:
+    """One of a few numbers, so that similar data needs no compilation."""
+    return min(padded_size(n_rows) // 3, _MOST_ANCHORS, n_rows)
 
 
 def nearest_anchors(centres: Array, x: Array) -> tuple[Array, Array]:

@@ -43,11 +43,16 @@ class Architecture:
     widen_prior: bool = False
     initial_std: float = 0.02
     n_anchors: int = 0  # if any, they take the place of the projected encoder
+    sharpness: float = 3.0  # of their weights
 
     @property
     def n_decoded_axes(self) -> int:
         """Anchors leave out the axes that hold only noise, and so does their decoder."""
         return self.n_encoded_axes if self.n_anchors else self.n_axes
+
+    @property
+    def encoder_kind(self) -> str:
+        return "anchors" if self.n_anchors else "network"
 
     @property
     def is_projected(self) -> bool:
@@ -61,6 +66,7 @@ class Architecture:
         check_choice("networks", stored.networks, ("projected", "dense", "convolutional"))
         check_choice("prior", stored.prior, (None, "own", *PRIORS))
         check_number("initial_std", stored.initial_std)
+        check_number("sharpness", stored.sharpness)
         shapes = (*stored.feature_shape, *stored.encoder_hidden, *stored.decoder_hidden)
         for size in (stored.n_components, stored.prior_width, stored.n_pseudo_inputs, *shapes):
             check_integer("each size of the networks", size)
@@ -92,7 +98,7 @@ def build_model(
     if architecture.networks == "projected":
         sizes = architecture.n_encoded_axes, architecture.n_components, n_outputs
         networks = (
-            AnchorEncoder(architecture.n_anchors, *sizes)
+            AnchorEncoder(architecture.n_anchors, *sizes, architecture.sharpness)
             if architecture.n_anchors
             else ProjectedEncoder(architecture.encoder_hidden, *sizes),
             ProjectedDecoder(

@@ -15,7 +15,7 @@ from jlpae._storage.model_file import (
     write_model_file,
 )
 from jlpae._storage.parts import describe_parts, rebuild_parts
-from jlpae._storage.upgrades import EARLIER_DEFAULTS
+from jlpae._storage.upgrades import EARLIER_DEFAULTS, upgrade_settings
 from jlpae._support.atomic import PathLike
 
 
@@ -58,7 +58,7 @@ class StoredEstimator(BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = {**self._earlier_parameters(), **state}  # an earlier release had fewer
-        state.update(rebuild_parts(state.pop("_parts", {})))
+        state = _with_parts(state)
         if "_fitted" in state:
             state = self._upgrade_first_pickle(state)
         if "_model_file" in state:
@@ -82,15 +82,24 @@ class StoredEstimator(BaseEstimator):
     def _upgrade_first_pickle(self, state: dict[str, Any]) -> dict[str, Any]:
         """Release 0.1.0 pickled its private objects, which `moved.py` has found again."""
         record = state.pop("_notes")
-        fitted_with = {
-            n: state["_fitted_with"].get(n, v) for n, v in self._earlier_parameters().items()
-        }
+        fitted_with = _with_parts(
+            {n: state["_fitted_with"].get(n, v) for n, v in self._earlier_parameters().items()}
+        )
         if "_report" in state:
             state["_summary"] = state.pop("_report")
         self.__dict__.update(state, notes_=record, _fitted_with=fitted_with)
-        state = self.__getstate__()
-        state.update(rebuild_parts(state.pop("_parts")))
-        return state
+        return _with_parts(self.__getstate__())
+
+
+def _with_parts(state: dict[str, Any]) -> dict[str, Any]:
+    """With the parameters that were stored as descriptions, and with today's settings."""
+    parts = dict(state.pop("_parts", {}))
+    if (old := state.get("settings")) is not None:  # pickled whole, with all that it had then
+        parts["settings"] = describe_parts({"settings": old})["settings"] | {"fields": vars(old)}
+    if parts.get("settings", {}).get("name") == "jlpae:Settings":
+        state = upgrade_settings({**state, "settings": parts["settings"]["fields"]}, parts)
+        parts["settings"] = {**parts["settings"], "fields": state["settings"]}
+    return state | rebuild_parts(parts)
 
 
 class _PublicClass:

@@ -5,6 +5,7 @@ default. It needs one only if that default is not how earlier releases behaved.
 """
 
 import re
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,24 @@ def upgrade_header(header: dict[str, Any], version: int) -> dict[str, Any]:
         header["notes"] = {} if record is None else {"command_line": record}
         if header.get("kind") == "LPAE" and isinstance(header.get("parameters"), dict):
             header["parameters"] = EARLIER_DEFAULTS | header["parameters"]
+    if version < 3 and header.get("kind") == "LPAE" and isinstance(header.get("parameters"), dict):
+        header["parameters"] = upgrade_settings(
+            header["parameters"], [*header.get("code", ()), *header.get("parts", ())]
+        )
     return header
+
+
+def upgrade_settings(parameters: dict[str, Any], code: Collection[str] = ()) -> dict[str, Any]:
+    """An `LPAE`'s settings once named its start, parts to omit and, by its layers, its encoder."""
+    settings = parameters.get("settings")
+    if not isinstance(settings, dict) or "start" not in settings:
+        return parameters
+    chosen = {"settings": _todays(settings)}
+    if parameters.get("init") is None:
+        chosen["init"] = settings["start"]
+    if settings.get("encoder_hidden") and not parameters.get("encoder") and "encoder" not in code:
+        chosen["encoder"] = "network"  # type: ignore[assignment]
+    return parameters | chosen
 
 
 def upgrade_checkpoint(
@@ -31,14 +49,32 @@ def upgrade_checkpoint(
     """The plan of a checkpoint, and its arrays by name."""
     if arrays_version < 2:
         arrays = _without_positions(arrays)
-    if description["format_version"] >= 2:
-        return description["plan"], arrays
+    version = description["format_version"]
+    plan = description["plan"] if version >= 2 else _first_plan(description, arrays)
+    if version >= 3:
+        return plan, arrays
+    method = "anchors" if plan["architecture"].get("n_anchors") else "network"
+    return {
+        **{name: plan[name] for name in ("architecture", "emphasis", "n_steps", "batch_size")},
+        "method": "paper" if description["recipe"] == "paper" else method,
+        "start": plan["settings"]["start"],
+        "settings": _todays(plan["settings"]),
+        "is_held": plan.get("follows_layout", False),
+        "bounds": plan["bounds"],
+    }, arrays
+
+
+def _todays(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if name not in ("start", "omit")}
+
+
+def _first_plan(description: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
     # Version 1 kept the bounds only as what the multipliers aim at.
     aim = 1.0 if description["recipe"] == "paper" else 0.95
     aims = {name: re.fullmatch(r"opt_state-rules-(\w+)-bound", name) for name in arrays}
     bounds = {found[1]: float(f"{arrays[name] / aim:.6g}") for name, found in aims.items() if found}
     choices = description["choices"]
-    return {**choices["plan"], "architecture": choices["architecture"], "bounds": bounds}, arrays
+    return {**choices["plan"], "architecture": choices["architecture"], "bounds": bounds}
 
 
 def _without_positions(arrays: Arrays) -> Arrays:

@@ -13,16 +13,14 @@ from jax.typing import ArrayLike
 from jlpae._math import masked
 from jlpae._math.arguments import as_points, by_row
 from jlpae._math.meshes import on_any_mesh
-from jlpae._math.padding import padded_size
-from jlpae._math.search import Neighbors, in_blocks
+from jlpae._math.search import Neighbors
 from jlpae._math.trees import Params
-from jlpae._models.anchors import AnchorEncoder, nearest_anchors
+from jlpae._models.anchors import AnchorEncoder, n_anchors_for
 from jlpae._support.errors import InputError
 from jlpae.layout._init import as_neighbors
 
-MAX_ANCHORS = 8192
 _GROUP_SIZES = (4, 8)
-LEAST_NEIGHBORS = _GROUP_SIZES[0] - 1
+_LEAST_NEIGHBORS = _GROUP_SIZES[0] - 1
 # A neighbour's distance on the map counts this much more for each rank in the data.
 _RANK_PENALTY = 0.15
 _SEEDING_ROUNDS = 32
@@ -68,23 +66,18 @@ def anchor_encoder(
     n, size = len(points), np.shape(z)[-1]
     encoder = AnchorEncoder(n_anchors_for(n), points.shape[1], size, size)
     places = by_row("z", z, (n, size), valid=valid)
-    return encoder, place_anchors(key, encoder, points, places, as_neighbors(neighbors, n), valid)
-
-
-def n_anchors_for(n_rows: int) -> int:
-    """One of a few numbers, so that similar data needs no compilation."""
-    return min(padded_size(n_rows) // 3, MAX_ANCHORS, n_rows)
+    return encoder, _place(key, encoder, points, places, as_neighbors(neighbors, n), valid)
 
 
 @functools.partial(jax.jit, static_argnums=1)
 @on_any_mesh
-def place_anchors(
+def _place(
     key: Array, encoder: AnchorEncoder, x: Array, z: Array, neighbors: Neighbors, valid: Array
 ) -> Params:
     (ends, distances), k = neighbors, neighbors.indices.shape[1]
-    if k < LEAST_NEIGHBORS:
+    if k < _LEAST_NEIGHBORS:
         raise InputError(
-            f"Anchors need at least {LEAST_NEIGHBORS} neighbours for each row, or they would give "
+            f"Anchors need at least {_LEAST_NEIGHBORS} neighbours for each row, or they would give "
             f"the rows away. There are {k}."
         )
     gaps = jnp.linalg.norm(z[ends] - z[:, None], axis=2)
@@ -98,18 +91,11 @@ def place_anchors(
     some = masked.some_rows(valid, min(len(x), _MEASURED_ROWS))
     bandwidth = jnp.maximum(_BANDWIDTH * jnp.median(gaps[some]), 1e-3 * z[some].std())
     return {
-        "centres": x[groups, : encoder.n_inputs].mean(axis=1),
+        "centres": x[groups].mean(axis=1),
         "bandwidth": jnp.where(bandwidth > 0, bandwidth, 1),
-        "places": jnp.pad(z[groups].mean(axis=1), ((0, 0), (0, encoder.n_outputs - z.shape[1]))),
+        "places": z[groups].mean(axis=1),
         "slopes": jnp.zeros(encoder.slopes_shape, z.dtype),
     }
-
-
-@jax.jit
-def list_anchors(centres: Array, x: Array) -> tuple[Array, Array]:
-    """`nearest_anchors` of many rows, for `aux`."""
-    inputs = x[:, : centres.shape[1]]
-    return in_blocks((), lambda rows: nearest_anchors(centres, inputs[rows]), jnp.arange(len(x)))
 
 
 def _seeds(key: Array, groups: Array, valid: Array, count: int) -> Array:

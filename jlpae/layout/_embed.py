@@ -2,7 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -16,7 +15,6 @@ from jlpae.layout._start import N_AXES, principal_coordinates
 from jlpae.layout._step import LayoutState, step
 
 N_LISTED = 24  # neighbours, of which CkNN's ratio picks the best
-_STEPS = ([10_000, 50_000], [800, 560])  # the number of rows, and the steps that they get
 _RULERS, _RULER_RANK = 511, 4
 
 
@@ -79,7 +77,7 @@ def embed(
 
     Examples
     --------
-    >>> x = np.random.default_rng(0).normal(size=(480, 20))
+    >>> x = jax.random.normal(jax.random.key(1), (480, 20))
     >>> embed(jax.random.key(0), x).shape
     (480, 2)
     """
@@ -93,7 +91,7 @@ def embed(
         searched,
         _in_true_unit(points, neighbors) if is_projected else neighbors,
         n_components=n_components,
-        n_steps=steps_for(len(points)) if n_steps is None else n_steps,
+        n_steps=n_steps,
         neighbor_emphasis=neighbor_emphasis,
         density_weight=density_weight,
         start=start,
@@ -103,33 +101,17 @@ def embed(
         valid=valid,
         metric=metric,
     )
-    z = run(key, state, state.n_steps).z
+    z = _run(key, state)
     return jnp.where((valid & (state.graph.originals < 0))[:, None], jnp.nan, z)
 
 
-def steps_for(n_rows: int) -> int:
-    return round(np.interp(n_rows, *_STEPS))
-
-
-def run(key: Array, state: LayoutState, until: ArrayLike) -> LayoutState:
-    """Take the steps up to `until`. Their keys follow from their numbers."""
-    return _run(key, state, until)._replace(graph=state.graph, home=state.home)
-
-
 @jax.jit
-def _run(key: Array, state: LayoutState, until: Array) -> LayoutState:
-    """The graph stays outside the result, so that it is not copied."""
-
-    def advance(number: Array, moving: LayoutState) -> LayoutState:
+def _run(key: Array, state: LayoutState) -> Array:
+    def advance(number: Array, state: LayoutState) -> LayoutState:
         # The number is the loop's own, so that the branch on it stays a branch under `vmap`.
-        whole = moving._replace(step=number, graph=state.graph, home=state.home)
-        return _moving(step(jax.random.fold_in(key, number), whole)[0])
+        return step(jax.random.fold_in(key, number), state._replace(step=number))[0]
 
-    return jax.lax.fori_loop(state.step, until, advance, _moving(state))
-
-
-def _moving(state: LayoutState) -> LayoutState:
-    return state._replace(graph=None, home=None)  # type: ignore[arg-type]
+    return jax.lax.fori_loop(0, state.n_steps, advance, state).z
 
 
 @jax.jit

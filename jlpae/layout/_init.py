@@ -34,6 +34,7 @@ _WEIGHTS = Forces(
 # Among many rows, clusters would touch without a stronger pull to neighbours, and the long edges
 # within groups would blur them. The late weights move to these between the two numbers of rows.
 _FEW_TO_MANY_ROWS, _LATE_NEAR, _LATE_COARSE = (10_000, 50_000), 1.9, 0.3
+_STEPS = (800, 560)  # for those numbers of rows
 _FLAT_WEIGHT = 3000.0  # of equation 1 on a flat sheet, which can keep all distances
 # The stretch untwists loops, but would blur clusters. It fades between these dimensions.
 _CURVES_TO_CLUSTERS = (4.0, 5.0)
@@ -62,7 +63,7 @@ def init(
     neighbors: Neighbors,
     *,
     n_components: int = 2,
-    n_steps: int = 600,
+    n_steps: ArrayLike | None = 600,
     neighbor_emphasis: ArrayLike = EMPHASIS,
     density_weight: ArrayLike = 1.0,
     start: ArrayLike | None = None,
@@ -85,8 +86,8 @@ def init(
     x : array (n, ...)
     neighbors : (indices, distances), each (n, 15 to 30)
         From `nearest_neighbors`, or your own, nearest first. The map gets their unit.
-    n_steps : int, static
-        How often `step` is to be called.
+    n_steps : int or None
+        How often `step` is to be called. With None, it is as often as `embed` would.
     weights : array (n,), optional
         How many rows each stands for, if they are an uneven sample.
     n_neighbors : int, static
@@ -106,8 +107,10 @@ def init(
     """
     points, valid = as_points(x, valid)
     n, counts = len(points), {"n_components": n_components, "n_neighbors": n_neighbors}
-    for name, count in {**counts, "n_steps": n_steps}.items():
+    for name, count in counts.items():
         check_integer(name, count)
+    if n_steps is None:
+        n_steps = round(float(np.interp(n, _FEW_TO_MANY_ROWS, _STEPS)))
     check_key(key)
     check_metric(metric)
 
@@ -121,7 +124,7 @@ def init(
         raise InputError("hold keeps rows where they were in an earlier map: pass that as start.")
     hold = each("hold", hold, low=0, high=1) if np.ndim(hold) else share("hold", hold)
     options = _Options(
-        jnp.int32(n_steps),
+        by_row("n_steps", n_steps, (), np.int32, low=1),
         share("neighbor_emphasis", neighbor_emphasis),
         share("density_weight", density_weight),
         share("cknn", cknn),

@@ -11,14 +11,14 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from jlpae._math.meshes import on_any_mesh
-from jlpae._math.padding import padded
+from jlpae._math.programs import program
 from jlpae._math.trees import Params
+from jlpae._models.anchors import AnchorEncoder
 from jlpae._models.autoencoder import AutoEncoder
 from jlpae._support.errors import InputError
 
-_BATCH_ROWS = 128
+_BATCH_ROWS, _ROUND_STEPS = 128, 25
 _ADAM = optax.scale_by_adam(b2=0.99)
-_init = jax.jit(_ADAM.init)
 # In a map of unit spread, errors under this length count by their square.
 _SMALL_ERROR = 0.0125
 _ERROR_POWER = 0.7
@@ -68,32 +68,33 @@ def fit_networks(
     x, z = np.asarray(x, np.float32), np.asarray(z, np.float32)
     if len(x) != len(z):
         raise InputError(f"x has {len(x)} rows, but z has {len(z)}.")
-    state, both = (params, _init(params)), jax.device_put((padded(x), padded(z)))
-    for step in range(n_steps):
-        state = _step(key, step, state, *both, len(x), learning_rate * (1 - step / n_steps), model)
-    return state[0]
+    # Anchors are on the layout already, so only their decoder has anything to learn.
+    names = ["decoder"] if isinstance(model.encoder, AnchorEncoder) else ["encoder", "decoder"]
+    taught = {name: params[name] for name in names if name in params}
+    zeros = jax.tree.map(np.zeros_like, taught)
+    state = taught, optax.ScaleByAdamState(np.int32(0), zeros, zeros)
+    # On a CPU, convolutions inside a compiled loop are ten times slower than outside one.
+    size = _ROUND_STEPS if all(leaf.ndim < 4 for leaf in jax.tree.leaves(taught)) else 1
+    numbers = np.arange(n_steps + -n_steps % size).reshape(-1, size)
+    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    for rates in (learning_rate * (1 - numbers / n_steps)).clip(0).astype(np.float32):
+        rows = rng.integers(len(x), size=(size, _BATCH_ROWS))
+        state = _steps(state, params, x[rows], z[rows], rates, model=model, names=tuple(names))
+    return {**params, **state[0]}
 
 
-@functools.partial(jax.jit, static_argnames="model")
-def _step(
-    key: Array,
-    step: Array,
-    state: tuple[Any, optax.OptState],
-    x: Array,
-    layout: Array,
-    n_rows: Array,
-    learning_rate: Array,
-    model: AutoEncoder,
-) -> tuple[Any, optax.OptState]:
-    rows = jax.random.randint(jax.random.fold_in(key, step), (_BATCH_ROWS,), 0, n_rows)
+@functools.partial(program, static=("model", "names"))
+def _steps(
+    state: Any, fixed: Params, *batches: Array, model: AutoEncoder, names: tuple[str, ...]
+) -> tuple[Params, optax.OptState]:
+    def loss_fn(taught: Params, x: Array, z: Array) -> Array:
+        bound = model.bind({"params": {**fixed, **taught}})
+        error = ((bound.decode(z) - x) ** 2).sum()
+        return error + (((bound.encode(x).mean - z) ** 2).sum() if "encoder" in names else 0)
 
-    def loss_fn(params: Any) -> Array:
-        posterior: Any = model.apply({"params": params}, x[rows], method="encode")
-        decoded: Any = model.apply({"params": params}, layout[rows], method="decode")
-        return ((posterior.mean - layout[rows]) ** 2).sum() + ((decoded - x[rows]) ** 2).sum()
+    def step(state: Any, batch: tuple[Array, ...]) -> tuple[Any, None]:
+        (taught, moments), (x, z, rate) = state, batch
+        updates, moments = _ADAM.update(jax.grad(loss_fn)(taught, x, z), moments)
+        return (optax.apply_updates(taught, optax.tree.scale(-rate, updates)), moments), None
 
-    params, opt_state = state
-    gradients = jax.grad(loss_fn)(params)
-    updates, opt_state = _ADAM.update(gradients, opt_state)
-    updates = optax.tree.scale(-learning_rate, updates)
-    return optax.apply_updates(params, updates), opt_state
+    return jax.lax.scan(step, state, batches)[0]

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from jlpae._data.cells import gene_notes
 from jlpae._data.inputs import as_latents, as_seed, as_source
 from jlpae._data.rows import dense
+from jlpae._reading import Readable
 from jlpae._storage.estimators import StoredEstimator
 from jlpae._storage.model_file import Arrays, Header
 from jlpae._support import limits
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 _ERROR_BARS = "from Gibbs sampling, which hold if the model suits the data"
 
 
-class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
+class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredEstimator):
     """The locally linear latent variable model (Park et al. 2015): a map with error bars.
 
     Each row has coordinates x and a local linear map C, such that its neighbours in a graph obey

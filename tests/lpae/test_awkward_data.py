@@ -70,7 +70,7 @@ def test_every_type_gives_the_map_of_its_values(convert):
 @pytest.mark.parametrize("shape", [(10, 3000), (33, 1), (4, 8)])
 def test_few_rows_fit_with_a_warning_if_k_or_the_batch_is_too_large(shape, recwarn):
     rows = normal(*shape)
-    model = small({"start": None}, n_neighbors=15, neighbor_emphasis="auto").fit(rows)
+    model = small(init=None, n_neighbors=15, neighbor_emphasis="auto").fit(rows)
     assert np.isfinite(model.transform(rows)).all()
     said = " ".join(str(warning.message) for warning in recwarn)
     assert ("n_neighbors=15" in said) == ("batch_size=32" in said) == (len(rows) <= 15)

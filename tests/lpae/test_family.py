@@ -15,7 +15,7 @@ import jlpae
 from jlpae._data.preprocessing import to_features
 from jlpae._lpae.parameters import as_parameters
 from jlpae._lpae.recipes import choose_architecture
-from jlpae._lpae.task import Task
+from jlpae._lpae.prepare.task import Task
 from jlpae._models.architectures import build_model
 
 # The rest of the grid adds no new pairing of code, only compilation time.
@@ -98,7 +98,7 @@ def test_the_convolutional_model_keeps_the_shape_and_range_of_images(tmp_path):
 
 
 def test_the_papers_recipe_says_when_its_objective_never_began():
-    model = small({"start": None}, recipe="paper", reconstruction_bound=1e-6)
+    model = small(recipe="paper", reconstruction_bound=1e-6)
     with pytest.warns(jlpae.FitWarning, match="never met.*objective never took effect"):
         model.fit(ROWS)
     assert not model.constraints_["reconstruction"].met
@@ -165,7 +165,7 @@ def test_sampling_needs_a_prior_and_says_so_even_before_the_fit():
 def test_an_own_conv_decoder_gets_images_that_its_tanh_can_reach():
     images = jlpae.datasets.digits().data[:40]
     networks = {"encoder": jlpae.MLP((), 2), "decoder": jlpae.ConvDecoder((8, 8, 1), 2)}
-    model = small({"start": "random"}, **networks, n_steps=1, reconstruction_bound=9.0).fit(images)
+    model = small(init="random", **networks, n_steps=1, reconstruction_bound=9.0).fit(images)
     features = to_features(model._fitted.preprocessing, images.reshape(40, -1))
     assert np.abs(features).max() == pytest.approx(1)
 

@@ -80,7 +80,7 @@ def test_a_cut_fit_leaves_a_finished_model_as_it_was(warm_start):
 
 def test_an_update_that_breaks_down_leaves_the_model_as_it_was(monkeypatch):
     model = copy.deepcopy(fitted()).set_params(warm_start=True)
-    monkeypatch.setattr("jlpae._lpae.loop._not_finite", lambda *_: "the loss")
+    monkeypatch.setattr("jlpae._lpae.train.loop._not_finite", lambda *_: "the loss")
     with pytest.warns(jlpae.FitWarning, match="NaN"), pytest.raises(FloatingPointError):
         model.fit(ROWS)
     assert_same_model(model, fitted())
@@ -111,7 +111,7 @@ def test_a_file_that_a_checkpoint_would_replace_is_refused(tmp_path):
 
 def test_ctrl_c_during_the_warm_start_also_leaves_a_model(monkeypatch, tmp_path):
     monkeypatch.setattr(warm_start, "_step", ctrl_c)
-    model = small({"start": "isomap"})
+    model = small(init="isomap")
     with pytest.raises(KeyboardInterrupt, match="step 0"):
         model.fit(ROWS)
     model.save(tmp_path / "m.jlpae")
@@ -252,7 +252,7 @@ class Fragile(nn.Module):
 
 
 def test_a_non_finite_loss_stops_the_fit_at_the_last_good_state():
-    model = small({"start": "random", "learning_rate": 6e-4}, decoder=Fragile(), n_steps=300)
+    model = small({"learning_rate": 6e-4}, init="random", decoder=Fragile(), n_steps=300)
     with pytest.warns(jlpae.FitWarning, match="reconstruction.*NaN or infinite after step 100"):
         model.set_params(reconstruction_bound=1e9).fit(ROWS)
     assert model.stop_reason_ == "non-finite"

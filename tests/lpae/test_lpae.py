@@ -14,7 +14,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from small import ROWS, fitted, quietly, small
 
 import jlpae
-from jlpae._lpae import inference
+from jlpae._lpae.fitted import inference
 
 pytestmark = pytest.mark.filterwarnings("ignore:The .* constraint")
 

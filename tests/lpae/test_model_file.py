@@ -89,7 +89,7 @@ def test_parameters_set_after_the_fit_do_not_change_the_fitted_model(path):
 
 def test_what_a_file_lacks_takes_its_default(path):
     def older(header, entries):
-        del header["parameters"]["n_devices"], header["parameters"]["settings"]["omit"]
+        del header["parameters"]["n_devices"], header["parameters"]["settings"]["kernel_length"]
         del header["architecture"]["initial_std"]
 
     rewrite(path, older)

@@ -58,7 +58,7 @@ def test_a_network_never_trains_on_the_rows_that_it_scores_nor_on_their_replicat
 
 
 def test_the_papers_recipe_has_no_threshold_and_takes_none_from_its_training_rows():
-    model = quietly(small({"start": None}, recipe="paper", reconstruction_bound=0.9), ROWS)
+    model = quietly(small(recipe="paper", reconstruction_bound=0.9), ROWS)
     with pytest.raises(ValueError, match="new to the model"):
         model.novelty_threshold(ROWS)
 

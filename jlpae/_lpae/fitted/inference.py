@@ -14,13 +14,16 @@ from jax import Array
 from jlpae._data import rows
 from jlpae._data.preprocessing import Preprocessing, check_counts, from_features, to_features
 from jlpae._data.sizes import Sizes
+from jlpae._math.meshes import on_each
+from jlpae._math.programs import program
 from jlpae._models.architectures import Architecture
 from jlpae._models.autoencoder import AutoEncoder
 from jlpae._support.errors import InputError
 
-# The networks always see this many rows. So each compiles once, and a row's result does not
-# depend, even in the last bit, on how many others come with it.
-BLOCK_ROWS = 128
+# On each device the networks always see so many rows. So each compiles once, and a row's result
+# does not depend, even in the last bit, on how many others come with it.
+_ROWS_ON_CPU, _ROWS_ON_ACCELERATOR = 256, 4096
+_SAMPLED_ROWS = 128
 
 
 class Mixture(NamedTuple):
@@ -42,10 +45,10 @@ class FittedAutoEncoder(NamedTuple):
     novelty: tuple[float, ...] = ()  # see `novelty.py`
     # Of the training rows, if the preprocessing does not centre them.
     mean: np.ndarray | None = None
-    layout_spread: float = 0.0  # if a layout was followed, 1 in the latent space in its units
     sizes: Sizes | None = None
     held_out_scores: tuple[float, ...] = ()  # see `holding_out.py`
     glimpse: str = ""  # of the training rows
+    devices: tuple[jax.Device, ...] = ()  # that share the rows
 
 
 class Functions(NamedTuple):
@@ -75,11 +78,6 @@ def encode_some(fitted: FittedAutoEncoder, source: rows.Source, indices: np.ndar
     return np.concatenate([encode(fitted, rows.take(source, indices[part]))[0] for part in parts])
 
 
-def encode_features(fitted: FittedAutoEncoder, features: np.ndarray) -> np.ndarray:
-    """From the networks' inputs to their latent space."""
-    return _in_blocks(_posterior, fitted, features.reshape(len(features), -1))[:, 0]
-
-
 def decode(fitted: FittedAutoEncoder, z: np.ndarray) -> np.ndarray:
     """Flat rows in the data's units."""
     return from_features(fitted.preprocessing, decode_features(fitted, z))
@@ -96,8 +94,8 @@ def log_density(fitted: FittedAutoEncoder, z: np.ndarray) -> np.ndarray:
 
 
 def sample_latents(fitted: FittedAutoEncoder, seed: int, n: int) -> np.ndarray:
-    starts = np.arange(0, n, BLOCK_ROWS)
-    blocks = [_sample(fitted.model, fitted.params, np.uint32(seed), start) for start in starts]
+    starts = np.arange(0, n, _SAMPLED_ROWS)
+    blocks = [_sample(fitted.params, np.uint32(seed), at, model=fitted.model) for at in starts]
     return np.concatenate(blocks)[:n].astype(float) * fitted.unit
 
 
@@ -184,28 +182,36 @@ def _log_density(
     return jax.nn.logsumexp(each + jnp.log(mixture.weights), axis=1)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _sample(model: AutoEncoder, params: Any, seed: Array, start: Array) -> Any:
+@functools.partial(program, static=("model",))
+def _sample(params: Any, seed: Array, start: Array, *, model: AutoEncoder) -> Any:
     key = jax.random.fold_in(jax.random.key(seed), start)
     with full_precision():
-        return model.apply({"params": params}, key, BLOCK_ROWS, method="sample")
+        return model.apply({"params": params}, key, _SAMPLED_ROWS, method="sample")
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 4))
-def _apply(function: Callable[..., Array], *arguments: Any) -> Array:
-    with full_precision():
-        return function(*arguments)
+@functools.cache
+def _compiled(function: Callable[..., Array]) -> Callable[..., Array]:
+    def apply(params: Any, mixture: Any, block: Array, *, model: Any, architecture: Any) -> Array:
+        return function(model, params, mixture, architecture, block)
+
+    return program(apply, static=("model", "architecture"))
 
 
 def _in_blocks(
     function: Callable[..., Array], fitted: FittedAutoEncoder, inputs: np.ndarray
 ) -> np.ndarray:
-    n = len(inputs)
-    padded = np.zeros((math.ceil(n / BLOCK_ROWS) * BLOCK_ROWS, inputs.shape[1]), np.float32)
+    n, devices = len(inputs), fitted.devices
+    size = _ROWS_ON_CPU if jax.default_backend() == "cpu" else _ROWS_ON_ACCELERATOR
+    size *= max(len(devices), 1)
+    padded = np.zeros((math.ceil(n / size), size, inputs.shape[1]), np.float32)
     with np.errstate(over="ignore"):
-        padded[:n] = inputs
-    fixed = function, fitted.model, fitted.params, fitted.mixture, fitted.architecture
-    results = [_apply(*fixed, block) for block in padded.reshape(-1, BLOCK_ROWS, inputs.shape[1])]
+        padded.reshape(-1, inputs.shape[1])[:n] = inputs
+    arrays = on_each(devices, (fitted.params, fitted.mixture))
+    apply = functools.partial(
+        _compiled(function), *arrays, model=fitted.model, architecture=fitted.architecture
+    )
+    with full_precision():
+        results = [apply(on_each(devices, block, split=True)) for block in padded]
     return np.concatenate([np.asarray(result) for result in results])[:n]
 
 

@@ -6,8 +6,8 @@ from scipy import sparse
 from jlpae._data import rows
 from jlpae._data.preprocessing import measured
 from jlpae._data.sizes import scale_mismatch
-from jlpae._lpae.inference import FittedAutoEncoder, encode
-from jlpae._lpae.novelty import squared_errors
+from jlpae._lpae.fitted.inference import FittedAutoEncoder, encode
+from jlpae._lpae.fitted.novelty import squared_errors
 from jlpae._math.distances import Metric
 from jlpae._support.errors import warn
 from jlpae.metrics import _judging as judging

@@ -1,43 +1,44 @@
-"""Choosing the rows of a layout from more than it can take, in one pass over all of them.
+"""Choosing the pool's rows from more than it can take, in one pass over all of them.
 
 A uniform sample would hold too few rows of a small population for them to find each other. So
 thinly peopled regions are sampled more often, and weights undo that wherever density counts.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from jlpae._data import hosts, rows
 from jlpae._geometry.search import distances_between, nearest_centres
-from jlpae._lpae.pools import Pools
+from jlpae._lpae.prepare.features import SAMPLE_ROWS
+from jlpae._lpae.prepare.pool import Reader
+from jlpae._lpae.run import Run
 
-LAYOUT_ROWS = 2**16
-_LAYOUT_ENTRIES = 2**26
+POOL_ROWS = 2**16
+_POOL_ENTRIES, _LEAST_POOL_ROWS = 2**26, 512
 _N_CELLS = 256
-# Shares of the layout's rows: for equal numbers from each cell, and for those far from all cells.
+# Shares of the pool's rows: for equal numbers from each cell, and for those far from all cells.
 _CELL_SHARE, _FAR_SHARE = 1 / 4, 1 / 16
 
 
-def select_rows(
-    pools: Pools, seed: int, advance: Callable[[int], object]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Sorted indices, and how many rows each stands for. `advance` is told of the rows read."""
-    n = pools.source.shape[0]
-    size = max(min(LAYOUT_ROWS, _LAYOUT_ENTRIES // pools.width), len(pools.first.rows))
-    if n <= size:
+def select_rows(reader: Reader, run: Run, *, takes_all: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Sorted indices, and how many rows each stands for."""
+    n, size = reader.source.shape[0], pool_size(reader)
+    if n <= size or takes_all:
         return np.arange(n), np.ones(n)
-    sample = pools.first.x.reshape(len(pools.first.x), -1)
-    cells, gaps = _scan(pools, _spread_out(sample), advance)
+    sample = reader.read(rows.sample_indices(n, min(size, SAMPLE_ROWS), run.seed))[0]
+    cells, gaps = _scan(reader, _spread_out(sample.reshape(len(sample), -1)), run)
     chances = np.maximum(_CELL_SHARE * size / _N_CELLS / np.bincount(cells)[cells], size / n)
-    # A population that the first pool missed altogether has no cell of its own.
+    # A population that the sample missed altogether has no cell of its own.
     n_far = int(_FAR_SHARE * size)
     chances[np.argpartition(-gaps, n_far)[:n_far]] = np.inf
     # Priority sampling (Duffield, Lund and Thorup 2007) gives a fixed size and unbiased weights.
-    keys = np.random.default_rng(seed).random(n) / chances
+    keys = np.random.default_rng(run.seed).random(n) / chances
     order = np.argpartition(keys, size)
     chosen = np.sort(order[:size])
     return chosen, 1 / np.minimum(chances[chosen] * keys[order[size]], 1)
+
+
+def pool_size(reader: Reader) -> int:
+    return int(np.clip(_POOL_ENTRIES // reader.width, _LEAST_POOL_ROWS, POOL_ROWS))
 
 
 def _spread_out(sample: np.ndarray) -> np.ndarray:
@@ -49,14 +50,13 @@ def _spread_out(sample: np.ndarray) -> np.ndarray:
     return sample[chosen]
 
 
-def _scan(
-    pools: Pools, centres: np.ndarray, advance: Callable[[int], object]
-) -> tuple[np.ndarray, np.ndarray]:
+def _scan(reader: Reader, centres: np.ndarray, run: Run) -> tuple[np.ndarray, np.ndarray]:
     """Every row's cell, and its distance from that centre. Each host reads its own share."""
-    n = pools.source.shape[0]
+    n = reader.source.shape[0]
     share, cells, gaps = hosts.my_share(n), np.empty(n, np.int16), np.empty(n, np.float32)
-    for part in rows.block_slices(pools.source, share.start, share.stop):
-        features = pools.features(rows.take(pools.source, part))
-        cells[part], gaps[part] = nearest_centres(features, centres)
-        advance(len(features))
+    with run.progress("Choosing rows", share.stop - share.start, "row") as bar:
+        for part in rows.block_slices(reader.source, share.start, share.stop):
+            features = reader.features(rows.take(reader.source, part))
+            cells[part], gaps[part] = nearest_centres(features, centres)
+            bar.update(len(features))
     return hosts.join_shares(cells[share], n), hosts.join_shares(gaps[share], n)

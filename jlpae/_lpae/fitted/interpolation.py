@@ -7,7 +7,7 @@ import numpy as np
 from jlpae._data.labels import as_classes
 from jlpae._geometry.paths import NoPathError, central_row, shortest_path
 from jlpae._lpae.parameters import Parameters
-from jlpae._support.errors import InputError, check_integer
+from jlpae._support.errors import InputError, check_integer, warn
 
 
 def find_path(
@@ -18,7 +18,7 @@ def find_path(
     used: Parameters,
     *,
     straight: bool,
-    cross_gaps: bool,
+    cross_gaps: bool | None,
 ) -> np.ndarray:
     """The rows that it passes through. `ends` holds "start" and "end", as the user gave them."""
     if labels is None:
@@ -27,12 +27,15 @@ def find_path(
         start, end = (_class_centre(name, label, z, labels) for name, label in ends.items())
     if straight:
         return np.array([start, end])
-    path = shortest_path(
-        z, start, end, used.n_neighbors, used.settings.delta, cross_gaps=cross_gaps
-    )
-    if path is None:
-        kind = "rows" if labels is None else "the classes"
-        raise NoPathError(f"{kind} {ends['start']}", ends["end"])
+    path, n_gaps = shortest_path(z, start, end, used.n_neighbors, used.settings.delta)
+    first = f"{'rows' if labels is None else 'the classes'} {ends['start']}"
+    if n_gaps and cross_gaps is None:
+        warn(
+            f"The path between {first} and {ends['end']} crosses {n_gaps} gap(s) of the map, where "
+            "the decoder has seen no data."
+        )
+    elif n_gaps and not cross_gaps:
+        raise NoPathError(first, ends["end"])
     return path
 
 

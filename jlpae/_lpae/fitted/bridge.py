@@ -14,19 +14,21 @@ from jax import Array
 
 from jlpae._data import rows
 from jlpae._data.preprocessing import Preprocessing, from_features, to_features
-from jlpae._lpae import inference
-from jlpae._lpae.calibration import calibrate
-from jlpae._lpae.inference import FittedAutoEncoder, full_precision
-from jlpae._lpae.novelty import squared_errors
+from jlpae._lpae.fitted import inference
+from jlpae._lpae.fitted.calibration import calibrate
+from jlpae._lpae.fitted.inference import FittedAutoEncoder, full_precision
+from jlpae._lpae.fitted.novelty import squared_errors
 from jlpae._lpae.parameters import as_parameters
-from jlpae._lpae.pools import Pools
+from jlpae._lpae.prepare.pool import Reader, make_pool
+from jlpae._lpae.prepare.selection import select_rows
+from jlpae._lpae.run import Run
 from jlpae._lpae.summary import FitSummary
 from jlpae._math.trees import Aux, Params
 from jlpae._models.architectures import Architecture
 from jlpae._models.autoencoder import AutoEncoder
 from jlpae._models.gaussian import Gaussian
 from jlpae._support.errors import InputError
-from jlpae.metrics._judging import N_NEIGHBORS, judged_sample
+from jlpae.metrics._judging import judged_sample
 
 _NO_REACH = 1e300  # no row counts as an outlier
 
@@ -95,7 +97,11 @@ def to_flax(
 
 
 def from_flax(
-    module: AutoEncoder, params: Params, source: rows.Source, row_shape: tuple[int, ...]
+    module: AutoEncoder,
+    params: Params,
+    source: rows.Source,
+    row_shape: tuple[int, ...],
+    defaults: Mapping[str, Any],
 ) -> tuple[dict[str, Any], FittedAutoEncoder, FitSummary]:
     """The estimator's parameters that are not defaults, the calibrated model, and a summary."""
     if not isinstance(module, AutoEncoder):
@@ -105,22 +111,17 @@ def from_flax(
         fitted, parameters = module.origin.fitted, dict(module.origin.parameters)
         if rows.n_columns(source) != math.prod(fitted.row_shape):
             raise InputError(f"The module takes rows of shape {fitted.row_shape}, not {row_shape}.")
-        own_metric = as_parameters(parameters).own_metric
     else:
-        fitted, own_metric = _around(module, row_shape)._replace(mean=statistics.mean), None
+        fitted = _around(module, row_shape)._replace(mean=statistics.mean)
         parameters = {name: getattr(module, name) for name in ("encoder", "decoder", "prior")}
         parameters["n_components"] = fitted.architecture.n_components
     fitted = fitted._replace(params=jax.device_put(_used_params(fitted, params)), unit=1.0)
-    pools = Pools(
-        source,
-        fitted.preprocessing,
-        feature_shape=fitted.architecture.feature_shape,
-        own_metric=own_metric,
-        n_neighbors=parameters.get("n_neighbors", N_NEIGHBORS),
-        min_rows=1,
-        seed=0,
+    used = as_parameters({**defaults, **parameters})
+    reader = Reader(
+        source, fitted.preprocessing, fitted.architecture.feature_shape, used.own_metric
     )
-    fitted = calibrate(fitted, source, pools.first, parameters.get("metric", "euclidean"))[0]
+    pool = make_pool(reader, *select_rows(reader, Run(0, ()), takes_all=False), used, ())
+    fitted = calibrate(fitted, source, pool, used.metric)[0]
     emphasis = module.origin.emphasis if isinstance(module, RawAutoEncoder) else 0.0
     return parameters, fitted, _summary(fitted, source, emphasis)
 

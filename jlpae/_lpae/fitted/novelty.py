@@ -4,8 +4,8 @@ import numpy as np
 
 from jlpae._data import rows
 from jlpae._data.preprocessing import to_features, unproject
-from jlpae._lpae import inference
-from jlpae._lpae.inference import FittedAutoEncoder
+from jlpae._lpae.fitted import inference
+from jlpae._lpae.fitted.inference import FittedAutoEncoder
 
 # The error tells novel rows apart far better than the density does.
 _DENSITY_WEIGHT = 0.25

@@ -7,13 +7,14 @@ from scipy import sparse
 from sklearn.utils.validation import check_array
 
 from jlpae._geometry.edges import connected_lengths, edge_lengths, list_edges
-from jlpae._geometry.scaling import isomap, landmark_scaling
-from jlpae._lpae.survey import choose_landmarks
+from jlpae._geometry.scaling import choose_landmarks, isomap, landmark_scaling
+from jlpae._geometry.search import agreement
 from jlpae._math.search import Neighbors
 from jlpae._support.errors import InputError, as_input_error
 
 _N_COORDINATES = 32
 _MEASURED_ROWS = 1000
+_OWN_AGREEMENT = 0.95
 _BLOCK_ENTRIES = 2**22
 
 
@@ -33,6 +34,7 @@ def as_graph(graph: Any, n_rows: int, k: int) -> GivenGraph:
             f"graph has shape {matrix.shape}, but X has {n_rows} rows, so it must have shape "
             f"{(n_rows, n_rows)}, with the distance from row i to row j in [i, j]."
         )
+    matrix = matrix.copy() if sparse.issparse(matrix) else matrix  # SciPy sorts it in place
     _check_distances(matrix)
     if sparse.issparse(matrix):
         return GivenGraph(_lists(sparse.csr_array(matrix), k), None)
@@ -46,13 +48,16 @@ def as_graph(graph: Any, n_rows: int, k: int) -> GivenGraph:
 def as_points(graph: GivenGraph, x: np.ndarray) -> np.ndarray:
     """Coordinates with about the graph's distances, for the pairs of rows that it does not list.
 
-    The features `x` only say where to join parts of the graph that are not connected.
+    Paths in a graph of many dimensions say little of those, so the features `x` serve if the graph
+    is theirs. Otherwise they only say where to join its parts.
     """
     landmarks = choose_landmarks(len(x), _N_COORDINATES)
     if graph.from_landmarks is not None:
         return landmark_scaling(graph.from_landmarks, landmarks, _N_COORDINATES).astype(np.float32)
     indices, distances = (part[:_MEASURED_ROWS] for part in graph.neighbors)
     scale = distances.mean() / (edge_lengths(x, list_edges(indices)).mean() or 1)
+    if agreement(x, graph.neighbors) > _OWN_AGREEMENT:
+        return (x * scale).astype(np.float32)
     paths = connected_lengths(graph.neighbors, x * scale, "euclidean")
     return isomap(paths, landmarks, _N_COORDINATES).astype(np.float32)
 

@@ -10,10 +10,9 @@ from jlpae._data import rows
 from jlpae._data.inputs import MIN_ROWS, check_dimensions
 from jlpae._data.labels import as_classes
 from jlpae._data.units import Units, choose_units
-from jlpae._lpae.given_graph import GivenGraph, as_graph
-from jlpae._lpae.inference import FittedAutoEncoder
+from jlpae._lpae.fitted.inference import FittedAutoEncoder
 from jlpae._lpae.parameters import Parameters, warn_if_few_rows
-from jlpae._lpae.pools import MORE_FOR_LAYOUT
+from jlpae._lpae.prepare.given_graph import GivenGraph, as_graph
 from jlpae._lpae.settings import Settings
 from jlpae._math.distances import ANGULAR_METRICS
 from jlpae._support import limits
@@ -25,7 +24,6 @@ _FIXED_IN_AN_UPDATE = (
     "recipe",
     "metric",
     "architecture",
-    "encoder",
     "decoder",
 )
 _METRICS_OF_SIZE = ("euclidean", "manhattan", *ANGULAR_METRICS)
@@ -37,6 +35,14 @@ class Previous(NamedTuple):
     emphasis: float
 
 
+class Habits(NamedTuple):
+    """How the rows are prepared. The defaults are those of checkpoints that do not say."""
+
+    holds_out: bool = False  # rows, for the thresholds of novelty
+    keeps_features: bool = True  # in an update
+    scales_sets: bool = False  # to one length, under Jaccard's metric
+
+
 class Task(NamedTuple):
     parameters: Parameters
     source: rows.Source
@@ -44,7 +50,7 @@ class Task(NamedTuple):
     labels: np.ndarray | None = None  # whole numbers, and -1 for none
     graph: GivenGraph | None = None
     previous: Previous | None = None
-    holds_out: bool = False  # rows, for the thresholds of novelty
+    habits: Habits = Habits()
 
     @property
     def units(self) -> Units:
@@ -72,7 +78,7 @@ def make_task(
     warn_if_few_rows(parameters, n)
     if previous:  # the model's own map is the start
         parameters = dataclasses.replace(parameters, init=None)
-    if parameters.init is not None and len(parameters.init) != n:
+    if isinstance(parameters.init, np.ndarray) and len(parameters.init) != n:
         raise InputError(f"init has {len(parameters.init)} rows, but X has {n}.")
     if parameters.label_weight and y is None:
         raise InputError("label_weight needs labels: call fit(X, y).")
@@ -82,10 +88,14 @@ def make_task(
         labels = None
     if graph is not None and parameters.graph is None:
         raise InputError("With LPAE(graph=None) the map keeps no distances, so fit takes no graph.")
-    k = parameters.n_neighbors + MORE_FOR_LAYOUT
-    given = None if graph is None else as_graph(graph, n, k)
-    holds_out = parameters.recipe == "auto" and not previous
-    return Task(parameters, source, row_shape, labels, given, previous, holds_out)
+    given = None if graph is None else as_graph(graph, n, parameters.n_listed)
+    axes = previous.fitted.preprocessing.axes if previous else None
+    habits = Habits(
+        holds_out=parameters.recipe == "auto",
+        keeps_features=axes is None or axes.shape[0] == axes.shape[1],
+        scales_sets=parameters.recipe == "auto" and parameters.metric == "jaccard",
+    )
+    return Task(parameters, source, row_shape, labels, given, previous, habits)
 
 
 def with_units(task: Task, names: np.ndarray | None, *, of_cells: bool) -> Task:
@@ -101,11 +111,16 @@ def with_units(task: Task, names: np.ndarray | None, *, of_cells: bool) -> Task:
     return task._replace(parameters=dataclasses.replace(parameters, **units._asdict()))
 
 
-def check_same_model(before: Mapping[str, Any], now: Mapping[str, Any], units: Units) -> None:
+def check_same_model(
+    before: Mapping[str, Any], now: Mapping[str, Any], fitted: FittedAutoEncoder
+) -> None:
+    units = fitted.preprocessing.units
     old, new = (parameters["settings"] or Settings() for parameters in (before, now))
     changed = [name for name in _FIXED_IN_AN_UPDATE if before[name] != now[name]]
     changed += [name for name, was in units._asdict().items() if now[name] not in ("auto", was)]
     changed += [name for name in _SIZES if getattr(old, name) != getattr(new, name)]
+    if now["encoder"] not in (before["encoder"], fitted.architecture.encoder_kind):
+        changed.append("encoder")
     if changed:
         raise InputError(
             f"warm_start updates the fitted model, so it cannot change {', '.join(changed)}. "

@@ -11,7 +11,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jlpae._data.preprocessing import Preprocessing
 from jlpae._data.sizes import Sizes
-from jlpae._lpae.inference import FittedAutoEncoder, Mixture, weight_shapes
+from jlpae._lpae.fitted.inference import FittedAutoEncoder, Mixture, weight_shapes
 from jlpae._lpae.parameters import is_code
 from jlpae._lpae.settings import Settings
 from jlpae._lpae.summary import ConstraintResult, FitSummary
@@ -30,7 +30,8 @@ def pack(
     parts = describe_parts(given)
     plain = {name: value for name, value in parameters.items() if name not in given}
     plain["settings"] = plain["settings"] and dataclasses.asdict(plain["settings"])
-    plain["init"] = None  # it has a point for every training row
+    if not isinstance(plain["init"], str):
+        plain["init"] = None  # it has a point for every training row
     if isinstance(plain["random_state"], np.random.RandomState | np.random.Generator):
         plain["random_state"] = None
     preprocessing = fitted.preprocessing
@@ -47,7 +48,6 @@ def pack(
         },
         "unit": fitted.unit,
         "novelty": fitted.novelty,
-        "layout_spread": fitted.layout_spread,
         "sizes": fitted.sizes,
         "held_out_scores": fitted.held_out_scores,
         "glimpse": fitted.glimpse,
@@ -98,7 +98,6 @@ def unpack(
         mixture,
         (_positive("usual error", usual_error), usual_density, _positive("spread", spread)),
         take_array(arrays, "mean", (math.prod(row_shape),)) if "mean" in arrays else None,
-        float(header.get("layout_spread", 0)),
         Sizes(*map(float, header["sizes"])) if header.get("sizes") else None,
         tuple(map(float, header.get("held_out_scores", ()))),
         str(header.get("glimpse", "")),

@@ -11,12 +11,12 @@ import optax
 from jax import Array
 
 from jlpae import layout
-from jlpae._lpae.emphasis import Dial, dial_at, neighbor_term
 from jlpae._lpae.parameters import GRAPHS, Parameters
-from jlpae._lpae.recipes import Plan
+from jlpae._lpae.train.job import Job, Plan
 from jlpae._math.constraints import Constraint
-from jlpae._math.distances import Metric
+from jlpae._math.distances import Metric, pairwise_distances
 from jlpae._math.losses import GraphFn
+from jlpae._math.neighbors import neighbor_loss
 from jlpae._math.trees import Aux, Params
 from jlpae._models.anchors import FIXED_PARAMS, AnchorEncoder
 from jlpae._models.autoencoder import AutoEncoder
@@ -37,6 +37,9 @@ _TYPICAL_BOUND = 0.1
 _PACE_ON_PATCHES = 0.05
 # An anchor is in few batches, so Adam takes long steps on it, which would blur the map close up.
 _PACE_OF_ANCHORS = 0.4
+# The neighbour loss at an emphasis of 0.5: its weight beside equation 1, the width of a typical
+# row's kernel in a latent space of unit spread, and its exaggeration early and late.
+_NEIGHBOR_WEIGHT, _KERNEL_WIDTH, _EXAGGERATION = 0.56, 0.3, (6.5, 1.3)
 _STATIC = {"static": True}
 
 
@@ -51,41 +54,41 @@ class Problem:
     delta: float = dataclasses.field(metadata=_STATIC)
     metric: Metric = dataclasses.field(metadata=_STATIC)
     paper: bool = dataclasses.field(metadata=_STATIC)
-    batch_size: int = dataclasses.field(metadata=_STATIC)
     batches: str = dataclasses.field(metadata=_STATIC)
-    follows_layout: bool = dataclasses.field(metadata=_STATIC)
+    is_held: bool = dataclasses.field(metadata=_STATIC)
     n_steps: int
     learning_rate: float
     input_noise: float | None
-    dial: Dial | None  # of the neighbour loss, if there is one
+    neighbor_weight: float | None
+    density_weight: float
     constraints: dict[str, Constraint]
     delay_objective: bool
 
 
-def make_problem(parameters: Parameters, plan: Plan) -> Problem:
+def make_problem(job: Job) -> Problem:
     """Without bounds, the weights are held still and the KL is left out, to measure what fits."""
+    parameters, plan = job.task.parameters, job.plan
     settings, has_prior = plan.settings, parameters.prior is not None
     assert settings.batches and settings.learning_rate
     bounds = plan.bounds or dict.fromkeys(parameters.constraints, _TYPICAL_BOUND)
     rules = {name: _constraint(parameters, plan, name, bound) for name, bound in bounds.items()}
     if plan.bounds is None:  # a bound that cannot be met keeps a delayed objective out
         rules = {name: rule._replace(bound=-1.0, rate=0.0) for name, rule in rules.items()}
-    dial = dial_at(plan.emphasis, settings.omit)
-    dial = dial._replace(width_power=parameters.density_weight * dial.width_power)
+    odds = plan.emphasis / max(1 - plan.emphasis, 0.05)
     return Problem(
-        model=plan.model(parameters),
+        model=job.model,
         graph=parameters.graph,
         n_neighbors=parameters.n_neighbors,
         delta=settings.kernel_length if parameters.graph == "sne" else settings.delta,
-        metric="euclidean" if plan.has_given_graph else parameters.own_metric or "euclidean",
-        paper=parameters.recipe == "paper",
-        batch_size=plan.batch_size,
+        metric=job.pool.metric,
+        paper=plan.method == "paper",
         batches=settings.batches,
         n_steps=plan.n_steps,
         learning_rate=float(settings.learning_rate),
         input_noise=float(settings.input_noise) if settings.input_noise else None,
-        follows_layout=plan.follows_layout,
-        dial=dial if plan.emphasis and not plan.follows_layout else None,
+        is_held=plan.is_held,
+        neighbor_weight=_NEIGHBOR_WEIGHT * odds if odds and not plan.is_held else None,
+        density_weight=float(parameters.density_weight),
         constraints=rules,
         delay_objective=bool(settings.delay_objective) if plan.bounds else has_prior,
     )
@@ -107,9 +110,11 @@ def build_trainer(problem: Problem) -> Trainer:
 
 
 def terms_of(problem: Problem) -> dict[str, TermFn]:
-    if problem.follows_layout:
+    if problem.is_held:
         return {"layout": functools.partial(_layout, problem)}
-    return {} if problem.dial is None else {"neighbors": functools.partial(_neighbors, problem)}
+    if problem.neighbor_weight is not None:
+        return {"neighbors": functools.partial(_neighbors, problem)}
+    return {}
 
 
 def _constraint(parameters: Parameters, plan: Plan, name: str, bound: float) -> Constraint:
@@ -171,6 +176,14 @@ def _layout(problem: Problem, params: Params, output: Output, x: Array, aux: Aux
 
 
 def _neighbors(problem: Problem, params: Params, output: Output, x: Array, aux: Aux) -> Array:
-    assert problem.dial is not None
-    loss = neighbor_term(problem.dial, output, aux, early=output.step < problem.n_steps // 4)
-    return loss * (_WEIGHT_OVER_KL if problem.model.prior else 1)
+    assert output.distances is not None
+    loss = neighbor_loss(
+        output.distances,
+        pairwise_distances(output.z),
+        aux["radius"],
+        _KERNEL_WIDTH * aux["relative_radius"] ** problem.density_weight,
+        exaggeration=jnp.where(output.step < problem.n_steps // 4, *_EXAGGERATION),
+        intrusion_weight=12,
+        extrusion_weight=45,
+    )
+    return loss * problem.neighbor_weight * (_WEIGHT_OVER_KL if problem.model.prior else 1)

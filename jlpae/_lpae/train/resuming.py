@@ -1,4 +1,4 @@
-"""Training, begun anew or taken up from a checkpoint. No other stage knows of these."""
+"""What a fit keeps in its checkpoints, and what a resumed one must share with them."""
 
 import contextlib
 import dataclasses
@@ -11,19 +11,13 @@ import numpy as np
 
 from jlpae._data import rows
 from jlpae._data.units import Units
-from jlpae._lpae.laying_out import Places
-from jlpae._lpae.loop import Outcome, Run, train
 from jlpae._lpae.parameters import is_code
-from jlpae._lpae.pools import Pools
-from jlpae._lpae.problem import make_problem
-from jlpae._lpae.recipes import Plan
-from jlpae._lpae.start import Start, resume, start
-from jlpae._lpae.survey import Survey
-from jlpae._lpae.task import Task
+from jlpae._lpae.prepare.task import Habits, Task
+from jlpae._lpae.train.job import Job, Outcome
 from jlpae._storage.checkpoints import Checkpoints, stored_description
 from jlpae._support.atomic import PathLike
 
-_UPDATED, _HOLDS_OUT = "model to update", "held-out rows"
+_UPDATED = "model to update"
 
 
 def holds_a_new_fit(folder: PathLike | None) -> bool:
@@ -39,7 +33,7 @@ def as_begun(task: Task, folder: PathLike | None) -> Task:
     left_open = [name for name in Units._fields if getattr(task.parameters, name) is None]
     chosen: dict[str, Any] = {name: bool(stored.get(name)) for name in left_open}
     parameters = dataclasses.replace(task.parameters, **chosen)
-    return task._replace(parameters=parameters, holds_out=bool(stored.get(_HOLDS_OUT)))
+    return task._replace(parameters=parameters, habits=Habits(*stored.get("habits", ())))
 
 
 @contextlib.contextmanager
@@ -54,35 +48,17 @@ def open_checkpoints(
         yield checkpoints
 
 
-def train_or_resume(
-    task: Task, plan: Plan, pools: Pools, survey: Survey, run: Run, checkpoints: Checkpoints | None
-) -> tuple[Start, Outcome]:
-    """A resumed fit keeps the plan that it began with, even if the defaults have changed."""
-    if checkpoints and (stored := checkpoints.newest()):
-        places = Places.from_arrays(stored.layout) if stored.layout else None
-        begun = resume(task, Plan.from_json(stored.plan), pools, places, stored.state, run)
-        now = begun.outcome._replace(history=stored.history)
-    else:
-        begun = start(task, plan, pools, survey, run)
-        now = begun.outcome
-        if now.stop_reason == "interrupted":
-            return begun, now
-        if checkpoints:
-            layout = begun.places._asdict() if begun.places else {}
-            checkpoints.begin(dataclasses.asdict(begun.plan), layout)
+def keep_start(job: Job, z: np.ndarray) -> None:
+    """Every checkpoint holds the plan and the map `z`. One of step 0 holds nothing else."""
+    if job.checkpoints:
+        start = {"rows": job.pool.rows, "weights": job.pool.weights, "z": z}
+        job.checkpoints.begin(dataclasses.asdict(job.plan), start)
+        job.checkpoints.save(0, {}, {})
 
-    def save(now: Outcome, every: int = task.parameters.settings.checkpoint_every) -> None:
-        if checkpoints and now.step - checkpoints.last_tried >= every:
-            checkpoints.save(now.step, now.state, now.history)
 
-    problem = make_problem(task.parameters, begun.plan)
-    until = begun.plan.n_steps
-    now = train(problem, now, begun.pools, run, until=until, title="Fitting", after_round=save)
-    try:
-        save(now, every=1)
-    except KeyboardInterrupt:  # the model matters more than its last checkpoint
-        now = now._replace(stop_reason="interrupted")
-    return begun, now
+def save(job: Job, now: Outcome, every: int) -> None:
+    if job.checkpoints and now.step - job.checkpoints.last_tried >= every:
+        job.checkpoints.save(now.step, now.state, now.history)
 
 
 def _describe(task: Task) -> dict[str, Any]:
@@ -90,11 +66,13 @@ def _describe(task: Task) -> dict[str, Any]:
     parameters = task.parameters
     fields = {**vars(parameters), **dataclasses.asdict(parameters.settings)}
     del fields["settings"], fields["checkpoint_every"]
+    is_named = isinstance(parameters.init, str)
     return {
         **{name: "own" if is_code(value) else value for name, value in fields.items()},
-        _HOLDS_OUT: task.holds_out,
+        "habits": task.habits,
         "data": rows.fingerprint(task.source),
-        "init": _digest(parameters.init),
+        "init": None if is_named else _digest(parameters.init),
+        "name of init": parameters.init if is_named else None,
         "labels": _digest(task.labels),
         "given graph": _digest(task.graph),
         # An update's weights mean nothing without its model's axes.

@@ -8,10 +8,9 @@ from sklearn.mixture import GaussianMixture
 from jlpae._data import rows
 from jlpae._data.preprocessing import measured
 from jlpae._data.sizes import measure_sizes
-from jlpae._lpae.inference import FittedAutoEncoder, Mixture, encode_some
-from jlpae._lpae.novelty import fit_novelty
-from jlpae._lpae.pools import Pool
-from jlpae._lpae.training_map import EAGER_ROWS
+from jlpae._lpae.fitted.inference import FittedAutoEncoder, Mixture, encode_some
+from jlpae._lpae.fitted.novelty import fit_novelty
+from jlpae._lpae.prepare.pool import Pool
 from jlpae._math.distances import ANGULAR_METRICS, Metric
 from jlpae.metrics._distances import pair_distances
 
@@ -20,6 +19,7 @@ _MIXTURE_ROWS = 3000
 _ROWS_FOR_A_GAUSSIAN = 16
 _EDGES, _EDGES_OF_A_ROW = 4096, 10
 _NOVELTY_ROWS = 1024
+_UNIT_SLACK = 1.08
 
 
 def calibrate(
@@ -29,24 +29,21 @@ def calibrate(
     metric: Metric,
     unit: float | None = None,
 ) -> tuple[FittedAutoEncoder, np.ndarray]:
-    """Also returns the map of the rows that it encoded. An update gives its `unit`."""
+    """Also returns the pool's map. An update gives its `unit`, which stays while it is true."""
     indices, distances = (part[:, :_EDGES_OF_A_ROW] for part in pool.neighbors)
     edges = rows.sample_indices(indices.size, _EDGES, 0)
     ends = np.stack([edges // indices.shape[1], np.ravel(indices)[edges]])
     typical = pool.typical(_MIXTURE_ROWS)
     some = np.unique(pool.typical(rows.affordable_rows(source, _NOVELTY_ROWS)))
-    needed = np.arange(len(pool.rows))
-    if len(needed) > EAGER_ROWS:
-        needed = np.unique(np.concatenate([*ends, typical, some]))
-    z = np.zeros((len(pool.rows), fitted.architecture.n_components))
-    z[needed] = encode_some(fitted, source, pool.rows[needed])
+    z = encode_some(fitted, source, pool.rows)
 
-    unit = unit or _unit(fitted, source, pool, z, metric, ends, np.ravel(distances)[edges])
+    found = _unit(fitted, source, pool, z, metric, ends, np.ravel(distances)[edges])
+    unit = float(np.clip(unit or found, found / _UNIT_SLACK, found * _UNIT_SLACK))
     mixture = _fit_mixture(z[typical]) if fitted.model.prior is None else None
     fitted, block = fitted._replace(unit=unit, mixture=mixture), rows.take(source, pool.rows[some])
     novelty = fit_novelty(fitted, block, z[some] * unit)
     fitted = fitted._replace(held_out_scores=(), glimpse=rows.glimpse(source))
-    return fitted._replace(novelty=novelty, sizes=measure_sizes(block)), z[needed] * unit
+    return fitted._replace(novelty=novelty, sizes=measure_sizes(block)), z * unit
 
 
 def _unit(

@@ -1,0 +1,1 @@
+"""The choice of a method, a file for each, and the stages that they share."""

@@ -1,0 +1,1 @@
+"""From the user's rows to a pool: features, the rows to lay out, and their neighbours."""

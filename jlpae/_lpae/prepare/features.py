@@ -1,0 +1,129 @@
+"""The first stage: from the user's rows to what the networks are given."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from jlpae._data import rows
+from jlpae._data.preprocessing import NEGATIVE_COUNTS, Preprocessing, fit_preprocessing, log_counts
+from jlpae._data.sizes import looks_like_counts, looks_like_logs
+from jlpae._lpae.parameters import Parameters
+from jlpae._lpae.prepare.task import Task
+from jlpae._lpae.settings import given_or
+from jlpae._models.architectures import PRESETS, Architecture
+from jlpae._models.networks import ConvDecoder
+from jlpae._models.priors.vamp import VampPrior
+from jlpae._support.errors import InputError, warn
+
+SAMPLE_ROWS = 8192
+_HINT_ROWS = 256
+_AXES_AT_A_TIME = 16
+_LARGEST_VALUE = 1e100  # squares, and their sums, must fit into float64
+
+
+def choose_architecture(task: Task) -> Architecture:
+    """Without anchors, which `choose_plan` may add."""
+    if task.previous:
+        return task.previous.fitted.architecture
+    parameters, row_shape = task.parameters, task.row_shape
+    preset, size, settings = parameters.architecture, parameters.n_components, parameters.settings
+    paper = parameters.recipe == "paper"
+    if preset is None and (paper or parameters.has_own_networks):
+        preset = "cifar10" if paper and len(row_shape) == 3 and row_shape[2] == 3 else "mocap"
+    if preset == "cifar10" and len(row_shape) != 3:
+        raise InputError(
+            "architecture='cifar10' needs images of shape (n, height, width, channels), "
+            f"but each row has shape {row_shape}."
+        )
+    d = math.prod(row_shape)
+    n_axes = d if d <= max(128, 2 * size + 1) else max(127, 2 * size)
+    width = max(128, 2 * size)
+    encoder, decoder = PRESETS[preset] if preset else ((width,) * 4, (width,) * 2)
+    feature_shape = row_shape if preset else (n_axes + (n_axes < d),)
+    if isinstance(parameters.prior, VampPrior) and parameters.prior.input_shape != feature_shape:
+        raise InputError(
+            f"The encoder's inputs have shape {feature_shape} after preprocessing, so the "
+            f"VampPrior needs that input_shape, not {parameters.prior.input_shape}. "
+            "Or use prior='vamp'."
+        )
+    return Architecture(
+        networks={None: "projected", "cifar10": "convolutional"}.get(preset, "dense"),
+        n_components=size,
+        feature_shape=feature_shape,
+        encoder_hidden=given_or(settings.encoder_hidden, encoder),
+        decoder_hidden=given_or(settings.decoder_hidden, decoder),
+        n_axes=n_axes,
+        n_encoded_axes=max(48, 2 * size),
+        prior=parameters.prior if isinstance(parameters.prior, str | None) else "own",
+        prior_width=256 if paper or size > 16 else 64,
+        n_pseudo_inputs=settings.n_pseudo_inputs,
+        widen_prior=not paper,
+    )
+
+
+def choose_features(task: Task, architecture: Architecture, seed: int) -> Preprocessing:
+    """An update keeps its model's units, and its axes too unless they leave something out."""
+    parameters, source = task.parameters, task.source
+    standardize, counts = task.units
+    options: dict[str, Any] = {"prepare": log_counts} if counts else {}
+    with np.errstate(invalid="ignore", divide="ignore"):  # negative counts are refused below
+        statistics = rows.column_statistics(source, moments=standardize, **options)
+    if counts and statistics.low.min() < 0:
+        raise InputError(NEGATIVE_COUNTS)
+    if (statistics.low == statistics.high).all():
+        raise InputError("All rows of X are equal, so there is nothing to map.")
+    extent = max(np.abs(statistics.low).max(), np.abs(statistics.high).max())
+    if not 1 / _LARGEST_VALUE < extent < _LARGEST_VALUE:
+        raise InputError(f"X reaches {extent:.0e}. Scale it to between 1e-100 and 1e100.")
+    if task.previous and task.habits.keeps_features:
+        return task.previous.fitted.preprocessing
+    if task.previous and standardize:
+        before = task.previous.fitted.preprocessing
+        statistics = statistics._replace(mean=before.shift, std=before.column_scale)
+    size = rows.affordable_rows(source, SAMPLE_ROWS)
+    sample = rows.take(source, rows.sample_indices(source.shape[0], size, seed))
+    if not counts and parameters.metric == "euclidean" and looks_like_counts(sample[:_HINT_ROWS]):
+        warn(
+            "X looks like raw counts, whose map shows little but each row's total. Pass "
+            "normalize_counts=True (--normalize-counts) to divide by the totals and take log1p."
+        )
+    if counts and looks_like_logs(sample[:_HINT_ROWS]):
+        warn("X looks like logarithms already, and normalize_counts is meant for raw counts.")
+    return fit_preprocessing(
+        sample,
+        statistics,
+        # Sets of one kind then lie together, however many members each has.
+        metric="cosine" if task.habits.scales_sets else parameters.metric,
+        counts=counts,
+        spread=_what_is_scaled_to_one(parameters, architecture),
+        n_axes=architecture.n_axes if architecture.is_projected else None,
+    )
+
+
+def count_signal_axes(
+    source: rows.Source, preprocessing: Preprocessing, x: np.ndarray, n_components: int
+) -> int:
+    """How many of the inputs `x` stand out from noise. Of few, wide rows, most do not.
+
+    The threshold is that of Gavish and Donoho (2014), for noise as strong as the axes after each.
+    """
+    d, width = rows.n_columns(source), x[0].size
+    if preprocessing.axes is None or (n_axes := preprocessing.axes.shape[1]) == d:
+        return width
+    ratio = d / min(source.shape[0], rows.affordable_rows(source, SAMPLE_ROWS))
+    variances = np.einsum("ij,ij->j", x, x, dtype=float)
+    noise = np.cumsum(variances[::-1])[::-1][1:] / (d - np.arange(1, n_axes + 1))
+    threshold = 2 * (ratio + 1) + 8 * ratio / (ratio + 1 + math.sqrt(ratio**2 + 14 * ratio + 1))
+    count = int(np.append(variances[:n_axes] > noise * threshold, False).argmin())
+    # Rounded up, so that similar data needs no compilation.
+    count = _AXES_AT_A_TIME * math.ceil(max(count, 2 * n_components, 1) / _AXES_AT_A_TIME)
+    return min(count, n_axes)
+
+
+def _what_is_scaled_to_one(
+    parameters: Parameters, architecture: Architecture
+) -> Literal["row", "column", "range"]:
+    if architecture.networks == "convolutional" or isinstance(parameters.decoder, ConvDecoder):
+        return "range"  # that decoder ends in tanh
+    return "row" if architecture.is_projected else "column"

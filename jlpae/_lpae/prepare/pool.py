@@ -1,0 +1,115 @@
+"""The pool: the rows that a fit works on, as features, with their nearest neighbours.
+
+It is all distinct rows or, of large data, a weighted sample. That bounds the memory and the search.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jlpae._data import hosts, rows
+from jlpae._data.preprocessing import Preprocessing, measured, tame_outliers, to_features
+from jlpae._geometry.search import neighbors_of
+from jlpae._lpae.parameters import Parameters
+from jlpae._lpae.prepare.features import count_signal_axes
+from jlpae._lpae.prepare.given_graph import GivenGraph, as_points
+from jlpae._math.distances import Metric
+from jlpae._math.search import Neighbors
+
+# A row that is repeated more often than so many typical ones counts only that often.
+_MOST_COPIES = 20
+
+
+class Reader(NamedTuple):
+    """Turns rows of the data into the networks' inputs."""
+
+    source: rows.Source
+    preprocessing: Preprocessing
+    feature_shape: tuple[int, ...]
+    own_metric: Metric | None
+
+    @property
+    def width(self) -> int:
+        own = rows.n_columns(self.source) if self.own_metric else 0
+        return math.prod(self.feature_shape) + own
+
+    def features(self, block: rows.Block) -> np.ndarray:
+        features = to_features(self.preprocessing, block)
+        return tame_outliers(self.preprocessing, features).astype(np.float32)
+
+    def read(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """The inputs and, under another metric, what it measures. Each host reads a share."""
+        mine, pieces = indices[hosts.my_share(len(indices))], []
+        for part in list(rows.block_slices(self.source, 0, len(mine))) or [slice(0, 0)]:
+            block = rows.take(self.source, mine[part])
+            pieces.append([self.features(block)])
+            if self.own_metric:
+                pieces[-1].append(rows.dense(measured(self.preprocessing, block)).astype("f4"))
+        shares = (np.concatenate(column) for column in zip(*pieces, strict=True))
+        x, *own = (hosts.join_shares(share, len(indices)) for share in shares)
+        return x.reshape(-1, *self.feature_shape), own[0] if own else None
+
+
+class Pool(NamedTuple):
+    rows: np.ndarray  # (m,), sorted indices into the data
+    x: np.ndarray  # (m, ...), the networks' inputs
+    own_points: np.ndarray | None  # (m, d), what `metric` measures, if not the inputs
+    metric: Metric
+    n_signal_axes: int  # the inputs after these hold only noise
+    neighbors: Neighbors
+    weights: np.ndarray  # (m,), how many rows each stands for; 0 for one that is held out
+
+    @property
+    def signal(self) -> np.ndarray:
+        return self.x.reshape(len(self.x), -1)[:, : self.n_signal_axes]
+
+    @property
+    def points(self) -> np.ndarray:
+        return self.signal if self.own_points is None else self.own_points
+
+    def typical(self, size: int) -> np.ndarray:
+        """Sorted places in the pool of a fair sample of the data. Some may come twice."""
+        return resample(self.weights, len(self.rows))[rows.sample_indices(len(self.rows), size, 0)]
+
+
+def make_pool(
+    reader: Reader,
+    indices: np.ndarray,
+    weights: np.ndarray,
+    parameters: Parameters,
+    devices: tuple[jax.Device, ...],
+    graph: GivenGraph | None = None,
+) -> Pool:
+    x, points = (reader._replace(own_metric=None) if graph else reader).read(indices)
+    n_axes = count_signal_axes(reader.source, reader.preprocessing, x, parameters.n_components)
+    signal = x.reshape(len(x), -1)[:, :n_axes]
+    if graph:
+        points = as_points(graph, signal)
+        return Pool(indices, x, points, "euclidean", n_axes, graph.neighbors, weights)
+    metric, k = reader.own_metric or "euclidean", min(parameters.n_listed, len(x) - 1)
+    neighbors = neighbors_of(signal if points is None else points, k, metric, devices=devices)
+    return _without_copies(Pool(indices, x, points, metric, n_axes, neighbors, weights))
+
+
+def resample(weights: np.ndarray, size: int) -> np.ndarray:
+    """Sorted indices, each as often as its weight deserves."""
+    totals = np.cumsum(weights, dtype=float)
+    return np.searchsorted(totals, (np.arange(size) + 0.5) * totals[-1] / size)
+
+
+def _without_copies(pool: Pool) -> Pool:
+    """The first copy stands for all. The search lists only that, and gives all the same list."""
+    indices, distances = pool.neighbors
+    lists = np.hstack([indices, distances.view(np.int32)])
+    keys = lists @ np.random.default_rng(0).integers(2**62, size=lists.shape[1])
+    _, firsts, kinds = np.unique(keys, return_index=True, return_inverse=True)
+    everyone = np.arange(len(keys))
+    firsts = np.where(np.isin(everyone, indices), everyone, firsts[kinds])
+    kept, kinds, counts = np.unique(firsts, return_inverse=True, return_counts=True)
+    weights = np.bincount(kinds, pool.weights)
+    weights *= np.minimum(_MOST_COPIES * np.median(counts) / counts, 1)
+    neighbors = Neighbors(np.searchsorted(kept, indices[kept]).astype(np.int32), distances[kept])
+    names, x, points = jax.tree.map(lambda field: field[kept], pool[:3])
+    return Pool(names, x, points, pool.metric, pool.n_signal_axes, neighbors, weights)

@@ -1,0 +1,1 @@
+"""The constrained training that every method ends in."""

@@ -1,0 +1,35 @@
+"""Compiled programs, of which only a few are kept."""
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import numpy as np
+
+_KEPT = 8
+
+
+def program(
+    function: Callable[..., Any], *, static: tuple[str, ...] = (), runs_once: bool = False
+) -> Callable[..., Any]:
+    """Like `jax.jit`, for calls from the host. The `static` arguments must be keywords.
+
+    JAX would keep a program for every shape that it has met. Each holds hundreds of memory maps,
+    and Linux allows a process 65,530. What `runs_once` is not optimised, which would take longer
+    than it saves.
+    """
+    options = {"xla_backend_optimization_level": 0} if runs_once else {}
+
+    @functools.lru_cache(_KEPT)
+    def jitted(fixed: tuple[Any, ...], shapes: Hashable) -> Callable[..., Any]:
+        bound = functools.partial(function, **dict(fixed))
+        return jax.jit(bound, compiler_options=options)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        fixed = tuple((name, kwargs.pop(name)) for name in static if name in kwargs)
+        leaves, structure = jax.tree.flatten((args, kwargs))
+        return jitted(fixed, (structure, *map(np.shape, leaves)))(*args, **kwargs)
+
+    return call
