@@ -85,14 +85,13 @@ def test_a_sampled_model_keeps_its_draws_and_error_bars(opened):
 def test_a_model_keeps_the_parameters_that_it_was_fitted_with(opened):
     model = opened("unscaled")
     assert (model.standardize, model.normalize_counts) == (False, False)
-    settings = opened("omit").settings
-    assert (settings.omit, settings.start) == (("exaggeration", "coarse_graph"), "pca")
+    assert opened("omit").init == "pca"  # which its settings named
 
 
 def test_a_pickle_of_an_unfitted_model_keeps_its_parameters():
     model = unpickled("unfitted")
     assert (model.n_components, model.metric, model.standardize) == (3, "cosine", False)
-    assert model.settings == jlpae.Settings(omit=("exaggeration",), start="pca")
+    assert (model.settings, model.init) == (jlpae.Settings(), "pca")
     model = unpickled("unfitted_lllvm")
     assert (model.n_components, model.solver, model.settings.n_chains) == (3, "gibbs", 2)
 

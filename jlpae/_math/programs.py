@@ -16,15 +16,15 @@ def program(
     """Like `jax.jit`, for calls from the host. The `static` arguments must be keywords.
 
     JAX would keep a program for every shape that it has met. Each holds hundreds of memory maps,
-    and Linux allows a process 65,530. What `runs_once` is not optimised, which would take longer
-    than it saves.
+    and Linux allows a process 65,530. On a CPU, optimising fully would take longer than it saves,
+    and what `runs_once` is not optimised at all.
     """
-    options = {"xla_backend_optimization_level": 0} if runs_once else {}
 
     @functools.lru_cache(_KEPT)
     def jitted(fixed: tuple[Any, ...], shapes: Hashable) -> Callable[..., Any]:
         bound = functools.partial(function, **dict(fixed))
-        return jax.jit(bound, compiler_options=options)
+        effort = {"xla_backend_optimization_level": 0 if runs_once else 1}
+        return jax.jit(bound, compiler_options=effort if jax.default_backend() == "cpu" else None)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:

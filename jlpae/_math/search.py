@@ -88,6 +88,17 @@ def search(
     )
 
 
+def doublings(lengths: Any) -> Any:
+    """(3, n): how much farther, as a log, each row must look to see twice as many others.
+
+    `lengths` is (k, n), nearest first. In d dimensions each is about log(2) / d. A row's
+    near-copies make one of the three long, whereas on a curve all are.
+    """
+    xp = lengths.__array_namespace__()
+    ranks = [min(rank, len(lengths)) - 1 for rank in (1, 2, 4, 8)]
+    return xp.diff(xp.log(xp.stack([lengths[rank] for rank in ranks]) + 1e-20), axis=0)
+
+
 def closeness(a: Array, b: Array, metric: Metric) -> Array:
     """(len(a), len(b)), and higher for the rows of `b` that are nearer. Rows are around 0."""
     if metric != "euclidean":  # NaN comes first, so that it is noticed

@@ -12,8 +12,6 @@ from jlpae._math.trees import Aux
 
 N_NEAREST, _MOST_ANCHORS = 12, 8192
 _LOCAL_AXES = 16
-# An anchor at twice the squared distance of the nearest one has e⁻³ of its weight.
-_SHARPNESS = 3.0
 _N_SHIFTS = 4
 # Offsets from an anchor are short. With this gain, slopes and places suit one learning rate.
 _SLOPE_GAIN = 5.0
@@ -38,6 +36,8 @@ class AnchorEncoder(nn.Module):
     n_components : int
     n_outputs : int
         With a prior, twice `n_components`.
+    sharpness : float
+        An anchor at twice the squared distance of the nearest has exp(-sharpness) of its weight.
     """
 
     n_anchors: int
@@ -62,7 +62,8 @@ class AnchorEncoder(nn.Module):
 
         x = x.reshape(x.shape[0], -1)[:, : self.n_inputs]
         is_listed = isinstance(aux, Mapping) and "anchors" in aux
-        nearest, weights = aux["anchors"] if is_listed else nearest_anchors(centres, x)
+        nearest, squares = aux["anchors"] if is_listed else nearest_anchors(centres, x)
+        weights = _weights(squares, self.sharpness)
         weights = _seek_mode(weights, spots[nearest][..., : self.n_components] / bandwidth)
         offsets = x[:, None, :n_axes] - centres[:, :n_axes][nearest]
         moves = (slopes[nearest] * offsets[:, :, None]).sum(axis=3)
@@ -75,16 +76,18 @@ def n_anchors_for(n_rows: int) -> int:
 
 
 def nearest_anchors(centres: Array, x: Array) -> tuple[Array, Array]:
-    """The indices and the weights, each (n, N_NEAREST), of the nearest centres."""
+    """The indices and the squared distances, each (n, N_NEAREST), of the nearest centres."""
     closeness = jnp.matmul(x, centres.T, precision="highest") - (centres**2).sum(axis=1) / 2
     nearest = jax.lax.top_k(closeness, min(N_NEAREST, len(centres)))[1]
-    return nearest, _weights(((x[:, None] - centres[nearest]) ** 2).sum(axis=2))
+    return nearest, ((x[:, None] - centres[nearest]) ** 2).sum(axis=2)
 
 
-def _weights(squares: Array) -> Array:
+def _weights(squares: Array, sharpness: float) -> Array:
     """The farthest anchor weighs nothing, so the map does not jump when another takes its place."""
     ratios = (squares + _TINY) / (squares.min(axis=1, keepdims=True) + _TINY)
-    weights = jnp.exp(-_SHARPNESS * (ratios - 1))
+    # Where all are about as near, their mean would lie in the middle of the cluster.
+    span = jnp.log(ratios.max(axis=1, keepdims=True)).clip(0.01)
+    weights = jnp.exp(-(sharpness + (3 - sharpness) * 0.09 / span**4) * (ratios - 1))
     weights = weights - weights.min(axis=1, keepdims=True) + _TINY
     return weights / weights.sum(axis=1, keepdims=True)
 

@@ -1,6 +1,7 @@
 """The layout's first state."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -29,11 +30,14 @@ _WEIGHTS = Forces(
     crowding=(1.0, 1.0),
     push=(0.0, 0.5),
     stretch=(10.0, 1.0),
+    local=(0.0, 0.0),
     far=(0.0, 9.0),
 )
 # Among many rows, clusters would touch without a stronger pull to neighbours, and the long edges
 # within groups would blur them. The late weights move to these between the two numbers of rows.
 _FEW_TO_MANY_ROWS, _LATE_NEAR, _LATE_COARSE = (10_000, 50_000), 1.9, 0.3
+# More dimensions than a picture's have room for true lengths. Each doubling adds these late weights.
+_PICTURE_COMPONENTS, _FOR_A_DOUBLING = 3, {"near": 1.6, "push": 0.35, "local": 2.8, "far": 7.0}
 _STEPS = (800, 560)  # for those numbers of rows
 _FLAT_WEIGHT = 3000.0  # of equation 1 on a flat sheet, which can keep all distances
 # The stretch untwists loops, but would blur clusters. It fades between these dimensions.
@@ -214,7 +218,7 @@ def _init(
         places=order,
         kernel_sum=jnp.float32(1),
         zoom=zoom,
-        forces=_forces(options.emphasis, used.sum(), dimension, is_flat),
+        forces=_forces(options.emphasis, used.sum(), dimension, is_flat, size),
         graph=graph,
         home=None if options.start is None else home,
     )
@@ -234,17 +238,20 @@ def _home(start: Array, hold: Array, used: Array) -> tuple[Home, Array]:
     return Home(positions, centre, jnp.where(used, hold, 0)), 1 / jnp.where(spread > 0, spread, 1)
 
 
-def _forces(emphasis: Array, n_rows: Array, dimension: Array, is_flat: Array) -> Forces:
+def _forces(emphasis: Array, n_rows: Array, dimension: Array, is_flat: Array, size: int) -> Forces:
     for_many = _WEIGHTS._replace(
         near=(_WEIGHTS.near[0], _LATE_NEAR), coarse=(_WEIGHTS.coarse[0], _LATE_COARSE)
     )
     share = _share_of_the_way(n_rows, *_FEW_TO_MANY_ROWS)
     few, many = np.array([_WEIGHTS, for_many], np.float32)
-    weights = Forces(*((1 - share) * few + share * many))
+    room = max(math.log2(size / _PICTURE_COMPONENTS), 0)
+    added = np.array([(0, room * _FOR_A_DOUBLING.get(name, 0)) for name in Forces._fields], "f4")
+    weights = Forces(*((1 - share) * few + share * many + added))
     for_neighbors, for_distances = emphasis / EMPHASIS, (1 - emphasis) / (1 - EMPHASIS)
     for_curves = (1 - _share_of_the_way(dimension, *_CURVES_TO_CLUSTERS)) * ~is_flat
     return Forces(*(for_neighbors * weight for weight in weights))._replace(
         stretch=for_distances * for_curves * weights.stretch,
+        local=for_distances * weights.local,
         far=for_distances * jnp.where(is_flat, _FLAT_WEIGHT, weights.far),
     )
 

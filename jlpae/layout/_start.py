@@ -7,7 +7,7 @@ from jax import Array
 from jlpae._math import masked
 from jlpae._math.distances import Metric
 from jlpae._math.meshes import Axes
-from jlpae._math.search import among_all, closeness, in_blocks
+from jlpae._math.search import among_all, closeness, doublings, in_blocks
 from jlpae.layout._graphs import TINY, Edges, as_lengths, both_ways
 
 N_AXES = 100
@@ -45,9 +45,9 @@ def flattened(axes: Axes, x: Array, used: Array, size: int, metric: Metric) -> A
 
 
 def dimension(lengths: Array, used: Array) -> Array:
-    """By the estimate of Levina and Bickel (2004), from the lengths (k, n) to near rows."""
-    growth = jnp.log((lengths.max(axis=0) + TINY) / (lengths + TINY)).sum(axis=0)
-    return (len(lengths) - 1 + TINY) / (masked.median(growth, used) + TINY)
+    """The intrinsic one, from the lengths (k, n) to near rows."""
+    growth = masked.median(doublings(jnp.sort(lengths, axis=0)).T, used)
+    return jnp.log(2) / (jnp.median(growth) + TINY)
 
 
 def unrolled(

@@ -37,6 +37,7 @@ class Forces(NamedTuple):
     crowding: Any  # of the log of the mean kernel of all pairs
     push: Any  # of the mean log kernel of all pairs, which reaches far
     stretch: Any  # of equation 1 on the edges within groups that are too long
+    local: Any  # of equation 1 on all those edges
     far: Any  # of equation 1 on random pairs
 
 
@@ -165,9 +166,10 @@ def _pull(axes: Axes, state: LayoutState, forces: Forces) -> tuple[Array, Layout
             return edges.weights * (1 - scale * edges.lengths * jax.lax.rsqrt(squares + TINY))
 
         def of_coarse(squares: Array) -> Array:
-            # Pushing the short edges apart would close the gaps between clusters, and twist loops.
-            stretch = jnp.maximum(excess(coarse, coarse_scale, squares), 0) / coarse_square
-            return forces.coarse * attraction(coarse, squares) + forces.stretch * stretch
+            # In a picture, pushing the short edges apart would close gaps, and twist loops.
+            wrong = excess(coarse, coarse_scale, squares) / coarse_square
+            stretch = forces.stretch * jnp.maximum(wrong, 0) + forces.local * wrong
+            return forces.coarse * attraction(coarse, squares) + stretch
 
         return (
             forces.near * along_edges(z, own, near.ends, lambda s: attraction(near, s))

@@ -125,8 +125,7 @@ def test_a_wrongly_typed_setting_is_named(name):
         jlpae.Settings(**{name: "2"})
 
 
-def test_settings_take_switches_and_only_known_parts_to_omit():
-    settings = jlpae.Settings(delay_objective=False, omit=["exaggeration"])
-    assert (settings.delay_objective, settings.omit) == (False, ("exaggeration",))
-    with pytest.raises(ValueError, match=r"omit.*rank_penalties"):
-        jlpae.Settings(omit=("ranks",))
+def test_settings_take_switches():
+    assert jlpae.Settings(delay_objective=False).delay_objective is False
+    with pytest.raises(ValueError, match="delay_objective must be one of"):
+        jlpae.Settings(delay_objective="no")

@@ -10,7 +10,9 @@ from scipy import sparse
 from sklearn.neighbors import kneighbors_graph
 
 import jlpae
-from jlpae._lpae import laying_out, pools, selection, training_map
+from jlpae._lpae.methods import laying_out
+from jlpae._lpae.prepare import pool, selection
+from jlpae._lpae.run import Run
 from jlpae.metrics import label_accuracy
 
 pytestmark = pytest.mark.filterwarnings("ignore:The .* constraint")
@@ -30,7 +32,7 @@ def fitted():
 
 def test_clusters_get_anchors_and_a_rows_place_is_its_own():
     model, z = fitted(), fitted().transform(X)
-    assert (model.neighbor_emphasis_, label_accuracy(z, CLASSES)) == (0.75, 1)
+    assert (model.encoder_kind_, label_accuracy(z, CLASSES)) == ("anchors", 1)
     np.testing.assert_array_equal(model.embedding_, z)
     np.testing.assert_allclose(model.transform(X[7:8]), z[7:8], atol=1e-5)
     np.testing.assert_array_equal(default().fit_transform(X), z)
@@ -62,21 +64,22 @@ def test_under_anchors_novelty_is_the_reconstruction_error_alone():
 
 def test_a_resumed_fit_keeps_its_layout(tmp_path, monkeypatch):
     default().fit(X, callbacks=[lambda _: True], checkpoint_dir=tmp_path)
-    monkeypatch.setattr(laying_out, "run_layout", None)
+    monkeypatch.setattr(laying_out, "_advance", None)
     np.testing.assert_array_equal(
         default().fit_transform(X, checkpoint_dir=tmp_path), fitted().embedding_
     )
 
 
-def test_ctrl_c_during_the_layout_leaves_a_model(monkeypatch):
+def test_a_layout_outlives_a_fit_that_is_cut_before_its_first_step(tmp_path, monkeypatch):
     def interrupted(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(laying_out, "run_layout", interrupted)
-    model = default()
-    with pytest.raises(KeyboardInterrupt):
-        model.fit(X)
-    assert np.isfinite(model.embedding_).all()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("jlpae._lpae.methods.anchors.anchored", interrupted)
+        default().fit(X, checkpoint_dir=tmp_path)
+    monkeypatch.setattr(laying_out, "_advance", None)
+    z = default().fit_transform(X, checkpoint_dir=tmp_path)
+    np.testing.assert_array_equal(z, fitted().embedding_)
 
 
 def test_copies_of_rows_share_a_place():
@@ -95,7 +98,7 @@ def test_copies_of_rows_share_a_place():
     ],
 )
 def test_it_goes_with_every_prior_several_devices_and_more_dimensions(options):
-    model = default(neighbor_emphasis=0.75, **options).fit(X)
+    model = default(**options).fit(X)
     assert label_accuracy(model.embedding_, CLASSES) == 1
     assert not model.prior or np.isfinite(model.sample(5)).all()
 
@@ -154,32 +157,20 @@ def test_a_stopped_first_fit_is_resumed_and_not_updated(tmp_path):
 def test_clusters_stay_clusters_under_a_given_graph_of_few_neighbours():
     digits = jlpae.datasets.digits().data.reshape(-1, 64)
     model = default(n_steps=50).fit(digits, graph=kneighbors_graph(digits, 5, mode="distance"))
-    assert model.neighbor_emphasis_ == 0.75
+    assert model.encoder_kind_ == "anchors"
 
 
 def test_the_layouts_rows_hold_a_rare_population_and_their_weights_add_up(monkeypatch):
-    monkeypatch.setattr(pools, "POOL_ROWS", 300)
-    monkeypatch.setattr(selection, "LAYOUT_ROWS", 512)
+    monkeypatch.setattr(selection, "POOL_ROWS", 512)
     monkeypatch.setattr(selection, "_N_CELLS", 16)
     x = np.vstack([normal(20_000, 12), normal(20, 12, seed=1) + 9])
-    options = {"feature_shape": (12,), "own_metric": None, "n_neighbors": 9, "min_rows": 8}
-    source = pools.Pools(x, fitted()._fitted.preprocessing, **options, seed=0)
-    rows, weights = selection.select_rows(source, 0, lambda count: None)
+    reader = pool.Reader(x, fitted()._fitted.preprocessing, (12,), None)
+    rows, weights = selection.select_rows(reader, Run(0, ()), takes_all=False)
     assert (len(rows), weights[rows >= 20_000].tolist()) == (512, [1] * 20)
     assert weights.sum() == pytest.approx(len(x), rel=0.15)
-
-
-def test_the_embedding_of_many_rows_waits_until_it_is_asked_for(monkeypatch):
-    monkeypatch.setattr(training_map, "EAGER_ROWS", 100)
-    x = X.copy()
-    early, late = (training_map.TrainingMap(fitted()._fitted, x, None) for _ in range(2))
-    np.testing.assert_array_equal(early.get(), fitted().embedding_)
-    x += 1
-    with pytest.raises(AttributeError, match="have been changed"):
-        late.get()
 
 
 def test_a_decoder_that_is_no_better_than_pca_is_named():
     flat = normal(300, 12) * np.r_[9, 9, np.full(10, 2)]
     with pytest.warns(jlpae.FitWarning, match="no better than PCA"):
-        jlpae.LPAE(neighbor_emphasis=0.75, settings=jlpae.Settings(learning_rate=1e-6)).fit(flat)
+        jlpae.LPAE(encoder="anchors", settings=jlpae.Settings(decoder_hidden=(1,))).fit(flat)

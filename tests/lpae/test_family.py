@@ -14,7 +14,7 @@ from small import ROWS, fitted, quietly, small
 import jlpae
 from jlpae._data.preprocessing import to_features
 from jlpae._lpae.parameters import as_parameters
-from jlpae._lpae.recipes import choose_architecture
+from jlpae._lpae.prepare.features import choose_architecture
 from jlpae._lpae.prepare.task import Task
 from jlpae._models.architectures import build_model
 

@@ -2,7 +2,6 @@ import tracemalloc
 
 import h5py
 import numpy as np
-import oracles
 import pytest
 from oracles import normal
 from scipy import sparse
@@ -11,7 +10,8 @@ from small import ROWS, fitted, quietly, small
 
 from jlpae._data import rows
 from jlpae._data.preprocessing import fit_preprocessing, from_features, measured, to_features
-from jlpae._lpae import pools
+from jlpae._lpae.prepare import selection
+from jlpae._lpae.train import loop
 
 
 def preprocessing(source, n_axes, *, standardize=False, cosine=False):
@@ -58,20 +58,21 @@ def test_features_are_principal_coordinates_and_the_residual(standardize, cosine
         np.testing.assert_allclose(from_features(whole, to_features(whole, x)), x, atol=1e-4)
 
 
-@pytest.mark.parametrize("n_rounds", [9, 40], ids=["streamed", "resident"])
-def test_pools_cover_the_rows_and_know_their_neighbours(monkeypatch, n_rounds):
-    monkeypatch.setattr(pools, "POOL_ROWS", 70)
-    monkeypatch.setattr(pools, "_RESIDENT_ENTRIES", 0 if n_rounds == 9 else 10**6)
-    fitted = preprocessing(ROWS, None)
-    options = {"feature_shape": (8,), "own_metric": None, "n_neighbors": 3, "min_rows": 8}
-    source = pools.Pools(ROWS, fitted, **options, seed=0)
-    seen = set()
-    for pool in source.for_rounds(range(n_rounds)):
-        x, neighbors = (np.asarray(array)[: pool.n_rows] for array in (pool.x, pool.neighbors))
-        np.testing.assert_array_equal(neighbors, np.argsort(oracles.distances(x))[:, 1:5])
-        seen |= set(map(bytes, x))
-    assert seen == set(map(bytes, to_features(fitted, ROWS).astype(np.float32)))
-    assert len(source._loaded) == (2 if n_rounds == 9 else 3)
+@pytest.mark.parametrize("recipe", ["paper", "auto"])
+def test_uniform_batches_come_from_all_rows_of_large_data_but_the_held_out(monkeypatch, recipe):
+    monkeypatch.setattr(selection, "POOL_ROWS", 512)
+    monkeypatch.setattr(selection, "_N_CELLS", 16)
+    x, seen, run_round = normal(2000, 8), set(), loop.run_round
+
+    def watched(problem, state, given, *others):
+        seen.update(map(bytes, np.asarray(given.everything.x)))
+        return run_round(problem, state, given, *others)
+
+    monkeypatch.setattr(loop, "run_round", watched)
+    options = {"neighbor_emphasis": 0, "reconstruction_bound": 1.0, "n_steps": 200}
+    model = quietly(small(recipe=recipe, **options), x)
+    assert (len(model.held_out_scores_) > 20) == (recipe == "auto")
+    assert len(seen) == len(x) - len(model.held_out_scores_)
 
 
 @pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])

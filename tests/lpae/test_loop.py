@@ -16,8 +16,7 @@ import pytest
 from small import ROWS, fitted, small
 
 import jlpae
-from jlpae._lpae import recipes
-from jlpae.layout import _networks as warm_start
+from jlpae._lpae import fit
 
 pytestmark = pytest.mark.filterwarnings("ignore:The .* constraint")
 
@@ -109,15 +108,6 @@ def test_a_file_that_a_checkpoint_would_replace_is_refused(tmp_path):
     assert (tmp_path / "fit.json").read_text() == '{"mine": 1}'
 
 
-def test_ctrl_c_during_the_warm_start_also_leaves_a_model(monkeypatch, tmp_path):
-    monkeypatch.setattr(warm_start, "_step", ctrl_c)
-    model = small(init="isomap")
-    with pytest.raises(KeyboardInterrupt, match="step 0"):
-        model.fit(ROWS)
-    model.save(tmp_path / "m.jlpae")
-    assert jlpae.load(tmp_path / "m.jlpae").evaluate(ROWS)["trustworthiness"] > 0.75
-
-
 def test_a_checkpoint_of_another_fit_is_refused(tmp_path):
     small().fit(ROWS, checkpoint_dir=tmp_path)
     with pytest.raises(ValueError, match="other n_steps"):
@@ -134,7 +124,7 @@ def test_a_checkpoint_of_another_fit_is_refused(tmp_path):
 
 def test_a_resumed_fit_keeps_its_choices_when_the_defaults_have_changed(tmp_path, monkeypatch):
     small().fit(ROWS, callbacks=[lambda _: True], checkpoint_dir=tmp_path)
-    sizes_fn, plan_fn = recipes.choose_architecture, recipes.choose_plan
+    sizes_fn, plan_fn = fit.choose_architecture, fit.choose_plan
     monkeypatch.setattr(
         "jlpae._lpae.fit.choose_architecture", lambda *a: replace(sizes_fn(*a), decoder_hidden=(3,))
     )

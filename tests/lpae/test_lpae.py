@@ -14,7 +14,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from small import ROWS, fitted, quietly, small
 
 import jlpae
-from jlpae._lpae.fitted import inference
 
 pytestmark = pytest.mark.filterwarnings("ignore:The .* constraint")
 
@@ -51,13 +50,15 @@ def test_a_rows_coordinates_do_not_depend_on_its_company():
     assert not np.allclose(small(random_state=1).fit_transform(ROWS), z)
 
 
-def test_inference_compiles_nothing_for_new_row_counts():
+def test_inference_compiles_nothing_for_new_row_counts(caplog):
     model = fitted()
     model.score_samples(ROWS)
-    before = inference._apply._cache_size()
-    for n in (1, 7, 129, 1000):
-        assert model.score_samples(np.resize(ROWS, (n, 8))).shape == (n,)
-    assert inference._apply._cache_size() == before
+    with jax.log_compiles():
+        for n in (1, 7, 257, 1000):
+            assert model.score_samples(np.resize(ROWS, (n, 8))).shape == (n,)
+        assert not caplog.records
+        jax.jit(lambda x: x + 1)(1)
+    assert caplog.records
 
 
 def test_global_random_state_is_left_alone():
@@ -136,7 +137,7 @@ def test_draws_from_the_posterior_spread_around_a_deterministic_map():
     np.testing.assert_allclose(model.inverse_transform(latents), model.sample(3, 0), atol=1e-5)
 
 
-def test_interpolation_takes_the_shortest_path_or_says_that_there_is_none():
+def test_interpolation_takes_the_shortest_path_and_the_shortest_bridge():
     model = fitted()
     z = model.transform(ROWS)
     d = oracles.distances(z)
@@ -148,7 +149,11 @@ def test_interpolation_takes_the_shortest_path_or_says_that_there_is_none():
     np.testing.assert_array_equal(rows, model.inverse_transform(latents))
     apart = np.vstack([ROWS[:30], ROWS[:30] + 50 * (ROWS[0] - ROWS[end])])
     with pytest.raises(ValueError, match=r"No path.*straight=True"):
-        model.interpolate(apart, 0, 59)
+        model.interpolate(apart, 0, 59, cross_gaps=False)
+    with pytest.warns(jlpae.FitWarning, match="rows 0 and 59 crosses 1 gap"):
+        path = model.interpolate(apart, 0, 59).path
+    d = oracles.distances(model.transform(apart))
+    assert d[path[:-1], path[1:]].max() == d[:30, 30:].min()
     line = model.interpolate(apart, 0, 59, n_points=3, straight=True).latents
     np.testing.assert_allclose(line[1], model.transform(apart[[0, 59]]).mean(0))
 

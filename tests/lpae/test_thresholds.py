@@ -10,6 +10,7 @@ from small import ROWS, fitted, quietly, small
 
 import jlpae
 from jlpae._lpae import fit
+from jlpae._lpae.methods import network
 
 pytestmark = pytest.mark.filterwarnings("ignore:The threshold comes from")
 
@@ -45,10 +46,12 @@ def test_the_rehearsal_leaves_the_map_alone(monkeypatch):
 def test_a_network_never_trains_on_the_rows_that_it_scores_nor_on_their_replicates(monkeypatch):
     rng, seen = np.random.default_rng(0), []
     rows = rng.normal(size=(200, 8)).repeat(3, axis=0) + 0.01 * rng.normal(size=(600, 8))
-    scoring = fit._held_out_scores
-    monkeypatch.setattr(fit, "_held_out_scores", lambda *a: seen.append(a[2]) or scoring(*a))
+    holding = network.hold_out
+    monkeypatch.setattr(network, "hold_out", lambda job: seen.append(holding(job)) or seen[0])
     model = quietly(small(), rows)
-    held_out, trained = seen[0].pools.held_out, seen[0].pools.first.rows
+    pool, held_out = seen[0]
+    trained = pool.rows[pool.weights > 0]
+    assert np.isin(pool.rows[pool.neighbors.indices[pool.weights > 0]], trained).all()
     assert len(held_out) >= 10
     assert set(held_out // 3).isdisjoint(trained // 3)
     assert len(trained) > 500

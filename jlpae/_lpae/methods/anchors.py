@@ -12,7 +12,8 @@ from jlpae._math.padding import is_real, padded
 from jlpae._math.programs import program
 from jlpae._math.trees import Params
 
-_TEACHING_STEPS = 4  # of the decoder, for each step of training
+# The decoder's steps alone cost a tenth of those of training. It gets so many for each, up to a limit.
+_TEACHING_STEPS, _MOST_TEACHING_STEPS = 5, 1500
 
 
 def fit_anchors(job: Job) -> Trained:
@@ -26,7 +27,7 @@ def anchored(job: Job, pool: Pool, z: np.ndarray, params: Params) -> Params:
     n_inputs, n_outputs = job.model.encoder.n_inputs, job.model.encoder.n_outputs
     rows = jax.tree.map(padded, (pool.x[:, :n_inputs], z.astype(np.float32), pool.neighbors))
     params = {**params, "encoder": _place(key, *rows, is_used, n_outputs=n_outputs)}
-    n_steps = _TEACHING_STEPS * job.plan.n_steps // (5 if job.model.prior else 1)
+    n_steps = min(_TEACHING_STEPS * job.plan.n_steps, _MOST_TEACHING_STEPS)
     fair = pool.typical(len(z))
     return layout.fit_networks(key, job.model, params, pool.x[fair], z[fair], n_steps=n_steps)
 

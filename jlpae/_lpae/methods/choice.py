@@ -25,6 +25,7 @@ _LEAST_ANCHOR_ROWS = 270
 # Anchors are found by the inputs' own distances, which must keep this share of the neighbours.
 _LEAST_AGREEMENT = 0.3
 _ANCHOR_STEPS = ([1000, 60_000], [150, 300])  # the number of rows, and the steps that they get
+_MORE_ANCHOR_STEPS = 5  # for a prior to learn, or slopes in many dimensions
 _PAPER_STEPS, _NETWORK_STEPS, _LATENT_SPACE_STEPS = 5000, 3000, 1500
 _UPDATE_SHARE = 1 / 5  # of a new network's steps and learning rate
 _NOISE = 0.6
@@ -36,7 +37,7 @@ def choose_plan(task: Task, architecture: Architecture, pool: Pool, found: Surve
     emphasis = given_or(parameters.neighbor_emphasis, _choose_emphasis(task, method, found))
     if method == "anchors":
         n_anchors = n_anchors_for(padded_size(len(pool.rows)))
-        sizes = {"n_anchors": n_anchors, "n_encoded_axes": pool.n_signal_axes}
+        sizes = {"n_anchors": n_anchors, "n_encoded_axes": pool.n_signal_axes, "sharpness": 2.0}
         architecture = dataclasses.replace(architecture, **sizes)  # type: ignore[arg-type]
     if parameters.init is not None:
         start = parameters.init if isinstance(parameters.init, str) else "given"
@@ -92,10 +93,11 @@ def _need_for_emphasis(found: Survey) -> float:
 
 
 def _choose_steps(task: Task, method: str, emphasis: float, n_rows: int) -> int:
+    is_picture = task.parameters.n_components <= _PICTURE_COMPONENTS
     if method == "anchors":
-        n_steps = np.interp(n_rows, *_ANCHOR_STEPS) * (5 if task.parameters.prior else 1)
+        is_plain = is_picture and task.parameters.prior is None
+        n_steps = np.interp(n_rows, *_ANCHOR_STEPS) * (1 if is_plain else _MORE_ANCHOR_STEPS)
     else:
-        is_picture = task.parameters.n_components <= _PICTURE_COMPONENTS
         usual = _NETWORK_STEPS if is_picture or emphasis else _LATENT_SPACE_STEPS
         n_steps = np.interp(n_rows, [100, 1000], [0.25, 1])
         n_steps *= _PAPER_STEPS if method == "paper" else usual

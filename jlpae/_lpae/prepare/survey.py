@@ -10,7 +10,7 @@ from jlpae._geometry.scaling import choose_landmarks, isomap, landmark_scaling
 from jlpae._geometry.search import distances_between
 from jlpae._lpae.prepare.pool import Pool
 from jlpae._lpae.prepare.task import Task
-from jlpae._math.search import Neighbors
+from jlpae._math.search import Neighbors, doublings
 
 _JUDGED_ROWS, _JUDGED_NEIGHBORS = 1000, 9
 # Shares of the true neighbours that a start keeps.
@@ -30,11 +30,12 @@ def survey(task: Task, pool: Pool) -> Survey:
     judged = np.random.default_rng(0).permutation(len(points))[:_JUDGED_ROWS]
     exact = float if metric == "euclidean" else points.dtype
     among_judged = distances_between(*[points[judged].astype(exact)] * 2, metric).astype(float)
-    true_neighbors, dimension = _neighbors(among_judged), _dimension(pool.neighbors.distances)
+    true_neighbors = _neighbors(among_judged)
+    dimension = _dimension(pool.neighbors.distances[judged])
     # Noise fills many dimensions close up, and curves fill more from afar. Points that were
     # placed by paths in a graph fill fewer than the rows do.
     if task.graph is None or task.graph.from_landmarks is not None:
-        afar = np.sort(among_judged, axis=1)[:, : pool.neighbors.indices.shape[1]]
+        afar = np.sort(np.take_along_axis(among_judged, true_neighbors, axis=1), axis=1)
         dimension = min(dimension, _dimension(afar))
 
     def judge(name: str, coordinates: np.ndarray) -> Survey:
@@ -70,13 +71,7 @@ def to_unit_spread(z: np.ndarray) -> np.ndarray:
 
 
 def _dimension(distances: np.ndarray) -> float:
-    """By how far a typical row must look to see twice as many others.
-
-    A row's near-copies make one such leap long, whereas on a curve all are.
-    """
-    k = distances.shape[1]
-    ranks = [k // 4 - 1, k // 2 - 1, k - 1]
-    growth = np.median(np.diff(np.log(distances[:, ranks].clip(1e-30, 1e30))), axis=0).min()
+    growth = np.median(np.median(doublings(distances.T), axis=1))
     return np.log(2) / growth if growth > 0 else np.inf
 
 
