@@ -84,7 +84,7 @@ def embed_in_a_process(
 ) -> dict[str, np.ndarray] | None:
     """The arrays of `embed.py`, or None if the method is not installed."""
     python = sys.executable
-    if not method.startswith(("jlpae", "PCA")):
+    if method not in ("LPAE", "embed", "PCA"):
         python = os.environ.get("JLPAE_PEERS_PYTHON", python)
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder, name) for name in ("train.npy", "test.npy", "map.npz")]

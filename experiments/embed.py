@@ -12,26 +12,57 @@ from typing import Any
 import numpy as np
 
 _FEWER_ROWS = 37
+_N_STEPS = int(sys.argv[6]) if __name__ == "__main__" and len(sys.argv) > 6 else None
+
+Arrays = dict[str, Any]
 
 
-def twice(make: Callable[[], Any], train: np.ndarray, test: np.ndarray) -> dict[str, Any]:
-    """Time a first fit and transform, imports included, and a second with a few rows fewer."""
+def most(n: int) -> np.ndarray:
+    """A mask of nine rows in ten."""
+    return np.isin(np.arange(n), np.random.default_rng(0).permutation(n)[: int(0.9 * n)])
+
+
+def timed(task: Callable[[], Any]) -> tuple[Any, float]:
     start = time.perf_counter()
-    model = make().fit(train)
-    arrays = {"z": model.transform(test), "seconds": time.perf_counter() - start}
-    if sys.argv[2] == "0":
-        start = time.perf_counter()
-        make().fit(train[:-_FEWER_ROWS]).transform(test)
-        arrays["seconds_again"] = time.perf_counter() - start
+    return task(), time.perf_counter() - start
+
+
+def fits(make: Callable[[int], Any], seed: int, train: np.ndarray, test: np.ndarray) -> Arrays:
+    """A first fit and transform, imports included; a second; and a fit of most rows, for drift."""
+
+    def fit_and_place(rows: np.ndarray) -> tuple[Any, np.ndarray]:
+        model = make(2 * seed).fit(rows)
+        return model, model.transform(test)
+
+    (model, z), seconds = timed(lambda: fit_and_place(train))
+    arrays = {"z": z, "z_train": model.embedding_, "seconds": seconds}
+    if seed == 0:
+        arrays["seconds_again"] = timed(lambda: fit_and_place(train[:-_FEWER_ROWS]))[1]
     if hasattr(model, "functions"):
-        arrays["restored"] = model.inverse_transform(arrays["z"])
-    return arrays | {"z_train": model.embedding_}
+        arrays["restored"] = model.inverse_transform(z)
+    other = make(2 * seed + 1).fit(train[most(len(train))])
+    return arrays | {"z_other": other.embedding_}
+
+
+def maps(map_fn: Callable[[np.ndarray, int], np.ndarray], seed: int, n: int) -> Arrays:
+    """The maps of most rows and of all. The second is timed, when all has been compiled."""
+    other = map_fn(most(n), 2 * seed + 1)
+    z, seconds = timed(lambda: map_fn(np.ones(n, bool), 2 * seed))
+    return {"z_train": z, "z_other": other, "seconds_map": seconds}
 
 
 def ours(seed: int) -> Any:
     import jlpae
 
-    return jlpae.LPAE(n_steps=int(sys.argv[6]) if len(sys.argv) > 6 else "auto", random_state=seed)
+    return jlpae.LPAE(n_steps=_N_STEPS or "auto", random_state=seed)
+
+
+def pure(x: np.ndarray, rows: np.ndarray, seed: int) -> np.ndarray:
+    import jax
+
+    import jlpae
+
+    return np.asarray(jlpae.embed(jax.random.key(seed), x, valid=rows, n_steps=_N_STEPS))[rows]
 
 
 def umap(**options: Any) -> Any:
@@ -40,23 +71,37 @@ def umap(**options: Any) -> Any:
     return UMAP(**options)
 
 
-def embed(method: str, seed: int, train: np.ndarray, test: np.ndarray) -> dict[str, Any]:
+def embed(method: str, seed: int, train: np.ndarray, test: np.ndarray) -> Arrays:
     """Each method has its default settings. The peers get no seed, which can cost them threads."""
-    same = np.array_equal(train, test)
-    if method == "jlpae":
-        return twice(lambda: ours(seed), train, test)
-    if method in ("UMAP", "UMAP, new"):
-        return twice(lambda: umap(compatibility_layout=method == "UMAP"), train, test)
+    same, n = np.array_equal(train, test), len(train)
+    if method == "LPAE":
+        return fits(ours, seed, train, test)
+    if method == "embed":
+        return maps(lambda rows, seed: pure(train, rows, seed), seed, n)
+    if method == "UMAP, new":
+        arrays = fits(lambda _: umap(compatibility_layout=False), seed, train, test)
+        seconds = timed(lambda: umap(compatibility_layout=False).fit(train))[1]
+        return arrays | {"seconds_map": seconds}
+    if method == "UMAP":
+        return {"z": umap().fit(train).transform(test)}
     if method == "PCA":
         from sklearn.decomposition import PCA
 
         pca = PCA(2).fit(train)
-        return {"z": pca.transform(test), "restored": pca.inverse_transform(pca.transform(test))}
+        arrays = maps(lambda rows, _: PCA(2).fit_transform(train[rows]), seed, n)
+        z = pca.transform(test)
+        return arrays | {
+            "z": z,
+            "z_train": pca.transform(train),
+            "restored": pca.inverse_transform(z),
+        }
     if method == "openTSNE":
         from openTSNE import TSNE
 
-        layout = TSNE(n_jobs=-1).fit(train)
-        return {"z": np.asarray(layout if same else layout.transform(test))}
+        layout, seconds = timed(lambda: TSNE(n_jobs=-1).fit(train))
+        arrays = {"z_train": np.asarray(layout), "seconds_map": seconds}
+        arrays["z_other"] = np.asarray(TSNE(n_jobs=-1).fit(train[most(n)]))
+        return arrays | {"z": np.asarray(layout if same else layout.transform(test))}
     if method == "PaCMAP":
         from pacmap import PaCMAP
 

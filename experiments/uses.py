@@ -64,11 +64,6 @@ def gaps(z: np.ndarray, labels: np.ndarray) -> float:
     return float(silhouette_score(z[some], labels[some]))
 
 
-def most(n: int) -> np.ndarray:
-    """A mask of nine rows in ten."""
-    return np.isin(np.arange(n), _shuffled(n)[: int(0.9 * n)])
-
-
 def drift(z: np.ndarray, other: np.ndarray) -> tuple[float, np.ndarray]:
     """How far two maps differ after the best turn, mirroring and scale; and both, so turned."""
     *turned, squares = procrustes(z, other)

@@ -13,9 +13,8 @@ from experiments.pages import formatted
 
 CHANGES: dict[str, dict[str, Any]] = {
     "default": {},
-    "no reconstruction constraint": {"reconstruction_bound": 1.0},
-    "no layout: neighbor_emphasis=0.5": {"neighbor_emphasis": 0.5},
-    "equation 1 alone: neighbor_emphasis=0": {"neighbor_emphasis": 0},
+    "encoder='network'": {"encoder": "network"},
+    "the same, with neighbor_emphasis=0": {"encoder": "network", "neighbor_emphasis": 0},
     "label_weight=0.5": {"label_weight": 0.5},
     "the same, with a tenth of the labels": {"label_weight": 0.5},
 }

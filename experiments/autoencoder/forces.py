@@ -12,7 +12,7 @@ from sklearn.decomposition import PCA
 
 import jlpae
 from experiments import uses
-from experiments.autoencoder import pure
+from experiments.autoencoder import peers
 from experiments.common import QUICK_STEPS, labelled
 from experiments.pages import formatted
 
@@ -44,7 +44,7 @@ def trial(data: str, change: str, n_steps: int = 800) -> dict[str, Any]:
     z = np.asarray(_finished(state, jax.random.split(key, n_steps)))
     gaits = uses.openness_of_gaits(rows, labels, z) if data == "mocap" else {}
     accuracy = jlpae.metrics.label_accuracy(z, labels)
-    return pure.scores(rows, z, labels) | gaits | {"accuracy": accuracy}
+    return peers.scores(rows, z, labels) | gaits | {"accuracy": accuracy}
 
 
 @jax.jit
@@ -61,6 +61,6 @@ def _densities() -> tuple[np.ndarray, np.ndarray]:
 
 def table(results: pd.DataFrame) -> pd.DataFrame:
     results = results.assign(place=results["change"].map(list(CHANGES).index))
-    columns = {"accuracy": ("accuracy", ".3f")} | pure.COLUMNS
+    columns = {"accuracy": ("accuracy", ".3f")} | peers.ON_THE_MAP
     columns |= {f"openness_{gait}": (gait, ".2f") for gait in uses.GAITS}
     return formatted(results.sort_values(["data", "place"]).set_index(["data", "change"]), columns)

@@ -5,7 +5,6 @@ in a trial is timed in turns, so that a slow moment hits all alike, and each tim
 """
 
 import functools
-import importlib.util
 import time
 from collections.abc import Callable
 from typing import Any
@@ -49,10 +48,6 @@ def _steps(architecture: str, batch: int) -> dict[str, Any]:
     tasks = {name: _our_step(model, graph_fn, x, full_batch) for name, graph_fn in GRAPHS.items()}
     tasks |= _parts(model, x)
     tasks["product"] = lambda: product(square, square).block_until_ready()
-    if importlib.util.find_spec("torch"):
-        from experiments.autoencoder.torch_step import make_step
-
-        tasks["torch"] = make_step(data[:batch], encoder, decoder, full_batch=full_batch)
     results = _milliseconds(tasks)
     key = jax.random.key(0)
     shapes = jax.eval_shape(model.init, key, key[None], x[:1])
@@ -152,7 +147,7 @@ def table(results: pd.DataFrame) -> dict[str, pd.DataFrame]:
     medians = results.groupby(["task", "jax", "batch"]).median(numeric_only=True)
     steps, losses = medians.drop("loss"), medians.loc["loss"].dropna(axis=1)
 
-    times = {"floor": "floor", "plain": "no graph", "cknn": "CkNN", "vr": "VR", "torch": "PyTorch"}
+    times = {"floor": "floor", "plain": "no graph", "cknn": "CkNN", "vr": "VR"}
     columns = {name: (heading, ".1f") for name, heading in times.items()}
     ratios = {"ratio": ("CkNN / floor", ".2f"), "loop/bare": ("loop / bare steps", ".2f")}
     return {

@@ -1,0 +1,174 @@
+"""Which method runs, and ordinary input that must not throw it off."""
+
+import gc
+from pathlib import Path
+
+import numpy as np
+import pytest
+from oracles import normal
+from sklearn.manifold import trustworthiness
+from sklearn.metrics import pairwise_distances
+from sklearn.model_selection import cross_val_score
+from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors, kneighbors_graph
+
+import jlpae
+from jlpae._data.preprocessing import to_features
+from jlpae._math import programs
+
+pytestmark = pytest.mark.filterwarnings("ignore:The .* constraint", "ignore:The decoder is no")
+
+
+def blobs(n, d, n_classes, spread):
+    y = np.arange(n) % n_classes
+    return spread * normal(n_classes, d, seed=1)[y] + normal(n, d), y
+
+
+X, Y = blobs(600, 50, 10, 0.5)
+
+
+def fit(x, graph=None, **parameters):
+    return jlpae.LPAE(random_state=0, **parameters).fit(x, graph=graph)
+
+
+def accuracy(z, y):
+    return cross_val_score(KNeighborsClassifier(10), z, y).mean()
+
+
+def radius(z):
+    return np.median(np.linalg.norm(z - np.median(z, axis=0), axis=1))
+
+
+def near_copies(x, count):
+    return x.repeat(count, axis=0) + 0.01 * normal(len(x) * count, x.shape[1], seed=2)
+
+
+def unit(x, z):
+    lengths, ends = NearestNeighbors(n_neighbors=10).fit(x).kneighbors()
+    return np.median(np.linalg.norm(z[ends] - z[:, None], axis=2) / lengths)
+
+
+@pytest.fixture(scope="module")
+def plain():
+    return fit(X)
+
+
+@pytest.mark.parametrize(
+    ("rows", "parameters", "kind"),
+    [
+        (X, {"neighbor_emphasis": 0}, "anchors"),
+        (X, {"neighbor_emphasis": 0.3}, "anchors"),
+        (X, {"encoder": "network", "n_components": 4}, "network"),
+        (X[:, :2], {}, "network"),
+        (X[:, :2], {"encoder": "anchors"}, "anchors"),
+        (near_copies(X[:200], 3), {}, "anchors"),
+        (np.vstack([X, near_copies(X[:10], 5)]), {}, "anchors"),
+    ],
+)
+def test_the_data_or_the_encoder_chooses_the_method(rows, parameters, kind):
+    assert fit(rows, n_steps=20, **parameters).encoder_kind_ == kind
+
+
+def test_what_anchors_cannot_use_is_named():
+    with pytest.warns(jlpae.FitWarning, match="pass encoder='network'"):
+        fit(X, n_steps=20, settings=jlpae.Settings(encoder_hidden=(8,)))
+    for parameters in ({"recipe": "paper"}, {"graph": None}, {"decoder": jlpae.MLP((), 50)}):
+        with pytest.raises(ValueError, match="encoder='anchors' follows a layout"):
+            jlpae.LPAE(encoder="anchors", **parameters).fit(X)
+    with pytest.raises(ValueError, match="'pca', 'isomap'"):
+        fit(X, init="spectral")
+
+
+def test_many_copies_of_one_row_do_not_spoil_the_map(plain):
+    model = fit(np.vstack([X, X[:1].repeat(5400, axis=0)]))
+    assert model.encoder_kind_ == "anchors"
+    assert accuracy(model.transform(X), Y) > accuracy(plain.embedding_, Y) - 0.04
+
+
+def test_the_rows_own_graph_gives_the_default_fit_and_is_left_alone(plain):
+    graph = kneighbors_graph(X, 15, mode="distance")
+    before, model = graph.indices.copy(), fit(X, graph)
+    np.testing.assert_array_equal(graph.indices, before)
+    assert model.encoder_kind_ == "anchors"
+    assert accuracy(model.embedding_, Y) > accuracy(plain.embedding_, Y) - 0.04
+
+
+def test_no_anchor_is_one_row_in_effect():
+    fitted = fit(np.vstack([X, near_copies(X[:4], 3)]), n_steps=20)._fitted
+    centres = np.asarray(fitted.params["encoder"]["centres"])
+    gaps = pairwise_distances(to_features(fitted.preprocessing, X), centres).min(axis=1)
+    assert gaps.min() > 0.3 * np.median(gaps)
+
+
+def test_new_rows_fill_their_cluster():
+    x, y = blobs(1200, 50, 3, 3)
+    model = fit(x[:600])
+    old, new = model.embedding_, model.transform(x[600:])
+    assert min(radius(new[y[600:] == c]) / radius(old[y[:600] == c]) for c in range(3)) > 0.7
+
+
+def test_the_embedding_is_that_of_the_rows_at_the_fit(monkeypatch):
+    monkeypatch.setattr("jlpae._lpae.prepare.selection.POOL_ROWS", 550)
+    x = X.copy()
+    model = fit(x, n_steps=20)
+    x[1:4] += 10
+    np.testing.assert_array_equal(model.embedding_, model.transform(X))
+
+
+@pytest.mark.slow
+def test_a_wider_blob_is_drawn_as_much_wider():
+    z = fit(np.vstack([normal(400, 20), 30 + 5 * normal(400, 20, seed=1)])).embedding_
+    assert 3.5 < radius(z[400:]) / radius(z[:400]) < 7.5
+
+
+@pytest.mark.slow
+def test_sets_with_few_members_stay_in_their_class():
+    rng, y = np.random.default_rng(0), np.arange(600) % 20
+    usual, has_few = rng.random((20, 1000)) < 0.1, rng.random((600, 1)) < 0.3
+    x = rng.random((600, 1000)) < np.where(has_few, 0.1, 0.7) * np.where(usual[y], 1, 0.02)
+    assert accuracy(fit(x.astype(float), metric="jaccard").embedding_, y) > 0.97
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("metric", ["cosine", "correlation", "manhattan", "jaccard", "hamming"])
+def test_a_named_metric_keeps_its_own_neighbours(metric):
+    x = jlpae.datasets.digits().data.reshape(-1, 64)[:700]
+    if metric in ("jaccard", "hamming"):
+        x = x > x.mean()
+    elif metric != "manhattan":  # Euclidean distances would be misled by these
+        x = x * np.exp(normal(700, 1)) + (metric == "correlation") * 30 * x.std() * normal(700, 1)
+    z = fit(x.astype(float), metric=metric).embedding_
+    assert trustworthiness(pairwise_distances(x, metric=metric), z, metric="precomputed") > 0.975
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{}, {"n_components": 8, "encoder": "network"}])
+def test_an_update_of_wide_rows_parts_topics_off_the_old_axes(options):
+    x, y = blobs(1500, 1500, 20, 0.4)
+    model = fit(x[y < 14], warm_start=True, **options)
+    before, z = model.embedding_, model.fit(x).embedding_
+    assert accuracy(z[y >= 14], y[y >= 14]) > 0.95
+    assert np.corrcoef(before.ravel(), z[y < 14].ravel())[0, 1] > 0.95
+
+
+@pytest.mark.slow
+def test_ten_updates_keep_the_map_in_the_datas_units():
+    x = jlpae.datasets.digits().data.reshape(-1, 64)
+    model = fit(x[:520], warm_start=True)
+    for n in range(570, 1021, 50):
+        model.fit(x[:n])
+    assert unit(x[:1020], model.embedding_) == pytest.approx(1, abs=0.1)
+    assert trustworthiness(x[:1020], model.embedding_) > 0.98
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="counts Linux's memory maps")
+def test_what_is_kept_of_compiled_programs_has_a_bound():
+    add_up = programs.program(lambda x: (x**2).sum(axis=0))
+
+    def maps_after(widths):
+        for width in widths:
+            assert add_up(np.ones((3, width))).tolist() == [3] * width
+        gc.collect()
+        return len(Path("/proc/self/maps").read_text().splitlines())
+
+    first, full, later = (maps_after(range(*ends)) for ends in [(2, 3), (3, 10), (10, 31)])
+    assert later - full < (full - first) / 2
