@@ -1,4 +1,3 @@
-import importlib.metadata
 import os
 import subprocess
 import sys
@@ -13,26 +12,14 @@ from jlpae._support import devices
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
-def pci(vendor, device):
-    return {"pci/0000:00:04.0/vendor": f"{vendor}\n", "pci/0000:00:04.0/device": f"{device}\n"}
-
-
-GPU, TPU = {"dev/nvidia0": ""}, pci("0x1ae0", "0x0063")
+GPU, TPU = "GPU", "TPU"
 
 
 @pytest.fixture
-def machine(tmp_path, monkeypatch):
-    """Build a machine from its files, its packages, and the devices that JAX finds on it."""
+def machine(monkeypatch):
+    """Build a machine from its accelerator, and the devices that JAX finds on it."""
 
-    def build(files, *, found=(("cpu", "cpu"),), packages=None, platforms=None):
-        def version(name):
-            if name not in (packages or {}):
-                raise importlib.metadata.PackageNotFoundError(name)
-            return packages[name]
-
-        for name, text in files.items():
-            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / name).write_text(text)
+    def build(card, *, found=(("cpu", "cpu"),), platforms=None):
         stand_in = SimpleNamespace(
             __version__="0.7.2",
             config=SimpleNamespace(values={"jax_platforms": platforms}),
@@ -40,26 +27,28 @@ def machine(tmp_path, monkeypatch):
             process_count=lambda: 1,
         )
         monkeypatch.setattr(devices, "jax", stand_in)
-        monkeypatch.setattr(importlib.metadata, "version", version)
+        for name, answer in [
+            ("has_visible_nvidia_gpu", card == GPU),
+            ("num_available_tpu_chips_and_device_id", (4 * (card == TPU), None)),
+        ]:
+            monkeypatch.setattr(devices.hardware_utils, name, lambda answer=answer: answer)
         return stand_in
 
-    monkeypatch.setattr(devices, "_DEVICE_FILES", tmp_path / "dev")
-    monkeypatch.setattr(devices, "_PCI_DEVICES", tmp_path / "pci")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     return build
 
 
 @pytest.mark.parametrize(
-    ("files", "found", "expected"),
+    ("card", "found", "expected"),
     [
-        ({}, [("cpu", "cpu")], "CPU"),
-        ({}, [("cpu", "cpu")] * 4, "CPU as 4 devices"),
+        (None, [("cpu", "cpu")], "CPU"),
+        (None, [("cpu", "cpu")] * 4, "CPU as 4 devices"),
         (GPU, [("gpu", "Tesla T4")], "1 GPU (Tesla T4)"),
         (TPU, [("tpu", "TPU v5 lite")] * 8, "8 TPUs (TPU v5 lite)"),
     ],
 )
-def test_it_names_the_devices(machine, files, found, expected):
-    machine(files, found=found)
+def test_it_names_the_devices(machine, card, found, expected):
+    machine(card, found=found)
     assert jlpae.describe_devices() == f"{expected}, jax 0.7.2"
 
 
@@ -69,39 +58,21 @@ def test_it_counts_the_hosts(machine):
 
 
 @pytest.mark.parametrize(
-    ("files", "packages", "says"),
+    ("card", "says"),
     [
-        (GPU, {}, r"NVIDIA GPU.*not installed.*jax\[cuda12\]==0.7.2"),
-        ({"dev/nvidiactl": ""}, {}, "NVIDIA GPU"),
-        (GPU, {"jax-cuda13-plugin": "0.8.0"}, r"0.8.0 does not match.*jax\[cuda13\]==0.7.2"),
-        (GPU, {"jax-cuda12-plugin": "0.7.2"}, "nvidia-smi"),
-        (TPU, {}, r"a TPU.*one process.*jax\[tpu\]==0.7.2"),
-        ({"dev/accel0": ""}, {}, "a TPU"),
+        (GPU, r"NVIDIA GPU.*nvidia-smi.*jax\[cuda12\]==0.7.2"),
+        (TPU, r"one process.*jax\[tpu\]==0.7"),
     ],
 )
-def test_a_missed_accelerator_is_reported_with_the_remedy(machine, files, packages, says):
-    machine(files, packages=packages)
+def test_a_missed_accelerator_is_reported_with_the_remedy(machine, card, says):
+    machine(card)
     with pytest.warns(RuntimeWarning, match=says) as caught:
         assert jlpae.describe_devices() == "CPU, jax 0.7.2"
     assert [warning.filename for warning in caught] == [__file__]
 
 
 @pytest.mark.parametrize(
-    "files",
-    [
-        pci("0x1ae0", "0x0042"),  # Google's network card
-        pci("0x8086", "0x0063"),
-        {"pci/0000:00:04.0/vendor": "0x1ae0\n"},
-        {"dev/accel/accel0": ""},  # a laptop's NPU
-    ],
-)
-def test_other_hardware_is_no_accelerator(machine, files):
-    machine(files)
-    assert jlpae.describe_devices() == "CPU, jax 0.7.2"
-
-
-@pytest.mark.parametrize(
-    ("files", "platforms", "visible", "warns"),
+    ("card", "platforms", "visible", "warns"),
     [
         (GPU, "cpu", None, False),
         (TPU, "cpu,tpu", None, False),
@@ -113,24 +84,23 @@ def test_other_hardware_is_no_accelerator(machine, files):
     ],
 )
 def test_choosing_the_cpu_silences_it(
-    machine, monkeypatch, recwarn, files, platforms, visible, warns
+    machine, monkeypatch, recwarn, card, platforms, visible, warns
 ):
-    machine(files, platforms=platforms)
+    machine(card, platforms=platforms)
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     jlpae.describe_devices()
     assert len(recwarn) == warns
 
 
-def test_the_real_jax_passes_on_the_users_choice(tmp_path):
-    (tmp_path / "accel0").touch()
+def test_the_real_jax_passes_on_the_users_choice():
     script = (
-        "import pathlib, sys, jlpae, jlpae._support.devices as devices\n"
-        "devices._DEVICE_FILES = pathlib.Path(sys.argv[1])\n"
+        "import jlpae, jlpae._support.devices as devices\n"
+        "devices.hardware_utils.has_visible_nvidia_gpu = lambda: True\n"
         "print(jlpae.describe_devices())"
     )
     printed = subprocess.check_output(
-        [sys.executable, "-W", "error:This machine", "-c", script, tmp_path],
+        [sys.executable, "-W", "error:This machine", "-c", script],
         env=os.environ | {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": ""},
         text=True,
     )

@@ -1,4 +1,4 @@
-"""The command line. Only `app` and `flags` load at first, so that --help is instant."""
+"""The command line. Only the commands' flags load at first, so that --help is instant."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""The commands and their flags. Each imports its work only when it runs."""
+"""The commands. Each imports its work only when it runs."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,222 +6,170 @@ from typing import Annotated
 import typer
 
 from jlpae import __version__
-from jlpae._cli.flags import (
-    Data,
-    Given,
-    Method,
-    ModelPath,
-    Output,
-    Plot,
-    Reading,
-    Seed,
-    flag,
-    with_groups,
-)
-
-app = typer.Typer(
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 100},
-)
+from jlpae._cli import flags
+from jlpae._cli.commands import app, command
+from jlpae._cli.flags import PLOT, SEED, Data, ModelPath, Output, Reading, flag
+from jlpae._support.errors import InputError
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"jlpae {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
+@app.callback(invoke_without_command=True)
 def root(
-    version: Annotated[
-        bool, flag("Show the version and exit.", "--version", callback=_show_version, is_eager=True)
-    ] = False,
-    traceback: Annotated[bool, flag("Show where an error arose.", "--traceback")] = False,
+    version: bool = flag("Show the version and exit.", None, "--version"),
+    traceback: bool = flag("Show where an error arose.", None, "--traceback"),
 ) -> None:
     """Maps of data that keep its local distances.
 
     Try: jlpae fit digits -o digits.jlpae --plot digits.png
     """
+    if version:
+        print(f"jlpae {__version__}")
+        raise typer.Exit
 
 
-@app.command()
-@with_groups
+@command(writes="model")
 def fit(
-    data: Data,
-    output: Annotated[Path, flag("The model file to write.", "--output", "-o", metavar="MODEL")],
-    method: Method,
-    given: Given,
-    reading: Reading,
-    embedding: Annotated[Path | None, flag("Write the rows' coordinates.", metavar="FILE")] = None,
-    plot: Plot = None,
-    report: Annotated[Path | None, flag("Write an HTML report.", metavar="FILE")] = None,
-    holdout: Annotated[
-        float | None,
-        flag(
-            "Keep this share of the rows out of the fit, to judge the map on them.  "
-            "[default: 0; a tenth with --report]",
-            metavar="SHARE",
-            min=0,
-            max=0.5,
-        ),
-    ] = None,
-    checkpoint_dir: Annotated[
-        Path | None, flag("Save progress here, and resume from it.", metavar="FOLDER")
-    ] = None,
+    data: Data, paths: flags.Outputs, method: flags.Method, given: flags.Given, reading: Reading
 ) -> int:
     """Fit a model to DATA, and say how good its map is."""
     from jlpae._cli import fitting
 
-    outputs = fitting.Outputs(output, embedding, plot, report)
-    return fitting.fit(data, reading, method, given, outputs, holdout, checkpoint_dir)
+    return fitting.fit(data, reading, method, given, paths)
 
 
-@app.command()
-@with_groups
+@command(writes="map")
 def transform(
     model: ModelPath,
     data: Data,
     output: Output,
     reading: Reading,
-    plot: Plot = None,
-    reference: Annotated[
-        str | None,
-        flag("Transfer this data's --label to the rows, and draw them over it.", metavar="DATA"),
-    ] = None,
-    trajectories: Annotated[
-        bool, flag("In the picture, join each file's rows in order.", "--trajectories")
-    ] = False,
+    plot: Path | None = PLOT,
+    reference: str | None = flag("Transfer this data's --label to the rows.", "DATA"),
+    trajectories: bool = flag("In the picture, join each file's rows.", None, "--trajectories"),
 ) -> None:
     """Place rows on a model's map."""
-    from jlpae._cli import applying
+    from jlpae._cli import applying, models, outputs
 
-    applying.transform(model, data, reading, output, plot, reference, joined=trajectories)
+    if trajectories and (reference or not plot):
+        raise InputError("--trajectories needs --plot, and does not go with --reference.")
+    fitted = models.load(model)
+    if reference:
+        applying.transfer(fitted, data, reference, reading, output, plot)
+    else:
+        outputs.write_map(fitted, fitted.read(data, reading), output, plot, joined=trajectories)
 
 
-@app.command()
-@with_groups
+@command(writes="data")
 def decode(
     model: ModelPath,
-    latents: Annotated[
-        str,
-        typer.Argument(metavar="LATENTS", help="Points of the map, as `transform` writes them."),
-    ],
+    latents: Annotated[str, typer.Argument(metavar="LATENTS", help="As `transform` writes them.")],
     output: Output,
     reading: Reading,
 ) -> None:
     """Turn points of the map back into rows of data."""
-    from jlpae._cli import applying
+    from jlpae._cli import inputs, models, outputs
 
-    applying.decode(model, latents, reading, output)
+    fitted = models.load(model)
+    n = fitted.estimator.n_components
+    table = inputs.read_data([latents], reading, **inputs.expect_map(latents, n))
+    if f"z{n + 1}" in table.carried and not reading.columns:
+        raise InputError(f"{latents} has a column z{n + 1}, but the map has {n} dimensions.")
+    rows = fitted.estimator.inverse_transform(table.values)
+    outputs.write_rows(output, fitted, rows, table.carried)
 
 
-@app.command()
+@command(writes="data")
 def sample(
     model: ModelPath,
     output: Output,
-    n: Annotated[int, flag("How many rows.", "-n", metavar="N", min=1)],
-    seed: Seed = 0,
+    n: int = flag("How many rows.", "N", "-n", default=..., min=1),
+    seed: int | None = SEED,
 ) -> None:
     """Draw new rows from a generative model."""
-    from jlpae._cli import applying
+    from jlpae._cli import models, outputs
 
-    applying.sample(model, n, seed, output)
+    fitted = models.load(model)
+    if fitted.is_autoencoder and fitted.estimator.prior is None:
+        raise InputError(f"{model} has no prior to draw from. Fit it with --prior realnvp.")
+    outputs.write_rows(output, fitted, fitted.estimator.sample(n, random_state=seed or 0))
 
 
-@app.command()
-@with_groups
+@command(writes="data")
 def interpolate(
     model: ModelPath,
     data: Data,
     output: Output,
-    start: Annotated[
-        str, flag("A row's number from 1, or COLUMN=VALUE[,...]: a row, or a class.", metavar="ROW")
-    ],
-    end: Annotated[str, flag("The row to arrive at.", metavar="ROW")],
     reading: Reading,
-    n: Annotated[int, flag("How many rows, with both ends.", "-n", metavar="N", min=2)] = 16,
-    straight: Annotated[bool, flag("Cross the map in a straight line.", "--straight")] = False,
-    cross_gaps: Annotated[
-        bool, flag("Cross the shortest gaps between parts of the map.", "--cross-gaps")
-    ] = False,
-    plot: Plot = None,
+    start: str = flag("A row's number from 1, or COLUMN=VALUE[,...].", "ROW", default=...),
+    end: str = flag("The row to arrive at.", "ROW", default=...),
+    n: int = flag("How many rows, with both ends.", "N", "-n", default=16, min=2),
+    straight: bool = flag("Cross the map in a straight line.", None, "--straight"),
+    cross_gaps: bool = flag("Cross the shortest gaps in the map.", None, "--cross-gaps"),
+    plot: Path | None = PLOT,
 ) -> None:
     """Decode a path between two rows that stays near DATA."""
-    from jlpae._cli import applying
+    from jlpae._cli import applying, models
 
-    options = {"n_points": n, "straight": straight, "cross_gaps": cross_gaps}
-    applying.interpolate(model, data, reading, output, plot, (start, end), options)
+    fitted = models.load(model, needed_for="interpolate")
+    how = {"n_points": n, "straight": bool(straight), "cross_gaps": bool(cross_gaps)}
+    applying.interpolate(fitted, fitted.read(data, reading), (start, end), output, plot, **how)
 
 
-@app.command()
-@with_groups
+@command(writes="scores")
 def score(
     model: ModelPath,
     data: Data,
     output: Output,
     reading: Reading,
-    false_alarm_rate: Annotated[
-        float, flag("The share of ordinary rows to flag.", metavar="SHARE", min=0.001, max=0.5)
-    ] = 0.05,
-    calibrate: Annotated[
-        str | None,
-        flag("Ordinary rows, not trained on, that set the threshold.", metavar="DATA"),
-    ] = None,
-    alert_above: Annotated[
-        float | None,
-        flag("Exit with status 1 if a larger share is flagged.", metavar="SHARE", min=0, max=1),
-    ] = None,
+    false_alarm_rate: float = flag(
+        "The share of ordinary rows to flag.", "SHARE", default=0.05, min=0.001, max=0.5
+    ),
+    calibrate: str | None = flag("Ordinary rows, not trained on, that set the threshold.", "DATA"),
+    alert_above: float | None = flag(
+        "Exit with status 1 if more are flagged.", "SHARE", min=0, max=1
+    ),
 ) -> int:
     """Score how typical each row is, and flag the novel ones."""
-    from jlpae._cli import scoring
+    from jlpae._cli import models, scoring
 
-    return scoring.score(model, data, reading, output, false_alarm_rate, calibrate, alert_above)
+    fitted = models.load(model)
+    threshold = scoring.threshold(fitted, false_alarm_rate, calibrate, reading)
+    table = fitted.read(data, reading)
+    return scoring.score(fitted, table, output, threshold, false_alarm_rate, alert_above)
 
 
-@app.command()
-@with_groups
+@command(writes=None)
 def evaluate(
     model: ModelPath,
     data: Data,
     reading: Reading,
-    json: Annotated[bool, flag("Print one JSON object.", "--json")] = False,
+    json: bool = flag("Print one JSON object.", None, "--json"),
 ) -> None:
     """Measure how well a model's map keeps DATA."""
-    from jlpae._cli import judging
+    from jlpae._cli import judging, models
 
-    judging.evaluate(model, data, reading, as_json=json)
+    fitted = models.load(model)
+    judging.evaluate(fitted, fitted.read(data, reading), as_json=json)
 
 
-@app.command()
-@with_groups
-def report(
-    model: ModelPath,
-    data: Data,
-    output: Annotated[Path, flag("The HTML file to write.", "--output", "-o", metavar="FILE")],
-    reading: Reading,
-) -> None:
+@command(writes="report")
+def report(model: ModelPath, data: Data, output: Output, reading: Reading) -> None:
     """Write one HTML file with a zoomable map and its quality."""
-    from jlpae._cli import reporting
+    from jlpae._cli import models, reporting
 
-    reporting.report(model, data, reading, output)
+    fitted = models.load(model)
+    reporting.write(output, fitted, fitted.read(data, reading), data)
 
 
-@app.command()
-def export(
-    model: ModelPath,
-    output: Annotated[
-        Path,
-        flag(
-            "NAME.onnx or NAME.jax, for the encoder. The decoder goes to NAME.decoder.*",
-            "--output",
-            "-o",
-            metavar="FILE",
-        ),
-    ],
-) -> None:
-    """Export the encoder and the decoder to ONNX or jax.export."""
-    from jlpae._cli import applying
+@command(writes="export")
+def export(model: ModelPath, output: Output) -> None:
+    """Export the encoder to NAME.onnx or NAME.jax, and the decoder to NAME.decoder.*"""
+    from jlpae._cli import messages, models, replacing
+    from jlpae._export import decoder_path
 
-    applying.export(model, output)
+    replacing.check_replacing([(decoder_path(output), "export")], [model])
+    fitted = models.load(model, needed_for="export")
+    for written, error in fitted.estimator.export(output).items():
+        remark = f"It matches the model to {error:.0e} of the output's size."
+        replacing.wrote(written, "export", remark)
+    if steps := messages.cytometry_steps(fitted.record.compensate, fitted.record.arcsinh):
+        messages.say(f"warning: The export leaves out {steps}. Its rows must have had that.")

@@ -2,137 +2,143 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 import jlpae
-from jlpae._cli import judging, outputs
-from jlpae._cli.flags import Given, Method, Reading
-from jlpae._cli.given import read_graph, read_start
-from jlpae._cli.inputs import choose_label, read_data
+from jlpae._cli import judging, models, outputs
+from jlpae._cli.flags import Given, Method, Outputs, Reading, typed
+from jlpae._cli.inputs import is_h5ad, read_data, read_graph, read_start
 from jlpae._cli.messages import INTERRUPTED, say
-from jlpae._cli.models import Model, is_h5ad
-from jlpae._cli.record import RATES, Record, as_notes, fingerprint
-from jlpae._cli.replacing import Kind, check_outputs, wrote
-from jlpae._data import rows
+from jlpae._cli.models import RATES, Model, Record
+from jlpae._cli.replacing import wrote
+from jlpae._data import names, rows
 from jlpae._data.cells import Cells
-from jlpae._data.names import NOTE
 from jlpae._data.units import Units, explain_units
 from jlpae._files.table import Table
-from jlpae._files.writing import check_output, map_result
 from jlpae._storage import checkpoints
 from jlpae._storage.model_file import read_model_file
-from jlpae._support.atomic import check_writable
 from jlpae._support.errors import InputError
 from jlpae._support.thresholds import thresholds
 from jlpae.metrics._judging import MIN_ROWS
 
-_PARAMETERS = {
-    "dim": "n_components",
-    "seed": "random_state",
-    "steps": "n_steps",
-    "neighbors": "n_neighbors",
-    "devices": "n_devices",
-}
+_PARAMETERS = {"dim": "n_components", "seed": "random_state"}
+_PARAMETERS |= {name: f"n_{name}" for name in ("steps", "neighbors", "devices")}
 _EXIT_STATUS = {"interrupted": INTERRUPTED, "non-finite": 1}
-_KINDS: tuple[Kind, ...] = ("model", "map", "picture", "report")
-_HOLDS_THE_ROWS = (
-    "An LL-LVM needs its rows, so this file holds all training rows: share it as you would the "
-    "table itself."
-)
+_HOLDS_THE_ROWS = "It holds all training rows, as an LL-LVM must: share it as you would the table."
 _DOMINANT_SHARE = 0.9
 _MOST_CLASSES, _MOST_CODES = 200, 20  # more whole numbers than that may be a measurement
 _SCORED_ROWS = 10_000  # for the thresholds of `jlpae score`
 
 
-class Outputs(NamedTuple):
-    model: Path
-    embedding: Path | None
-    plot: Path | None
-    report: Path | None
-
-
-def fit(
-    data: Sequence[str],
-    reading: Reading,
-    method: Method,
-    given: Given,
-    paths: Outputs,
-    holdout: float | None,
-    checkpoint_dir: Path | None,
-) -> int:
-    _check(paths, [*data, reading.labels, given.distances, given.init], checkpoint_dir)
-    previous = Model.load(given.warm_start) if given.warm_start else None
-    if previous:
-        previous.require_autoencoder("--warm-start")
-    estimator = _estimator(method, previous)
-    for name, value in [("checkpoint-dir", checkpoint_dir), ("distances", given.distances)]:
-        if value and method.method != "lpae":
-            raise InputError(f"--{name} does not apply to --method {method.method}.")
+def fit(data: Sequence[str], reading: Reading, method: Method, given: Given, paths: Outputs) -> int:
+    for path in filter(None, paths):
+        if given.checkpoint_dir and checkpoints.uses(given.checkpoint_dir, path):
+            raise InputError(f"Cannot write {path}: --checkpoint-dir needs that name.")
+    previous = models.load(given.warm_start, "--warm-start") if given.warm_start else None
+    estimator = _estimator(method, given, previous)
     table = previous.read(data, reading) if previous else read_data(data, reading)
-    label = choose_label(table, reading.label, previous and previous.record.label)
-    record = Record(
-        key=(is_h5ad(data) and (reading.key or (previous and previous.record.key))) or "",
-        label=label or "",
-        classes=_classes(table, label, named=bool(reading.label)),
-        fingerprint=fingerprint(table),
-        seed=method.seed,
-        # An update has seen its old rows, so a report gains nothing by holding those out.
-        n_held_out=_count_held_out(
-            len(table), holdout, for_report=bool(paths.report and not previous)
-        ),
-        columns=() if table.names else tuple(reading.columns or ()),
-        exclude=() if table.names else tuple(reading.exclude or ()),
-    )
-    held_out, training = table.split(record.held_out(len(table)))
-    say(f"Fitting on {jlpae.describe_devices()}.")
-    options: dict[str, Any] = {"checkpoint_dir": checkpoint_dir} if checkpoint_dir else {}
+    # An update has seen its old rows, so a report gains nothing by holding those out.
+    n_held_out = _count_held_out(len(table), given.holdout, bool(paths.report and not previous))
+    record = _record(table, data, reading, previous.record if previous else Record())
+    record = record._replace(seed=method.seed or 0, n_held_out=n_held_out)
+    judged, training = record.split(table)
     trained = np.setdiff1d(np.arange(len(table)), record.held_out(len(table)))
+    options: dict[str, Any] = {"feature_names": table.names or None}
+    if given.checkpoint_dir:
+        options["checkpoint_dir"] = given.checkpoint_dir
     if given.init:
-        estimator.set_params(
-            init=read_start(given.init, len(table), estimator.n_components)[trained]
-        )
+        estimator.init = read_start(given.init, len(table), estimator.n_components)[trained]
     if given.distances:
         options["graph"] = read_graph(given.distances, data, len(table))[trained][:, trained]
     if getattr(estimator, "label_weight", 0):
-        if not (reading.label or (label and (reading.labels or previous))):
+        if not (table.label and (reading.label or reading.labels or previous)):
             raise InputError("--label-weight needs the column of the labels: pass --label.")
-        options["y"] = training.carried[label]
+        options["y"] = training.carried[table.label]
     X = Cells(training.values, table.names) if table.of_cells and not previous else training.values
+    say(f"Fitting on {jlpae.describe_devices()}.")
     try:
-        estimator.fit(X, feature_names=table.names or None, **options)
+        estimator.fit(X, **options)
     except (KeyboardInterrupt, FloatingPointError):
         if not hasattr(estimator, "unfinished_"):
             say("Stopped before there was a model to save. Nothing was written.")
             raise
     if hasattr(estimator, "unfinished_"):
-        estimator = estimator.unfinished_
-        paths = _beside_finished_work(paths)
-    notes = {NOTE: dict(table.ids)} if table.ids and not previous else {}
-    # At once, so that no later failure can cost the training.
-    estimator.save(paths.model, notes=notes | as_notes(record))
-    model, judged = Model(estimator, record), held_out if record.n_held_out else training
-    # An update's held-out rows may be old ones. An LL-LVM scores a training row without itself.
-    if (record.n_held_out and not previous) or not model.is_autoencoder:
-        scores = estimator.score_samples(judging.sample(judged, _SCORED_ROWS).values)
-        record = record._replace(n_scored=len(scores), thresholds=thresholds(scores, RATES))
-        estimator.save(paths.model, notes=notes | as_notes(record))
-    wrote(paths.model, "model", "" if model.is_autoencoder else _HOLDS_THE_ROWS)
-    _write_extras(paths, model, table, data)
+        estimator, paths = estimator.unfinished_, _beside_finished_work(paths)
+    model = _save(Model(estimator, record), paths.output, judged, is_update=bool(previous))
+    if paths.embedding or paths.plot:
+        outputs.write_map(model, table, paths.embedding, paths.plot)
+    if paths.report:
+        from jlpae._cli import reporting
+
+        reporting.write(paths.report, model, table, data)
     if not previous:
         _say_units(model, training)
-    _summarise(model, judged, training)
+    judging.summarise(model, judged, training)
     return _EXIT_STATUS.get(getattr(estimator, "stop_reason_", ""), 0)
+
+
+def _estimator(method: Method, given: Given, previous: Model | None) -> Any:
+    """An update keeps its model's parameters, except for those whose flags are typed."""
+    flags = {name: None if value == "none" else value for name, value in typed(method).items()}
+    kind = flags.pop("method", "lpae")
+    estimator: Any = (jlpae.LPAE if kind == "lpae" else jlpae.LLLVM)(random_state=0)
+    foreign = [name for name in flags if _PARAMETERS.get(name, name) not in estimator.get_params()]
+    if kind != "lpae":
+        foreign += [n for n in typed(given) if n != "holdout" and not hasattr(estimator, n)]
+    if foreign:
+        raise InputError(f"--{foreign[0].replace('_', '-')} does not apply to --method {kind}.")
+    if previous:
+        estimator = previous.estimator.set_params(warm_start=True)
+    return estimator.set_params(**{_PARAMETERS.get(name, name): flags[name] for name in flags})
+
+
+def _record(table: Table, data: Sequence[str], reading: Reading, earlier: Record) -> Record:
+    """How the table was read. An update keeps the flags of its model that it does not type."""
+    hinted = ["header", "transpose", "key", *(["exclude"] if reading.transpose else [])]
+    by_position = not table.names and (reading.columns or reading.exclude)
+    return Record(
+        key=(is_h5ad(data) and reading.key) or earlier.key,
+        label=table.label or "",
+        fingerprint=rows.glimpse(table.values),
+        columns=tuple(reading.columns or ()) if by_position else earlier.columns,
+        exclude=tuple(reading.exclude or ()) if by_position else earlier.exclude,
+        classes=_classes(table.carried[table.label], bool(reading.label)) if table.label else (),
+        hints={**earlier.hints, **{n: flag for n, flag in typed(reading).items() if n in hinted}},
+        compensate=table.compensated,
+        arcsinh=table.cofactor,
+    )
+
+
+def _classes(column: Any, is_named: bool) -> tuple[str, ...]:
+    """Text may be a diagnosis or a name, so it goes into the model only from a column asked for."""
+    kind, classes = column.dtype.kind, tuple(column.dropna().astype(object).map(str).unique())
+    is_few = len(classes) <= (_MOST_CLASSES if kind == "O" else _MOST_CODES)
+    return classes if is_few and (kind in "biu" or (is_named and kind != "f")) else ()
+
+
+def _save(model: Model, path: Path, judged: Table, *, is_update: bool) -> Model:
+    estimator, record = model
+    notes = {names.NOTE: dict(judged.ids)} if judged.ids and not is_update else {}
+    # At once, so that no later failure can cost the training.
+    estimator.save(path, notes={**notes, models.NOTE: record._asdict()})
+    # An update's held-out rows may be old ones. An LL-LVM scores a training row without itself.
+    if (record.n_held_out and not is_update) or not model.is_autoencoder:
+        scores = estimator.score_samples(judging.sample(judged, _SCORED_ROWS).values)
+        record = record._replace(n_scored=len(scores), thresholds=thresholds(scores, RATES))
+        estimator.save(path, notes={**notes, models.NOTE: record._asdict()})
+    wrote(path, "model", "" if model.is_autoencoder else _HOLDS_THE_ROWS)
+    return Model(estimator, record)
 
 
 def _beside_finished_work(paths: Outputs) -> Outputs:
     """Where a fit that was cut short may write. It replaces nothing but an unfinished model."""
-    path = paths.model
+    path = paths.output
     while not _is_free_for_a_cut_fit(path):
         path = path.with_stem(f"{path.stem}.unfinished")
-    if path != paths.model:
-        say(f"The fit was cut short, so {paths.model} stays as it was.")
+    if path != paths.output:
+        say(f"The fit was cut short, so {paths.output} stays as it was.")
         return Outputs(path, None, None, None)
     return Outputs(path, *(None if extra and extra.exists() else extra for extra in paths[1:]))
 
@@ -146,64 +152,13 @@ def _is_free_for_a_cut_fit(path: Path) -> bool:
         return False
 
 
-def _check(paths: Outputs, data: Sequence[str | Path | None], checkpoint_dir: Path | None) -> None:
-    check_outputs(zip(paths, _KINDS, strict=True), data)
-    for path in filter(None, paths):
-        if checkpoint_dir and checkpoints.uses(checkpoint_dir, path):
-            raise InputError(f"Cannot write {path}: --checkpoint-dir needs that name.")
-    if str(paths.model) == "-":
-        raise InputError("A model cannot go to standard output. Name a file: -o model.jlpae.")
-    check_writable(paths.model)
-    if paths.embedding:
-        check_output(paths.embedding)
-    if paths.plot:
-        outputs.check_picture(paths.plot)
-    if paths.report:
-        from jlpae._report import check_report
-
-        check_report(paths.report)
-
-
-def _estimator(method: Method, previous: Model | None) -> Any:
-    """An update keeps its model's parameters, except for those that a flag changes."""
-    estimator = jlpae.LPAE() if method.method == "lpae" else jlpae.LLLVM()
-    if previous:
-        estimator = previous.estimator.set_params(warm_start=True)
-    for name, value in method._asdict().items():
-        if name == "method" or value is None or (previous and value == getattr(Method(), name)):
-            continue
-        parameter = _PARAMETERS.get(name, name)
-        if parameter not in estimator.get_params():
-            raise InputError(
-                f"--{name.replace('_', '-')} does not apply to --method {method.method}."
-            )
-        estimator.set_params(**{parameter: None if value == "none" else value})
-    return estimator
-
-
-def _classes(table: Table, label: str | None, *, named: bool) -> tuple[str, ...]:
-    """Text may be a diagnosis or a name, so it goes into the model only from a column asked for."""
-    column = table.carried[label].dropna() if label else None
-    if (
-        column is None
-        or column.dtype.kind == "f"
-        or not (named or column.dtype.kind in "biu")
-        or column.nunique() > (_MOST_CLASSES if column.dtype.kind == "O" else _MOST_CODES)
-    ):
-        return ()
-    return tuple(column.astype(object).map(str).unique())
-
-
 def _say_units(model: Model, table: Table) -> None:
     """What "auto" chose or, of columns that were taken as they are, whether one decides the map."""
     estimator = model.estimator
     for line in explain_units(estimator):
         say(line)
-    if estimator.standardize is True or any(
-        getattr(estimator, f"{name}_", False) for name in Units._fields
-    ):
-        return
-    if len(table.values.shape) > 2 or table.values.shape[1] < 2:
+    is_scaled = any(getattr(estimator, f"{name}_", False) for name in Units._fields)
+    if is_scaled or len(table.values.shape) > 2 or table.values.shape[1] < 2:
         return
     values = rows.dense(rows.take(judging.sample(table).values, slice(None)))
     variances = (values / (np.abs(values).max() or 1)).var(axis=0)
@@ -217,7 +172,7 @@ def _say_units(model: Model, table: Table) -> None:
         )
 
 
-def _count_held_out(n_rows: int, share: float | None, *, for_report: bool) -> int:
+def _count_held_out(n_rows: int, share: float | None, for_report: bool) -> int:
     if share is not None:
         count = round(share * n_rows)
     else:
@@ -227,32 +182,3 @@ def _count_held_out(n_rows: int, share: float | None, *, for_report: bool) -> in
     if count:
         say(f"Holding {count:,} rows out of training. To train on all, pass --holdout 0.")
     return count
-
-
-def _write_extras(paths: Outputs, model: Model, table: Table, data: Sequence[str]) -> None:
-    if paths.embedding or paths.plot:
-        z = model.estimator.transform(table.values)
-    if paths.embedding:
-        outputs.write_result(paths.embedding, map_result(z, table.carried))
-    if paths.plot:
-        outputs.draw_map(paths.plot, model, z, model.labels(table, None))
-    if paths.report:
-        from jlpae._cli import reporting
-
-        reporting.write(paths.report, model, table, data, None)
-
-
-def _summarise(model: Model, judged: Table, training: Table) -> None:
-    kind = "held-out rows" if model.record.n_held_out else "training rows"
-    if len(judged) >= MIN_ROWS:
-        figures = judging.figures(model, judged, None)
-        for line in judging.figure_lines(figures, len(judged), kind):
-            say(line)
-        if judging.is_supervised(model) and not model.record.n_held_out:
-            say(judging.SUPERVISED)
-        is_good, text = judging.decoder_verdict(
-            figures, judging.figures_of_pca(model, judged, training)
-        )
-        say(text if is_good else f"warning: {text}")
-    for _, sentence in judging.verdicts(model):
-        say(sentence)

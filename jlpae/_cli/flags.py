@@ -1,173 +1,115 @@
-"""Arguments and flags that several commands share."""
+"""The flags, in the sections of --help. One that was not typed is None."""
 
 import functools
-import inspect
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
 from typer import Argument, Option
 
-
-def flag(help: str, *names: str, metavar: str | None = None, **options: Any) -> Any:
-    return Option(*names, help=help, metavar=metavar, **options)
+SECTIONS = ("Options", "Columns", "The map", "Training", "Cytometry", "Text files")
 
 
+def flag(
+    help: str, metavar: str | None = None, *names: str, default: Any = None, **more: Any
+) -> Any:
+    return Option(default, *names, help=help, metavar=metavar, **more)
+
+
+def typed(flags: "Reading | Method | Given") -> dict[str, Any]:
+    return {name: value for name, value in flags._asdict().items() if value is not None}
+
+
+_columns, _map, _training, _cytometry, _text = (
+    functools.partial(flag, rich_help_panel=section) for section in SECTIONS[1:]
+)
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A file that `jlpae fit` wrote.")]
 Data = Annotated[
     list[str], Argument(metavar="DATA", help="Files, folders, or the name digits or swiss-roll.")
 ]
-Output = Annotated[
-    Path,
-    flag(
-        "Its ending picks the format; - is CSV on standard output.",
-        "--output",
-        "-o",
-        metavar="FILE",
-    ),
-]
-Plot = Annotated[Path | None, flag("Draw the map (.png, .pdf or .svg).", metavar="FILE")]
-Seed = Annotated[int, flag("Fixes every random choice.", metavar="N", min=0, max=2**31 - 1)]
+_OUTPUT = "The file to write, in the format of its ending. A table can go to - as CSV."
+Output = Annotated[Path, Option("--output", "-o", metavar="FILE", help=_OUTPUT)]
+PLOT = flag("Draw the map (.png, .pdf or .svg).", "FILE")
+SEED = flag("Fixes every random choice.  [default: 0]", "N", min=0, max=2**31 - 1)
 
 
 class Reading(NamedTuple):
     """How DATA is read."""
 
-    columns: Annotated[
-        list[str] | None,
-        flag("The features: names, positions, ranges (jan:dec) or patterns (pc*).", metavar="A,B"),
-    ] = None
-    exclude: Annotated[list[str] | None, flag("Columns to carry but not use.", metavar="A,B")] = (
-        None
+    label: str | None = _columns("The column that colours pictures.", "NAME")
+    columns: list[str] | None = _columns("The features: names, positions, jan:dec or pc*.", "A,B")
+    exclude: list[str] | None = _columns("Columns to carry but not use.", "A,B")
+    missing: Literal["error", "drop", "mean"] | None = _columns(
+        "Refuse missing cells, drop their rows, or fill them.  [default: error]"
     )
-    label: Annotated[str | None, flag("The column that colours pictures.", metavar="NAME")] = None
-    key: Annotated[str | None, flag("The sheet, array or obsm entry to read.", metavar="NAME")] = (
-        None
+    key: str | None = _columns("The sheet, array or obsm entry to read.", "NAME")
+    transpose: bool | None = _columns("Map the file's columns, not its rows.")
+    labels: Path | None = _columns("A second file, with labels for the rows in order.", "FILE")
+    compensate: bool | None = _cytometry("Undo the file's spillover.  [default: if it is raw]")
+    arcsinh: float | None = _cytometry(
+        "Take arcsinh(x / COFACTOR); 0 does not.  [default: 150 if raw]", "COFACTOR", min=0, max=1e9
     )
-    missing: Annotated[
-        Literal["error", "drop", "mean"],
-        flag("Refuse missing cells, drop their rows, or fill them."),
-    ] = "error"
-    header: Annotated[
-        bool | None, flag("Whether a table has column names.", "--header/--no-header")
-    ] = None
-    decimal: Annotated[Literal[".", ","] | None, flag("A table's decimal mark.")] = None
-    encoding: Annotated[str | None, flag("A text file's encoding.", metavar="NAME")] = None
-    quotes: Annotated[
-        bool | None,
-        flag("Whether quotes enclose cells, or are plain text.", "--quotes/--no-quotes"),
-    ] = None
-    keep_summaries: Annotated[
-        bool, flag("Take rows such as Total and Mean for data.", "--keep-summaries")
-    ] = False
-    transpose: Annotated[bool, flag("Map the file's columns, not its rows.", "--transpose")] = False
-    labels: Annotated[
-        Path | None, flag("A second file, with labels for the rows in order.", metavar="FILE")
-    ] = None
+    header: bool | None = _text("Whether a table has column names.")
+    decimal: Literal[".", ","] | None = _text("A table's decimal mark.")
+    encoding: str | None = _text("A text file's encoding.", "NAME")
+    quotes: bool | None = _text("Whether quotes enclose cells, or are plain text.")
+    keep_summaries: bool | None = _text("Take Total and Mean for data.", None, "--keep-summaries")
 
 
 class Method(NamedTuple):
-    """The estimator and its parameters. None leaves a parameter at the estimator's default."""
+    """The estimator and its parameters."""
 
-    method: Annotated[
-        Literal["lpae", "lllvm"], flag("The auto-encoder, or the Bayesian model for small data.")
-    ] = "lpae"
-    dim: Annotated[int, flag("Dimensions of the map.", metavar="N", min=1)] = 2
-    seed: Seed = 0
-    steps: Annotated[int | None, flag("Training steps.", metavar="N", min=1)] = None
-    standardize: Annotated[
-        bool | None,
-        flag(
-            "Scale each column to variance 1.  [default: if named columns are on unlike scales]",
-            "--standardize/--no-standardize",
-        ),
-    ] = None
-    graph: Annotated[
-        Literal["cknn", "knn", "vr", "sne", "none"] | None,
-        flag("Whose distances to keep.  [default: cknn; knn for lllvm]"),
-    ] = None
-    neighbors: Annotated[int | None, flag("k of the graph.  [default: 9]", metavar="K", min=1)] = (
-        None
+    dim: int | None = flag("Dimensions of the map.  [default: 2]", "N", min=1)
+    seed: int | None = SEED
+    metric: (
+        Literal["euclidean", "cosine", "correlation", "manhattan", "jaccard", "hamming"] | None
+    ) = _map("Distance in the data.  [default: euclidean]")
+    standardize: bool | None = _map("Scale columns to variance 1.  [default: if on unlike scales]")
+    normalize_counts: bool | None = _map(
+        "Scale rows to one sum; log1p.  [default: counts of genes]"
     )
-    prior: Annotated[
-        Literal["none", "normal", "realnvp", "vamp", "vhp"] | None,
-        flag("A prior makes the model generative, for `jlpae sample`."),
-    ] = None
-    metric: Annotated[
-        Literal["euclidean", "cosine", "correlation", "manhattan", "jaccard", "hamming"] | None,
-        flag("Distance in the data.  [default: euclidean]"),
-    ] = None
-    neighbor_emphasis: Annotated[
-        float | None, flag("0 keeps distances; 1 puts neighbours first.", metavar="X", min=0, max=1)
-    ] = None
-    label_weight: Annotated[
-        float | None, flag("How far --label shapes the map; try 0.5.", metavar="X", min=0, max=1)
-    ] = None
-    density_weight: Annotated[
-        float | None, flag("1 keeps true density; 0 spreads evenly.", metavar="X", min=0, max=1)
-    ] = None
-    normalize_counts: Annotated[
-        bool | None,
-        flag(
-            "Divide raw counts by their total, and take log1p.  [default: for counts of genes]",
-            "--normalize-counts/--no-normalize-counts",
-        ),
-    ] = None
-    recipe: Annotated[
-        Literal["auto", "paper"] | None, flag("Our best recipe, or the published one untouched.")
-    ] = None
-    architecture: Annotated[
-        Literal["auto", "swiss_roll", "mocap", "coil20", "cifar10"] | None,
-        flag("The networks; cifar10 is convolutional."),
-    ] = None
-    reconstruction_bound: Annotated[
-        float | None, flag("The share of the variance that may be lost.", metavar="X")
-    ] = None
-    topology_bound: Annotated[
-        float | None, flag("With a prior: the squared error allowed on edges.", metavar="X")
-    ] = None
-    devices: Annotated[int | None, flag("Accelerators to train on.", metavar="N", min=1)] = None
-    learn_graph: Annotated[
-        bool | None,
-        flag(
-            "For lllvm: remove shortcuts from the graph.  [default: on]",
-            "--learn-graph/--no-learn-graph",
-        ),
-    ] = None
-    solver: Annotated[
-        Literal["auto", "exact", "sparse", "gibbs"] | None,
-        flag("For lllvm: gibbs samples error bars, as auto does on up to 300 rows."),
-    ] = None
+    neighbors: int | None = _map("k of the graph.  [default: 9]", "K", min=1)
+    neighbor_emphasis: float | None = _map("0 keeps distances; 1, neighbours.", "X", min=0, max=1)
+    density_weight: float | None = _map("1 keeps true density; 0 evens it.", "X", min=0, max=1)
+    label_weight: float | None = _map("How far --label shapes the map; try 0.5.", "X", min=0, max=1)
+    prior: Literal["none", "normal", "realnvp", "vamp", "vhp"] | None = _map(
+        "A prior makes the model generative, for `jlpae sample`."
+    )
+    method: Literal["lpae", "lllvm"] | None = _map(
+        "The auto-encoder, or the Bayesian model for small data.  [default: lpae]"
+    )
+    steps: int | None = _training("Training steps.", "N", min=1)
+    devices: int | None = _training("Accelerators to train on.", "N", min=1)
+    graph: Literal["cknn", "knn", "vr", "sne", "none"] | None = _training(
+        "Whose distances to keep.  [default: cknn; knn for lllvm]"
+    )
+    recipe: Literal["auto", "paper"] | None = _training("Our best recipe, or the published one.")
+    architecture: Literal["auto", "swiss_roll", "mocap", "coil20", "cifar10"] | None = _training(
+        "The networks; cifar10 is convolutional."
+    )
+    reconstruction_bound: float | None = _training("The share of variance that may be lost.", "X")
+    topology_bound: float | None = _training("With a prior: the edges' squared error allowed.", "X")
+    learn_graph: bool | None = _training("For lllvm: remove the graph's shortcuts.  [default: on]")
+    solver: Literal["auto", "exact", "sparse", "gibbs"] | None = _training(
+        "For lllvm: gibbs samples error bars, as auto does on up to 300 rows."
+    )
+
+
+class Outputs(NamedTuple):
+    """What a fit writes."""
+
+    output: Path = flag("The model file to write.", "MODEL", "--output", "-o", default=...)
+    plot: Path | None = PLOT
+    embedding: Path | None = flag("Write the rows' coordinates.", "FILE")
+    report: Path | None = flag("Write an HTML report.", "FILE")
 
 
 class Given(NamedTuple):
     """What a fit is given beside its data."""
 
-    distances: Annotated[
-        str | None,
-        flag("Your own graph: a .npz or .npy file, or a key of DATA's obsp.", metavar="FILE"),
-    ] = None
-    init: Annotated[str | None, flag("A layout of the rows to start from.", metavar="FILE")] = None
-    warm_start: Annotated[
-        Path | None, flag("A model to update, with DATA's old and new rows.", metavar="MODEL")
-    ] = None
-
-
-def with_groups(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Show typer each field of a group of flags as a flag of its own."""
-    parameters = inspect.signature(command).parameters
-    groups = {
-        n: p.annotation for n, p in parameters.items() if p.annotation in (Reading, Method, Given)
-    }
-
-    @functools.wraps(command)
-    def gather(**flags: Any) -> Any:
-        gathered = {name: group(*map(flags.pop, group._fields)) for name, group in groups.items()}
-        return command(**flags, **gathered)
-
-    spread = [p for name, p in parameters.items() if name not in groups]
-    spread += [p for group in groups.values() for p in inspect.signature(group).parameters.values()]
-    spread = [p.replace(kind=p.KEYWORD_ONLY) for p in spread]
-    gather.__signature__ = inspect.Signature(spread)  # type: ignore[attr-defined]
-    gather.__annotations__ = {p.name: p.annotation for p in spread}
-    return gather
+    warm_start: Path | None = _map("A model to update, with DATA's old and new rows.", "MODEL")
+    init: str | None = _map("A layout of the rows to start from.", "FILE")
+    distances: str | None = _map("Your own graph: .npz, .npy, or a key of DATA's obsp.", "FILE")
+    holdout: float | None = _training(
+        "Keep rows out, to judge the map.  [default: 0; 0.1 with --report]", "SHARE", min=0, max=0.5
+    )
+    checkpoint_dir: Path | None = _training("Save progress here, and resume from it.", "FOLDER")

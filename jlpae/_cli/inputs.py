@@ -1,5 +1,6 @@
-"""From DATA and the reading flags to a table without gaps."""
+"""From DATA and the reading flags to a table without gaps, and what a fit is given beside it."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,104 +9,109 @@ import numpy as np
 import pandas as pd
 
 from jlpae import datasets
-from jlpae._cli.flags import Reading
-from jlpae._cli.messages import say
+from jlpae._cli.flags import Reading, typed
+from jlpae._cli.messages import cytometry_steps, only_our_warnings, say
 from jlpae._files.attaching import attach
-from jlpae._files.columns import table_from_matrix
-from jlpae._files.missing import settle_missing
-from jlpae._files.names import find
-from jlpae._files.reading import conform, read
-from jlpae._files.table import Request, Table, listing
-from jlpae._geometry.paths import central_row
+from jlpae._files.formats import read_file
+from jlpae._files.reading import read, to_table
+from jlpae._files.table import Matrix, Request, Table, listing
+from jlpae._files.table.missing import settle_missing
+from jlpae._files.table.names import find
+from jlpae._files.table.results import MAP_KEY, latent_names
 from jlpae._support.errors import InputError
 
 _MAX_NOTES = 8
 
 
+@only_our_warnings()
 def read_data(
     data: Sequence[str],
     reading: Reading,
-    *,
     means: np.ndarray | None = None,
     depth: float | None = None,
     **expected: Any,
 ) -> Table:
-    """`expected` holds the fields of `Request` that say what a model needs."""
+    """`expected` holds the fields of `Request` that a model sets, unless a flag does."""
     notes: list[str] = []
-    flags = {name: value for name, value in reading._asdict().items() if value is not None}
-    policy = flags.pop("missing")
+    fields = expected | typed(reading)
+    policy, labels = fields.pop("missing", "error"), fields.pop("labels", None)
     allow_absent = policy == "mean" and means is not None
-    request = Request(**flags, **expected, allow_absent=allow_absent, say=notes.append)
+    request = Request(**fields, allow_absent=allow_absent, say=notes.append)
     try:
-        table = _built_in(data[0], request) if _is_built_in(data) else read(data, request)
+        built_in = _built_in(data)
+        table = to_table(built_in, data[0], request) if built_in else read(data, request)
+        table = attach(table, labels, request) if labels else table
     finally:  # a guess may explain an error
         for note in notes[:_MAX_NOTES]:
             say(note)
         if len(notes) > _MAX_NOTES:
             say(f"... and {len(notes) - _MAX_NOTES} more notes like these.")
-    if reading.label is not None:
-        choose_label(table, reading.label)
-    table = settle_missing(table, policy, means=means, depth=depth, say=say)
+    table = dataclasses.replace(table, label=_choose_label(table, request))
+    table = settle_missing(table, policy, say, means, depth)
     _describe(table, request)
     return table
 
 
-def choose_label(table: Table, asked: str | None, remembered: str | None = None) -> str | None:
-    """The column that colours pictures: the one asked for, or else one that looks like classes."""
-    names = list(table.carried)
+def expect_map(name: str, n_components: int) -> dict[str, Any]:
+    """The columns z1, z2, ... as `transform` writes them, or else the file's own numbers."""
+    key, names = MAP_KEY if is_h5ad([name]) else None, latent_names(n_components)
+    return {"key": key, "names": names, "names_optional": True, "shape": (n_components,)}
+
+
+@only_our_warnings()
+def read_start(name: str, n_rows: int, n_components: int) -> np.ndarray:
+    z = np.asarray(read([name], Request(**expect_map(name, n_components), say=say)).values)
+    if len(z) != n_rows:
+        raise InputError(f"--init {name} has {len(z):,} rows, but the data has {n_rows:,}.")
+    return z
+
+
+@only_our_warnings()
+def read_graph(name: str, data: Sequence[str], n_rows: int) -> Any:
+    if len(data) == 1 and is_h5ad(data) and not Path(name).exists():
+        graph = read_file(Path(data[0]), Request(key=name), "read_pairs")
+    else:
+        graph = read([name], Request(say=say)).values
+    if graph.shape != (n_rows, n_rows):
+        raise InputError(
+            f"--distances {name} has shape {graph.shape}, for {n_rows:,} rows of data."
+        )
+    return graph
+
+
+def is_h5ad(data: Sequence[str]) -> bool:
+    return all(name.lower().endswith(".h5ad") for name in data)
+
+
+def _choose_label(table: Table, request: Request) -> str | None:
+    """The column asked for, that of the fit, or else one that looks like classes."""
+    names, asked = list(table.carried), request.label
     if asked is not None:
         # A position counts in the file, where it gave an unnamed column its name.
         is_position = asked.isdecimal() and asked not in names
-        if (found := find(f"column{asked}" if is_position else asked, names)) is None:
-            choices = listing(names) or "there are none"
-            raise InputError(f"--label {asked} must name a carried column: {choices}.")
-        return found
-    if remembered in names:
-        return remembered
-    counts = {name: table.carried[name].nunique() for name in names}
-    few = range(2, min(20, len(table) // 2) + 1)
+        if found := find(f"column{asked}" if is_position else asked, names):
+            return found
+        raise InputError(
+            f"--label {asked} must name a carried column: {listing(names)}. For a file of labels, "
+            "pass --labels."
+        )
+    if request.hints.get("label") in names:
+        return request.hints["label"]
+    counts = table.carried.nunique()
+    few = (name for name in names if 2 <= counts[name] <= min(20, len(table) // 2))
     named = (n for n in names if n.lower() in ("label", "class", "target") and counts[n] > 1)
-    return next((name for name in names if counts[name] in few), next(named, None))
+    return next(few, next(named, None))
 
 
-def find_row(table: Table, spec: str, z: np.ndarray) -> int:
-    """The row that a number from 1, or COLUMN=VALUE pairs, stand for. Of several, the middle."""
-    if spec.isdecimal():
-        if not 1 <= int(spec) <= len(table):
-            raise InputError(f"There is no row {spec}: the rows run from 1 to {len(table)}.")
-        return int(spec) - 1
-    matches = np.ones(len(table), bool)
-    for pair in spec.split(","):
-        name, equals, value = pair.partition("=")
-        if not equals or (column := find(name, list(table.carried))) is None:
-            raise InputError(
-                f"{spec!r} must be a row's number, or COLUMN=VALUE with a carried column "
-                f"({listing(table.carried) or 'there are none'})."
-            )
-        matches &= (table.carried[column].astype(str) == value).to_numpy(bool)
-    if not matches.any():
-        raise InputError(f"{spec} matches no row.")
-    if matches.sum() > 1:
-        say(f"{spec} matches {matches.sum():,} rows. Taking the one at their centre on the map.")
-    return central_row(z, matches)
-
-
-def _is_built_in(data: Sequence[str]) -> bool:
+def _built_in(data: Sequence[str]) -> Matrix | None:
     """A file or folder of the same name comes first."""
-    return list(data) in (["digits"], ["swiss-roll"]) and not Path(data[0]).exists()
-
-
-def _built_in(name: str, request: Request) -> Table:
-    if name == "digits":
-        dataset = datasets.digits()
-        carried = pd.DataFrame({"label": dataset.labels})
-    else:
-        dataset = datasets.swiss_roll(5000, random_state=0)
-        carried = pd.DataFrame(dataset.coordinates, columns=["arc_length", "height"])
-    if request.transpose:
-        raise InputError(f"--transpose does not apply to {name}.")
-    table = conform(table_from_matrix(dataset.data, name, request, carried=carried), request)
-    return attach(table, request.labels, request) if request.labels else table
+    if list(data) not in (["digits"], ["swiss-roll"]) or Path(data[0]).exists():
+        return None
+    if data[0] == "digits":
+        digits = datasets.digits()
+        return Matrix(digits.data, carried=pd.DataFrame({"label": digits.labels}))
+    roll = datasets.swiss_roll(5000, random_state=0)
+    return Matrix(roll.data, None, pd.DataFrame(roll.coordinates, columns=["arc_length", "height"]))
 
 
 def _describe(table: Table, request: Request) -> None:
@@ -117,3 +123,5 @@ def _describe(table: Table, request: Request) -> None:
         say("The columns have no names, so they are taken in the model's order.")
     if len(table.carried.columns):
         say(f"Carried along, and not used: {listing(table.carried, 16)}.")
+    if steps := cytometry_steps(table.compensated, table.cofactor):
+        say(f"The events get {steps}. See --no-compensate, and --arcsinh (0 leaves it out).")

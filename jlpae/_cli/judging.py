@@ -2,16 +2,13 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from jlpae._cli.flags import Reading
 from jlpae._cli.messages import say
 from jlpae._cli.models import Model
-from jlpae._cli.record import fingerprint
 from jlpae._files.table import Table
 from jlpae.metrics._judging import MIN_ROWS, SAMPLE_ROWS, judge_pca, judged_rows
 
@@ -19,9 +16,7 @@ SUPERVISED = (
     "These figures are not from held-out rows: the labels of these very rows shaped the map, so "
     "its accuracy says nothing of new ones. Fit with --holdout 0.1 to measure that."
 )
-_MAYBE_SUPERVISED = (
-    "Labels shaped this map, so its accuracy counts only for rows that are new to it."
-)
+MAYBE_SUPERVISED = "Labels shaped this map, so its accuracy counts only for rows new to it."
 _PCA_ROWS = 10_000
 _NEGLIGIBLE_LOSS, _EMPTY_BOUND = 0.01, 0.9
 
@@ -38,22 +33,34 @@ _CONSTRAINTS = {
 }
 
 
-def evaluate(path: Path, data: Sequence[str], reading: Reading, *, as_json: bool) -> None:
-    model = Model.load(path)
-    table = model.read(data, reading)
-    found = figures(model, table, reading.label)
+def evaluate(model: Model, table: Table, *, as_json: bool) -> None:
+    found = figures(model, table)
     if as_json:
         text = json.dumps({k: v if math.isfinite(v) else None for k, v in found.items()})
     else:
-        text = "\n".join(figure_lines(found, len(table), "rows"))
+        text = "\n".join(_figure_lines(found, len(table), "rows"))
     print(text, flush=True)
     if is_supervised(model):
-        say(SUPERVISED if model.record.fingerprint == fingerprint(table) else _MAYBE_SUPERVISED)
+        say(SUPERVISED if model.was_fitted_on(table) else MAYBE_SUPERVISED)
 
 
-def figures(model: Model, table: Table, label: str | None) -> dict[str, float]:
+def summarise(model: Model, judged: Table, training: Table) -> None:
+    """What a fit says at its end."""
+    if len(judged) >= MIN_ROWS:
+        found, kind = figures(model, judged), "training" if judged is training else "held-out"
+        for line in _figure_lines(found, len(judged), f"{kind} rows"):
+            say(line)
+        if is_supervised(model) and judged is training:
+            say(SUPERVISED)
+        is_good, text = decoder_verdict(found, figures_of_pca(model, judged, training))
+        say(text if is_good else f"warning: {text}")
+    for _, sentence in verdicts(model):
+        say(sentence)
+
+
+def figures(model: Model, table: Table) -> dict[str, float]:
     """With the label accuracy, if there is a column of classes."""
-    labels = model.labels(table, label)
+    labels = model.labels(table)
     has_classes = labels is not None and MIN_ROWS <= labels.count() >= 2 * labels.nunique()
     return model.estimator.evaluate(table.values, labels if has_classes else None)
 
@@ -85,14 +92,11 @@ def sample(table: Table, size: int = SAMPLE_ROWS) -> Table:
     return table.take(judged_rows(table.values, size))
 
 
-def figure_lines(found: Mapping[str, Any], n_rows: int, kind: str) -> list[str]:
+def _figure_lines(found: Mapping[str, Any], n_rows: int, kind: str) -> list[str]:
     used = int(found["n_rows"])
     which = f"all {n_rows:,}" if used == n_rows else f"a seeded sample of {used:,} of {n_rows:,}"
-    lines = [
-        f"  {name:<{max(16, *map(len, found))}}{value:6.3f}"
-        for name, value in found.items()
-        if name != "n_rows"
-    ]
+    width = max(16, *map(len, found))
+    lines = [f"  {name:<{width}}{value:6.3f}" for name, value in found.items() if name != "n_rows"]
     return [f"Quality on {which} {kind} (mrre and reconstruction: lower is better):", *lines]
 
 
@@ -100,19 +104,7 @@ def verdicts(model: Model) -> list[tuple[bool, str]]:
     """How the fit ended: sentences, each with whether it is good news."""
     estimator = model.estimator
     if not model.is_autoencoder:
-        state = "converged" if estimator.converged_ else "was still improving; try more --steps"
-        elbo = f"The ELBO is {estimator.elbo_:,.1f} after {estimator.n_iter_} steps."
-        bars = (estimator.solver_ == "gibbs", f"The error bars are {estimator.error_bars_}.")
-        if estimator.error_bars_ is None:
-            bars = (
-                True,
-                "The map has no error bars. --solver gibbs with enough --steps gives them.",
-            )
-        if estimator.solver_ == "gibbs":
-            agree = "agree" if estimator.converged_ else "disagree; try more --steps"
-            chains = f"R-hat is {estimator.r_hat_:.2f}: the chains {agree}."
-            return [(estimator.converged_, chains), bars]
-        return [(estimator.converged_, f"{elbo} The fit {state}."), bars]
+        return _lllvm_verdicts(estimator)
     found = [(False, _STOPS[estimator.stop_reason_])] if estimator.stop_reason_ in _STOPS else []
     for name, (value, bound, met) in estimator.constraints_.items():
         if not math.isfinite(value):
@@ -128,6 +120,18 @@ def verdicts(model: Model) -> list[tuple[bool, str]]:
         advice = "" if met else f" Try more --steps, a larger --dim or a larger --{name}-bound."
         found.append((bool(met), f"{text}, and the bound is {show(bound)}.{advice}"))
     return found
+
+
+def _lllvm_verdicts(lllvm: Any) -> list[tuple[bool, str]]:
+    if lllvm.solver_ == "gibbs":
+        state = "agree" if lllvm.converged_ else "disagree; try more --steps"
+        end = f"R-hat is {lllvm.r_hat_:.2f}: the chains {state}."
+    else:
+        state = "converged" if lllvm.converged_ else "was still improving; try more --steps"
+        end = f"The ELBO is {lllvm.elbo_:,.1f} after {lllvm.n_iter_} steps. The fit {state}."
+    no_bars = "The map has no error bars. --solver gibbs with enough --steps gives them."
+    bars = f"The error bars are {lllvm.error_bars_}." if lllvm.error_bars_ else no_bars
+    return [(lllvm.converged_, end), (lllvm.solver_ == "gibbs" or not lllvm.error_bars_, bars)]
 
 
 def _percent(share: float) -> str:

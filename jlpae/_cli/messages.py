@@ -2,6 +2,10 @@
 
 import contextlib
 import sys
+import warnings
+from collections.abc import Iterator
+
+from jlpae._support.errors import FitWarning
 
 INTERRUPTED = 130  # the exit status after Ctrl-C, which Typer gives too
 
@@ -11,3 +15,16 @@ def say(message: str) -> None:
     line = " ".join(message.splitlines())
     with contextlib.suppress(BrokenPipeError):  # nobody is listening, but the work may still count
         print("".join(c if c.isprintable() else " " for c in line), file=sys.stderr)
+
+
+@contextlib.contextmanager
+def only_our_warnings() -> Iterator[None]:
+    """The remarks of the formats' libraries, on styles and old layouts, are of no use here."""
+    with warnings.catch_warnings(action="ignore"):
+        warnings.simplefilter("always", FitWarning)
+        yield
+
+
+def cytometry_steps(compensated: bool, cofactor: float) -> str:
+    steps = {"compensation for spillover": compensated, f"arcsinh(x / {cofactor:g})": cofactor}
+    return " and ".join(filter(steps.get, steps))

@@ -1,30 +1,58 @@
-"""One view of both kinds of fitted model."""
+"""Either kind of model, with what `jlpae fit` noted so that later commands need few flags."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 import jlpae
 from jlpae._cli.flags import Reading
-from jlpae._cli.inputs import choose_label, read_data
+from jlpae._cli.inputs import is_h5ad, read_data
 from jlpae._cli.messages import say
-from jlpae._cli.record import Record, read_record
-from jlpae._data.names import NOTE
+from jlpae._data import names, rows
 from jlpae._data.preprocessing import DEPTH
 from jlpae._files.table import Table
+from jlpae._storage.model_file import damaged
 from jlpae._support.errors import InputError
+
+NOTE = "command_line"
+# Part of the file's format, since the thresholds are stored without them.
+RATES = (0.001, 0.002, 0.005, *(percent / 100 for percent in range(1, 51)))
+
+
+class Record(NamedTuple):
+    """A model that was fitted in Python has the defaults."""
+
+    key: str = ""  # the matrix of an .h5ad file
+    label: str = ""
+    fingerprint: str = ""  # of all rows given to the fit
+    seed: int = 0
+    n_held_out: int = 0
+    n_scored: int = 0  # held-out rows; for an LL-LVM, each training row without itself
+    thresholds: tuple[float, ...] = ()  # their scores at each of RATES
+    columns: tuple[str, ...] = ()  # these two flags, if the columns had no names to go by
+    exclude: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()  # in the label column, so that later pictures keep their colours
+    hints: Mapping[str, Any] = {}  # flags that hold for a later file only if they suit it
+    compensate: bool = False
+    arcsinh: float = 0.0
+
+    def held_out(self, n_rows: int) -> np.ndarray:
+        """Which rows of the fit's data were kept out of training."""
+        # NumPy promises to keep this generator's stream, and the model file relies on it.
+        return np.sort(np.random.RandomState(self.seed).permutation(n_rows)[: self.n_held_out])
+
+    def split(self, table: Table) -> tuple[Table, Table]:
+        """The rows to judge on, and the training rows, which are both if none are held out."""
+        training = table.without(held_out := self.held_out(len(table)))
+        return table.take(held_out) if len(held_out) else training, training
 
 
 class Model(NamedTuple):
     estimator: Any
     record: Record
-
-    @classmethod
-    def load(cls, path: Path) -> "Model":
-        estimator = jlpae.load(path)
-        return cls(estimator, read_record(estimator.notes_, path))
 
     @property
     def is_autoencoder(self) -> bool:
@@ -35,49 +63,55 @@ class Model(NamedTuple):
         return tuple(getattr(self.estimator, "feature_names_in_", ())) or None
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        """Of one row."""
-        return tuple(self.estimator.input_shape_)
-
-    @property
     def metric(self) -> str:
         return getattr(self.estimator, "metric", "euclidean")
 
     def read(self, data: Sequence[str], reading: Reading) -> Table:
-        """Read the columns that the model was fitted on."""
-        if self.record.key and reading.key is None and is_h5ad(data):
-            say(f"Reading {self.record.key}, as in the fit.")
-            reading = reading._replace(key=self.record.key)
-        chosen = {name: list(getattr(self.record, name)) for name in ("columns", "exclude")}
-        if any(chosen.values()) and not (reading.columns or reading.exclude):
-            flags = [f"--{name} {','.join(specs)}" for name, specs in chosen.items() if specs]
-            say(f"Using {' '.join(flags)}, as in the fit.")
-            reading = reading._replace(
-                columns=chosen["columns"] or None, exclude=chosen["exclude"] or None
-            )
+        """Read as the fit did, except where a flag is typed."""
+        record, estimator, again = self.record, self.estimator, dict[str, Any]()
+        if record.key and reading.key is None and is_h5ad(data):
+            again["key"] = record.key
+            say(f"Reading {record.key}, as in the fit.")
+        for name in () if reading.columns or reading.exclude else ("columns", "exclude"):
+            if specs := getattr(record, name):
+                again[name] = specs
+                say(f"Using --{name} {','.join(specs)}, as in the fit.")
         return read_data(
             data,
             reading,
-            means=self.estimator.mean_,
-            depth=DEPTH if getattr(self.estimator, "normalize_counts_", False) else None,
+            means=estimator.mean_,
+            depth=DEPTH if getattr(estimator, "normalize_counts_", False) else None,
             names=self.names,
-            ids=self.estimator.notes_.get(NOTE, {}),
-            shape=self.shape,
+            ids=estimator.notes_.get(names.NOTE, {}),
+            shape=tuple(estimator.input_shape_),
+            hints={**record.hints, "label": record.label},
+            compensate=record.compensate,
+            arcsinh=record.arcsinh,
+            **again,
         )
 
-    def labels(self, table: Table, asked: str | None) -> pd.Series | None:
+    def labels(self, table: Table) -> pd.Series | None:
         """The column that colours pictures. The fit's own keeps all the fit's classes."""
-        name = choose_label(table, asked, self.record.label)
-        column = None if name is None else table.carried[name]
-        if column is None or name != self.record.label or not self.record.classes:
-            return column
-        texts = column.astype(object).map(str, na_action="ignore")
+        if table.label != self.record.label or not self.record.classes:
+            return table.carried[table.label] if table.label else None
+        texts = table.carried[table.label].astype(object).map(str, na_action="ignore")
         return texts.astype(pd.CategoricalDtype(sorted({*self.record.classes, *texts.dropna()})))
 
-    def require_autoencoder(self, command: str) -> None:
-        if not self.is_autoencoder:
-            raise InputError(f"{command} needs an auto-encoder. Fit one with --method lpae.")
+    def was_fitted_on(self, table: Table) -> bool:
+        return self.record.fingerprint == rows.glimpse(table.values)
 
 
-def is_h5ad(data: Sequence[str]) -> bool:
-    return all(name.lower().endswith(".h5ad") for name in data)
+def load(path: Path, needed_for: str | None = None) -> Model:
+    """`needed_for` names a command or flag that takes only an auto-encoder."""
+    estimator, defaults = jlpae.load(path), Record._field_defaults.items()
+    try:
+        stored = estimator.notes_.get(NOTE, {})
+        record = Record(*(type(default)(stored.get(name, default)) for name, default in defaults))
+        if len([float(value) for value in record.thresholds]) not in (0, len(RATES)):
+            raise InputError("it has the wrong number of thresholds")
+    except (TypeError, ValueError, AttributeError) as error:
+        raise damaged(path, f"its {NOTE} entry cannot be read ({error})") from error
+    model = Model(estimator, record)
+    if needed_for and not model.is_autoencoder:
+        raise InputError(f"{needed_for} needs an auto-encoder. Fit one with --method lpae.")
+    return model

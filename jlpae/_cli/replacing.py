@@ -6,16 +6,12 @@ import re
 import sys
 import time
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
 
 from jlpae._cli.messages import say
-from jlpae._files.cell_ranger import lists_beside
-from jlpae._files.reading import list_files
+from jlpae._files.folders import list_files
 from jlpae._support.errors import InputError
-
-Kind = Literal["model", "map", "scores", "data", "picture", "report", "export"]
 
 _HEAD_BYTES = 2**16
 # How the files begin that say what they are. Their copies can be replaced too.
@@ -30,25 +26,18 @@ _HEADS = {
 _SECOND, _MICROSECOND = 10**9, 10**3
 
 
-def check_outputs(
-    outputs: Iterable[tuple[Path | None, Kind]], inputs: Sequence[str | Path | None]
-) -> None:
-    """Refuse, before any work, an output that would cost a file."""
-    given = [Path(path) for path in inputs if path and str(path) != "-"]
-    inside = list_files(
-        list({path.resolve() for path in given if path.is_dir()}), lambda note: None
-    )
-    lists = [file for path in [*given, *inside] for file in lists_beside(path)]
-    taken = {_identity(path): "an input" for path in [*given, *inside, *lists]}
+def check_replacing(outputs: Sequence[tuple[Path, str]], inputs: Sequence[str | Path]) -> None:
+    """Refuse an output, of the kind that it comes with, that would cost a file."""
+    given = [Path(path) for path in inputs if str(path) != "-"]
+    inside = list_files(list({path.resolve() for path in given if path.is_dir()}), lambda _: None)
+    taken = {_identity(path): "an input" for path in [*given, *inside]}
     if "-" in inputs:
         with contextlib.suppress(OSError, ValueError):  # there may be no file behind the stream
             taken[_inode(os.fstat(sys.stdin.fileno()))] = "an input"
     for path, kind in outputs:
-        if path is None or str(path) == "-":
-            continue
         if role := taken.get(_identity(path)):
             raise InputError(f"Cannot write {path}: it is also {role}. Choose another name.")
-        if not may_replace(path, kind):
+        if not _may_replace(path, kind):
             raise InputError(
                 f"Cannot write {path}: it exists, and is not known as an earlier output of this "
                 f"kind ({kind}). Choose another name, or remove it."
@@ -56,7 +45,7 @@ def check_outputs(
         taken[_identity(path)] = "another output"
 
 
-def may_replace(path: Path, kind: Kind) -> bool:
+def _may_replace(path: Path, kind: str) -> bool:
     if not path.is_file() or not path.stat().st_size:
         return True
     if path.stat().st_mtime_ns % _SECOND == _mark(path, kind):
@@ -65,7 +54,7 @@ def may_replace(path: Path, kind: Kind) -> bool:
         return kind in _HEADS and bool(re.match(_HEADS[kind], file.read(_HEAD_BYTES)))
 
 
-def wrote(path: Path, kind: Kind, remark: str = "") -> None:
+def wrote(path: Path, kind: str, remark: str = "") -> None:
     """Mark an output as ours, and say that it is there.
 
     Decoded rows look like the user's own table, and CSV or .npy has no room for a mark. So the mark
@@ -77,7 +66,7 @@ def wrote(path: Path, kind: Kind, remark: str = "") -> None:
     say(f"Wrote {path}. {remark}".strip())
 
 
-def _mark(path: Path, kind: Kind) -> int:
+def _mark(path: Path, kind: str) -> int:
     """Never 0, which is all that a coarse file system or an archive gives."""
     checksum = zlib.crc32(f"{kind} {path.stat().st_size}".encode())
     return (1 + checksum % (_SECOND // _MICROSECOND - 1)) * _MICROSECOND

@@ -6,32 +6,24 @@ from pathlib import Path
 import numpy as np
 
 from jlpae._cli import judging
-from jlpae._cli.flags import Reading
-from jlpae._cli.inputs import choose_label
+from jlpae._cli.messages import cytometry_steps
 from jlpae._cli.models import Model
-from jlpae._cli.record import fingerprint
-from jlpae._cli.replacing import check_outputs, wrote
+from jlpae._cli.replacing import wrote
 from jlpae._data.rows import Block, sample_indices
 from jlpae._data.units import Units
 from jlpae._files.table import Table, listing
-from jlpae._report import Distances, Quality, Report, check_report, write_report
+from jlpae._report import Distances, Quality, Report, write_report
 from jlpae.metrics._distances import distances_from
 from jlpae.metrics._judging import MIN_ROWS, judge_each_row, judged_rows
 
 _MAP_ROWS = 200_000
 _DISTORTION_ROWS = 10_000
 _DISTANCE_ROWS = 500
+_SETTINGS = ("n_components", "graph", "prior", "n_neighbors", "metric", "recipe")
 
 
-def report(path: Path, data: Sequence[str], reading: Reading, output: Path) -> None:
-    check_outputs([(output, "report")], [path, *data, reading.labels])
-    check_report(output)
-    model = Model.load(path)
-    write(output, model, model.read(data, reading), data, reading.label)
-
-
-def write(path: Path, model: Model, table: Table, data: Sequence[str], label: str | None) -> None:
-    estimator, quality = model.estimator, _quality(model, table, label)
+def write(path: Path, model: Model, table: Table, data: Sequence[str]) -> None:
+    estimator, quality = model.estimator, _quality(model, table)
     shown = table.take(sample_indices(len(table), _MAP_ROWS, 0))
     z = estimator.transform(shown.values)
     some = judged_rows(shown.values, _DISTORTION_ROWS)
@@ -56,7 +48,7 @@ def write(path: Path, model: Model, table: Table, data: Sequence[str], label: st
         ],
         z=z,
         carried=shown.carried,
-        label=choose_label(table, label, model.record.label),
+        label=table.label,
         stretch=distortion[0],
         false_neighbors=distortion[1],
         scores=estimator.score_samples(shown.values),
@@ -70,14 +62,27 @@ def write(path: Path, model: Model, table: Table, data: Sequence[str], label: st
     wrote(path, "report")
 
 
-def _quality(model: Model, table: Table, label: str | None) -> Quality:
-    judged, training, note = _split(model, table)
+def _quality(model: Model, table: Table) -> Quality:
+    judged = training = table
+    if not model.was_fitted_on(table):
+        note = (
+            f"Measured on the {len(table):,} rows given. They count as held out if the model was "
+            "not trained on them. PCA is fitted on these very rows, which favours it."
+        )
+    elif model.record.n_held_out < MIN_ROWS:
+        note = (
+            f"Measured on the {len(table):,} training rows, since none were held out; new rows "
+            "will do worse. Fit with --holdout, or report on other rows, to see by how much."
+        )
+    else:
+        judged, training = model.record.split(table)
+        note = f"Measured on {len(judged):,} held-out rows. Neither the model nor PCA saw them."
     if (n_tested := len(judging.sample(judged))) < len(judged):
         note += f" The figures use a seeded sample of {n_tested:,}."
     if judging.is_supervised(model) and judged is table:
-        note += " Labels shaped this map, so its accuracy counts only for rows that are new to it."
+        note += f" {judging.MAYBE_SUPERVISED}"
     by_pca = judging.figures_of_pca(model, judged, training)
-    return Quality(note, judging.figures(model, judged, label), by_pca)
+    return Quality(note, judging.figures(model, judged), by_pca)
 
 
 def _distances(x: Block, z: np.ndarray, metric: str) -> Distances:
@@ -90,36 +95,14 @@ def _distances(x: Block, z: np.ndarray, metric: str) -> Distances:
     return Distances(in_data, on_map)
 
 
-def _split(model: Model, table: Table) -> tuple[Table, Table, str]:
-    """The rows to judge on, the rows to fit PCA on, and a sentence that says which they are."""
-    record, n = model.record, len(table)
-    if record.fingerprint != fingerprint(table):
-        note = (
-            f"Measured on the {n:,} rows given. They count as held out if the model was not "
-            "trained on them. PCA is fitted on these very rows, which favours it."
-        )
-        return table, table, note
-    if record.n_held_out < MIN_ROWS:
-        note = (
-            f"Measured on the {n:,} training rows, since none were held out; new rows will do "
-            "worse. Fit with --holdout, or report on other rows, to see by how much."
-        )
-        return table, table, note
-    held_out, training = table.split(record.held_out(n))
-    note = f"Measured on {len(held_out):,} held-out rows. Neither the model nor PCA saw them."
-    return held_out, training, note
-
-
 def _facts(model: Model, table: Table) -> dict[str, str]:
-    estimator, units = model.estimator, Units._fields
-    settings = estimator.get_params(deep=False)
-    settings |= {
-        name: getattr(estimator, f"{name}_") for name in units if hasattr(estimator, f"{name}_")
-    }
-    shown = ["n_components", "graph", "prior", "n_neighbors", "metric", *units, "recipe"]
-    return {
-        "model": type(model.estimator).__name__,
-        **{name: str(settings[name]) for name in shown if name in settings},
+    estimator, shape = model.estimator, " x ".join(map(str, table.values.shape[1:]))
+    facts = {
+        "model": type(estimator).__name__,
+        **{name: getattr(estimator, name, "") for name in _SETTINGS},
+        **{name: getattr(estimator, f"{name}_", "") for name in Units._fields},
+        "events": cytometry_steps(table.compensated, table.cofactor),
         "rows": f"{len(table):,}",
-        "features": listing(table.names, 40) if table.names else " x ".join(map(str, model.shape)),
+        "features": listing(table.names, 40) if table.names else shape,
     }
+    return {name: str(fact) for name, fact in facts.items() if fact != ""}

@@ -1,18 +1,16 @@
 """Novelty: scores, the threshold that gives a false-alarm rate, and flags."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from jlpae._cli import outputs
 from jlpae._cli.flags import Reading
 from jlpae._cli.messages import say
-from jlpae._cli.models import Model
-from jlpae._cli.record import RATES, fingerprint
-from jlpae._cli.replacing import check_outputs
-from jlpae._files.writing import Result, check_output
+from jlpae._cli.models import RATES, Model
+from jlpae._cli.outputs import write_result
+from jlpae._files.table import Table
+from jlpae._files.table.results import Result
 from jlpae._support.errors import InputError
 from jlpae._support.thresholds import check_enough, is_rough, thresholds, uncertainty
 
@@ -21,70 +19,48 @@ _HOW_TO_CALIBRATE = "Pass --calibrate with ordinary rows that are new to it, or 
 
 
 def score(
-    path: Path,
-    data: Sequence[str],
-    reading: Reading,
-    output: Path,
-    rate: float,
-    calibrate: str | None,
-    alert_above: float | None,
+    model: Model, table: Table, output: Path, cut: float | None, rate: float, alert: float | None
 ) -> int:
-    check_outputs([(output, "scores")], [path, *data, calibrate, reading.labels])
-    check_output(output)
-    model = Model.load(path)
-    threshold = _threshold(model, rate, calibrate, reading)
-    if threshold is None and alert_above is not None:
+    """Rows under the threshold `cut` are novel. More than the share `alert` of them is status 1."""
+    if cut is None and alert is not None:
         raise InputError(f"The model has no threshold for --alert-above. {_HOW_TO_CALIBRATE}")
-    table = model.read(data, reading)
     scores = model.estimator.score_samples(table.values)
-    columns = pd.DataFrame({"score": scores})
-    if threshold is None:
+    columns = pd.DataFrame({"score": scores} | ({} if cut is None else {"novel": scores < cut}))
+    write_result(output, Result("scores", columns, scores, table.carried))
+    if cut is None:
         say(f"warning: The model has no threshold, so no row is flagged. {_HOW_TO_CALIBRATE}")
-    else:
-        columns["novel"] = scores < threshold
-    outputs.write_result(output, Result("scores", columns, scores, table.carried))
-    if threshold is None:
         return 0
     share = columns["novel"].mean()
     say(
         f"Flagged {columns['novel'].sum():,} of {len(table):,} rows ({share:.1%}) for a score "
-        f"under {threshold:.6g}. The false-alarm rate is set to {rate:.1%}."
+        f"under {cut:.6g}. The false-alarm rate is set to {rate:.1%}."
     )
-    if alert_above is not None and share > alert_above:
-        say(f"alert: More than {alert_above:.1%} of the rows are novel.")
-        return 1
-    return 0
+    if is_alert := alert is not None and share > alert:
+        say(f"alert: More than {alert:.1%} of the rows are novel.")
+    return int(is_alert)
 
 
-def _threshold(model: Model, rate: float, calibrate: str | None, reading: Reading) -> float | None:
-    record, scores = model.record, np.asarray(getattr(model.estimator, "held_out_scores_", ()))
-    ordinary = calibrate and model.read([calibrate], reading._replace(label=None, labels=None))
-    if ordinary and fingerprint(ordinary) == record.fingerprint:
-        say(f"The model was fitted on {calibrate}, so its own threshold is used instead.")
-        ordinary = None
-    if ordinary:
-        scores = model.estimator.score_samples(ordinary.values)
-    # The estimator's own come first: it keeps a row's replicates out of training with it.
-    elif record.n_scored > len(scores) and (not len(scores) or is_rough(len(scores), rate)):
-        return _recorded_threshold(model, rate)
-    elif not len(scores):
+def threshold(model: Model, rate: float, calibrate: str | None, reading: Reading) -> float | None:
+    record, scores = model.record, getattr(model.estimator, "held_out_scores_", ())
+    n_scored = record.n_scored if record.thresholds else 0
+    # The estimator's own scores come first: it keeps a row's replicates out of training with it.
+    is_recorded = n_scored > len(scores) and (not len(scores) or is_rough(len(scores), rate))
+    if calibrate:
+        ordinary = model.read([calibrate], reading._replace(label=None, labels=None))
+        if model.was_fitted_on(ordinary):
+            say(f"The model was fitted on {calibrate}, so its own threshold is used instead.")
+        else:
+            scores, is_recorded = model.estimator.score_samples(ordinary.values), False
+    if not (n_rows := n_scored if is_recorded else len(scores)):
         return None
-    check_enough(len(scores), rate, _HOW_TO_GET_ENOUGH)
-    say(uncertainty(len(scores), rate))
-    return thresholds(scores, [rate])[0]
-
-
-def _recorded_threshold(model: Model, rate: float) -> float | None:
-    """That of `fit --holdout`. Without that flag, release 0.1 scored the training rows."""
-    record = model.record
-    if not record.thresholds:
-        return None
-    check_enough(record.n_scored, rate, _HOW_TO_GET_ENOUGH)
-    if record.n_held_out or not model.is_autoencoder:
-        say(uncertainty(record.n_scored, rate))
-    else:
+    check_enough(n_rows, rate, _HOW_TO_GET_ENOUGH)
+    if is_recorded and model.is_autoencoder and not record.n_held_out:
         say(
             "warning: An earlier release took this threshold from the training rows, so far more "
             f"than {rate:.1%} of ordinary new rows may be flagged. Fit again, or pass --calibrate."
         )
-    return float(np.interp(rate, RATES, record.thresholds))
+    else:
+        say(uncertainty(n_rows, rate))
+    if is_recorded:
+        return float(np.interp(rate, RATES, record.thresholds))
+    return thresholds(np.asarray(scores), [rate])[0]

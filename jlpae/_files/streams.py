@@ -4,47 +4,38 @@ import io
 import sys
 import zipfile
 from pathlib import Path
-from typing import BinaryIO
 
-import charset_normalizer
+import chardet
 from xopen import xopen
 
-from jlpae._files.failures import opening
 from jlpae._files.table import Request
 from jlpae._support import limits
-from jlpae._support.errors import InputError
+from jlpae._support.errors import InputError, opening
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_WIDE = [f"utf-{bits}{order}" for bits in (16, 32) for order in ("", "-le", "-be")]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", *_WIDE, "cp1252"]
 _CHUNK_BYTES = 2**24
 
 
 def read_bytes(path: Path) -> bytes:
     """The file's content, unpacked. The path - is standard input."""
     raw = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
-
-    def unpacked() -> BinaryIO:
-        return xopen(io.BytesIO(raw), "rb", threads=0)
-
     with opening(path, "a packed file"):
-        size, stream = 0, unpacked()
+        size, stream = 0, xopen(io.BytesIO(raw), "rb", threads=0)
         while chunk := stream.read(_CHUNK_BYTES):  # counted first, and kept only if it is allowed
             size += len(chunk)
             limits.PACKED_TEXT.check(path, size if size > len(raw) else 0)
-        return unpacked().read()
+        return xopen(io.BytesIO(raw), "rb", threads=0).read()
 
 
 def read_text(path: Path, request: Request) -> str:
     raw, encoding = read_bytes(path), request.encoding
     if encoding is None:
-        # A table is no prose, so no share of odd characters may rule an encoding out.
-        found = charset_normalizer.from_bytes(
-            raw, cp_isolation=_ENCODINGS, threshold=float("inf"), preemptive_behaviour=False
-        ).best()
-        encoding = found.encoding if found else "utf_8"
-        if encoding == "cp1252":
-            request.say(
-                f"{path}: not UTF-8, so read as Windows-1252. For another, pass --encoding."
-            )
+        # chardet takes whatever is valid UTF-8 for UTF-8, however unlike prose it is.
+        found = chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=_ENCODINGS)
+        encoding = found["encoding"] or "utf-8"
+        if encoding == "Windows-1252":
+            request.say(f"{path}: not UTF-8, so read as {encoding}. For another, pass --encoding.")
     try:
         text = raw.decode(encoding)
     except (UnicodeError, LookupError) as error:

@@ -1,11 +1,12 @@
 """Checkpoints of a running fit, through Orbax.
 
 A folder holds `fit.json`, which says what is being fitted, and one sub-folder for each of the
-last two checkpoints. Orbax writes under a temporary name and then renames, so a kill at any
-moment leaves the previous checkpoint whole.
+last two checkpoints. One counts once Orbax has put its marker file into it, so a kill at any
+moment leaves the previous one whole, and no folder is renamed, which a mounted bucket refuses.
 """
 
 import contextlib
+import errno
 import json
 import os
 import re
@@ -27,7 +28,9 @@ from jlpae._support.errors import InputError, warn
 FORMAT_VERSION = 3
 _DESCRIPTION = "fit.json"
 _LOCK = ".lock"
+_MARKER = "commit_success.txt"
 _N_KEPT = 2
+_NO_LOCKS = (errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS)
 
 
 class Checkpoint(NamedTuple):
@@ -101,36 +104,43 @@ class Checkpoints:
             try:
                 self._write(step, state, history)
             except Exception as error:  # Orbax and TensorStore raise many kinds
-                for unfinished in self._folder.glob(f"step_{step}.*"):
-                    shutil.rmtree(unfinished, ignore_errors=True)
                 warn(
                     f"The checkpoint of step {step} could not be written to {self._folder} "
                     f"({' '.join(str(error).split()):.200}). The fit goes on without it."
                 )
+            saved = _saved_steps(self._folder)
+            for spare in {step, *saved}.difference(saved[-_N_KEPT:]):  # old, or left unfinished
+                shutil.rmtree(self._place(spare), ignore_errors=True)
         self.last_tried = step
 
     def _write(self, step: int, state: PyTree, history: Mapping[str, np.ndarray]) -> None:
+        for saved in _saved_steps(self._folder):  # one of an earlier release may have no marker
+            (self._place(saved) / _MARKER).touch()
         stamp = {"format_version": FORMAT_VERSION}
         with atomic_path(self._folder / _DESCRIPTION) as temporary:
             temporary.write_text(_as_json({**stamp, **self._description, "plan": self._plan}))
         arrays = {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(state)}
         with _checkpointer() as checkpointer:
             content = {**stamp, "state": arrays, "history": dict(history), "layout": self._layout}
-            checkpointer.save(self._place(step), content)
-        for old in _saved_steps(self._folder)[:-_N_KEPT]:
-            shutil.rmtree(self._place(old))
+            checkpointer.save(self._place(step), content, force=True)
 
     def _lock(self, stack: contextlib.ExitStack) -> bool:
         """The system frees the lock when its process ends, however that happens."""
         self._folder.mkdir(parents=True, exist_ok=True)
+        # A soft lock would outlive a machine that is taken away, and keep out the resumed fit.
+        lock = filelock.FileLock(self._folder / _LOCK, blocking=False, fallback_to_soft=False)
         try:
-            stack.enter_context(filelock.FileLock(self._folder / _LOCK, blocking=False))
+            stack.enter_context(lock)
         except filelock.Timeout:
             return False
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+            warn(f"{self._folder} cannot be locked. Let no other fit use it at the same time.")
         return True
 
     def _refuse_another_fit(self) -> None:
-        if (taken := self._folder / _DESCRIPTION).exists() and not _is_ours(taken):
+        if (taken := self._folder / _DESCRIPTION).exists() and not _version(self._folder):
             raise InputError(f"{taken} is not a checkpoint's. Choose an empty folder.")
         # A parameter that the folder does not list came with a later release.
         stored = stored_description(self._folder) or {}
@@ -159,22 +169,22 @@ def stored_description(folder: PathLike) -> dict[str, Any] | None:
     """What the folder's fit was started with, or None if it has no checkpoint yet."""
     if not _saved_steps(_local(folder)):
         return None
-    path = Path(folder) / _DESCRIPTION
-    try:
-        description = json.loads(path.read_text())
-        version = int(description["format_version"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"The checkpoint is damaged: {path} cannot be read.") from error
-    if version > FORMAT_VERSION:
+    if (version := _version(Path(folder))) > FORMAT_VERSION:
         raise InputError(
             f"The checkpoint in {folder} has format version {version}, and this jlpae reads up "
             f"to version {FORMAT_VERSION}. Upgrade to a newer jlpae to resume it."
         )
-    return description
+    try:
+        return json.loads((Path(folder) / _DESCRIPTION).read_text())
+    except (OSError, ValueError) as error:
+        raise InputError(f"The checkpoint in {folder} is damaged: see {_DESCRIPTION}.") from error
 
 
-def _is_ours(description: Path) -> bool:
-    return description.read_bytes().startswith(b'{"format_version": ')
+def _version(folder: Path) -> int:
+    """That of the folder's description, or 0 if it has none of ours."""
+    path = folder / _DESCRIPTION
+    found = path.is_file() and re.match(rb'\{"format_version": (\d+)', path.read_bytes())
+    return int(found[1]) if found else 0
 
 
 def _local(folder: PathLike) -> Path:
@@ -211,7 +221,9 @@ def _as_json(content: Mapping[str, Any]) -> str:
 
 
 def _saved_steps(folder: Path) -> list[int]:
-    names = (re.fullmatch(r"step_(\d+)", path.name) for path in folder.glob("step_*"))
+    """Up to version 2, a checkpoint got its name only once it was whole."""
+    marks = folder.glob("step_*/_METADATA" if _version(folder) in (1, 2) else f"step_*/{_MARKER}")
+    names = (re.fullmatch(r"step_(\d+)", mark.parent.name) for mark in marks)
     return sorted(int(name[1]) for name in names if name)
 
 
@@ -222,4 +234,5 @@ def _checkpointer() -> Any:
     me = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(me, {me}, f"jlpae_{me}")
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+    marked = ocp.options.AtomicityOptions(ocp.options.AtomicityMode.COMMIT_FILE)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone, atomicity_options=marked)

@@ -27,6 +27,18 @@ def as_input_error() -> Iterator[None]:
         raise InputError(str(error)) from error
 
 
+@contextlib.contextmanager
+def opening(path: object, kind: str, advice: str = "") -> Iterator[None]:
+    """One clear error for whatever a format's library raises on a damaged file."""
+    try:
+        yield
+    except (InputError, PermissionError, FileNotFoundError, ImportError, MemoryError):
+        raise
+    except Exception as error:  # each library has its own kinds
+        cause = " ".join(str(error).split()).rstrip(".")
+        raise InputError(f"{path} cannot be read as {kind}: {cause}. {advice}".strip()) from error
+
+
 def warn(message: str) -> None:
     warnings.warn(message, FitWarning, stacklevel=3)
 

@@ -2,15 +2,13 @@
 
 import contextlib
 import os
-import zlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from jlpae._support.atomic import PathLike
-from jlpae._support.errors import InputError
+from jlpae._support.errors import opening
 
 _SOURCES = {
     "coil20": "https://www.cs.columbia.edu/CAVE/software/softlib/coil-20.php (coil-20-proc.zip)",
@@ -47,25 +45,12 @@ def find(folder: PathLike | None, name: str, *patterns: str) -> list[Path]:
     """The files of data set `name` that match the first pattern that any file matches."""
     wanted = " or ".join(f"{name}/{pattern}" for pattern in patterns)
     root = folder or os.environ.get("JLPAE_DATA")
-    if not root:
-        raise FileNotFoundError(
-            f"Pass the folder that holds {wanted}, or set JLPAE_DATA to it. "
-            f"The data is at {_SOURCES[name]}."
-        )
     for pattern in patterns:
-        if paths := sorted((Path(root).expanduser() / name).glob(pattern)):
+        if root and (paths := sorted((Path(root).expanduser() / name).glob(pattern))):
             return paths
-    raise FileNotFoundError(f"{root} holds no {wanted}. The data is at {_SOURCES[name]}.")
+    problem = f"{root} holds no" if root else "Pass, or set JLPAE_DATA to, the folder that holds"
+    raise FileNotFoundError(f"{problem} {wanted}. The data is at {_SOURCES[name]}.")
 
 
-@contextlib.contextmanager
-def reading(path: Path, name: str) -> Iterator[None]:
-    """Turn whatever a damaged file raises into one error that names the file."""
-    try:
-        yield
-    except PermissionError:
-        raise
-    except (ValueError, KeyError, IndexError, OSError, EOFError, zlib.error) as error:
-        raise InputError(
-            f"{path} is damaged or is another file ({error}). The data is at {_SOURCES[name]}."
-        ) from error
+def reading(path: Path, name: str) -> contextlib.AbstractContextManager[None]:
+    return opening(path, f"a file of {name}", f"The data is at {_SOURCES[name]}.")

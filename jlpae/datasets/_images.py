@@ -7,14 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from jlpae._support.atomic import PathLike
-from jlpae._support.errors import InputError, check_choice, import_extra
+from jlpae._support.errors import check_choice, import_extra
 from jlpae.datasets._common import Dataset, find, reading
 
 _SPLITS = ("train", "test")
-_CIFAR_CLASSES = (
-    *("airplane", "automobile", "bird", "cat", "deer"),
-    *("dog", "frog", "horse", "ship", "truck"),
-)
+_CIFAR_CLASSES = "airplane automobile bird cat deer dog frog horse ship truck"
 _COIL_VIEWS = 72
 
 
@@ -113,10 +110,8 @@ def _coil_from_pngs(paths: list[Path]) -> tuple[np.ndarray, np.ndarray, np.ndarr
 
 def _cifar_batch(path: Path) -> tuple[np.ndarray, np.ndarray]:
     with reading(path, "cifar10"):
-        records = np.fromfile(path, np.uint8).reshape(-1, 1 + 3 * 32 * 32)
-        if not len(records):
-            raise InputError("it is empty")
-        labels = np.array(_CIFAR_CLASSES)[records[:, 0]]
+        records = np.memmap(path, np.uint8, "r").reshape(-1, 1 + 3 * 32 * 32)
+        labels = np.array(_CIFAR_CLASSES.split())[records[:, 0]]
     return records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), labels
 
 

@@ -1,14 +1,15 @@
 """Data sets whose rows are measurements with named columns."""
 
 import numpy as np
+import pandas as pd
 
-from jlpae._files.amc import parse_amc, wrap_degrees
+from jlpae._files.formats import amc
 from jlpae._support.atomic import PathLike
 from jlpae._support.errors import InputError
 from jlpae.datasets._common import Dataset, find, reading
 
 # The root is where the person stands, not a pose; the other four never move.
-_DROPPED_JOINTS = ("root_", "rclavicle_", "lclavicle_", "rfingers_", "lfingers_")
+_DROPPED_JOINTS = ("frame", "root_", "rclavicle_", "lclavicle_", "rfingers_", "lfingers_")
 _MOVEMENTS = {
     f"{subject}_{trial:02}": movement
     for movement, subject, trials in [
@@ -30,22 +31,14 @@ def mocap(folder: PathLike | None = None) -> Dataset:
     names. `labels` is the movement and `sources` the recording.
     """
     paths = find(folder, "cmu_mocap", "*.amc")
-    recordings = [parse_amc(path.read_text("latin-1"), path) for path in paths]
-    names = recordings[0][1]
-    for path, (_, other_names, _) in zip(paths, recordings, strict=True):
-        if other_names != names:
-            raise InputError(f"{path} has other joints than {paths[0]}.")
-    kept = [i for i, name in enumerate(names) if not name.startswith(_DROPPED_JOINTS)]
-    angles = wrap_degrees(np.concatenate([values[:, kept] for values, _, _ in recordings]))
-    spread = np.ptp(angles, axis=0)
-    scaled = (angles - angles.min(axis=0)) / np.where(spread > 0, spread, 1)
-    lengths = [len(values) for values, _, _ in recordings]
-    return Dataset(
-        scaled.astype(np.float32),
-        labels=np.repeat([_MOVEMENTS.get(path.stem, "other") for path in paths], lengths),
-        sources=np.repeat([path.stem for path in paths], lengths),
-        feature_names=tuple(names[i] for i in kept),
-    )
+    poses = pd.concat({path.stem: amc.parse(path.read_text("latin-1"), path) for path in paths})
+    if poses.isna().any(axis=None):
+        raise InputError(f"The recordings in {paths[0].parent} do not all have the same joints.")
+    angles = poses.loc[:, ~poses.columns.str.startswith(_DROPPED_JOINTS)]
+    scaled = (angles - angles.min()) / (angles.max() - angles.min()).replace(0, 1)
+    sources = np.array(poses.index.get_level_values(0), str)
+    labels = np.array([_MOVEMENTS.get(source, "other") for source in sources])
+    return Dataset(np.array(scaled, np.float32, order="C"), labels, None, sources, tuple(angles))
 
 
 def ushcn(folder: PathLike | None = None) -> Dataset:
@@ -54,8 +47,6 @@ def ushcn(folder: PathLike | None = None) -> Dataset:
     Reads ``ushcn/ushcn_prcp_2005_2014.csv`` in `folder` (default: ``JLPAE_DATA``). `labels` is
     the state, `coordinates` longitude and latitude, and `sources` the station's ID.
     """
-    import pandas as pd
-
     [path] = find(folder, "ushcn", "ushcn_prcp_2005_2014.csv")
     with reading(path, "ushcn"):
         table = pd.read_csv(path)

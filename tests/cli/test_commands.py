@@ -1,3 +1,4 @@
+import copy
 import io
 import json
 import re
@@ -5,6 +6,7 @@ import signal
 from pathlib import Path
 
 import anndata
+import flowio
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,17 +16,16 @@ from sklearn.decomposition import PCA
 from sklearn.manifold import trustworthiness
 
 import jlpae
+from jlpae._cli.flags import SECTIONS
 from jlpae._cli.judging import verdicts
-from jlpae._cli.models import Model
-from jlpae._cli.record import Record, read_record
-from jlpae._files import arrays
-from jlpae._files.table import RowView
+from jlpae._cli.models import Model, Record, load
+from jlpae._files.table import RowView, columns
 
 FEATURES = list("abcd")
 
 
 def record_of(path):
-    return read_record(jlpae.load(path).notes_, path)
+    return load(path).record
 
 
 @pytest.fixture(scope="module")
@@ -141,6 +142,58 @@ def test_a_choice_among_unnamed_columns_applies_again(here, command, new, flag):
     np.testing.assert_array_equal(np.load("z.npy"), np.load("e.npy"))
 
 
+def test_the_fits_array_and_its_unnamed_label_are_remembered(here, command, new):
+    rows = np.c_[new[FEATURES], new["a"] > 0][:240]
+    np.savez("rows.npz", X=rows[::-1], mine=rows)
+    flags = "--key mine --label 5 --steps 150 --neighbors 7"
+    command(f"fit rows.npz -o n.jlpae {flags} --embedding e.npy")
+    np.save("plain.npy", rows[:, :4])
+    for name in ("rows.npz", "plain.npy"):
+        command(f"transform n.jlpae {name} -o z.npy")
+        np.testing.assert_array_equal(np.load("z.npy"), np.load("e.npy"))
+
+
+def test_an_update_heeds_a_flag_that_is_typed_with_its_default(here, command, model, monkeypatch):
+    seen = []
+
+    def fit(self, *_, **__):
+        seen.append((self.n_components, self.random_state))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(jlpae.LPAE, "fit", fit)
+    monkeypatch.setattr(jlpae, "load", lambda _: copy.deepcopy(model).set_params(n_components=3))
+    for flags in ("", "--dim 2 --seed 0"):
+        command(f"fit train.csv -o n.jlpae --warm-start m.jlpae {flags}", 130)
+    assert seen == [(3, 3), (2, 0)]
+
+
+def test_a_model_remembers_compensation_and_arcsinh(here, command, new):
+    true = 50 * np.sinh(new[FEATURES][:240].to_numpy() - [0, 0, 0, 10])
+    with Path("raw.fcs").open("wb") as file:
+        seen = np.c_[true[:, 0], true[:, 1] + 0.4 * true[:, 0], true[:, 2:]]
+        flowio.create_fcs(file, seen.ravel().tolist(), FEATURES, None, {"spill": "2,a,b,1,.4,0,1"})
+    said = command("fit raw.fcs -o n.jlpae --arcsinh 50 --steps 150 --neighbors 7").err
+    assert "compensation for spillover and arcsinh(x / 50)" in said
+    model = jlpae.load("n.jlpae")
+    z = model.transform(pd.DataFrame(np.arcsinh(true / 50), columns=FEATURES))
+    command("transform n.jlpae raw.fcs -o z.npy")
+    np.testing.assert_allclose(np.load("z.npy"), z, atol=1e-3)
+    decoded = table(command("decode n.jlpae z.npy -o -"))
+    np.testing.assert_allclose(decoded, 50 * np.sinh(model.inverse_transform(z)), atol=0.1)
+    pd.DataFrame(true, columns=FEATURES).to_csv("done.csv", index=False)
+    assert "--no-compensate" in command("transform n.jlpae done.csv -o -", 2).err
+    found = table(command("transform n.jlpae done.csv --no-compensate -o -"))
+    np.testing.assert_allclose(found, z, atol=1e-3)
+    assert "leaves out compensation" in command("export n.jlpae -o n.jax").err
+
+
+def test_help_puts_the_commonest_flags_first(command):
+    sections = re.split(r"(?m)^(\w[\w ]*):$", command("fit --help").out)
+    assert sections[1::2] == ["Arguments", *SECTIONS]
+    first = re.findall(r"(?m)^  (?:-\w, )?--([\w-]+)", sections[4])
+    assert first == ["output", "plot", "embedding", "report", "dim", "seed", "help"]
+
+
 def test_the_held_out_rows_of_a_stored_model_never_change():
     assert Record(seed=0, n_held_out=3).held_out(10).tolist() == [2, 4, 8]
 
@@ -163,7 +216,7 @@ def test_interpolate_finds_its_ends_by_number_or_by_value(here, command, model, 
 
 
 def test_rows_on_disk_are_not_loaded_whole(here, command, model, new, monkeypatch):
-    monkeypatch.setattr(arrays, "IN_MEMORY_BYTES", 100)
+    monkeypatch.setattr(columns, "IN_MEMORY_BYTES", 100)
     monkeypatch.setattr(RowView, "__array__", lambda *_, **__: pytest.fail("It was loaded."))
     np.save("x.npy", np.vstack([np.full(4, np.nan), new[FEATURES]]))
     found = table(command("transform m.jlpae x.npy --missing drop -o -"))

@@ -74,7 +74,7 @@ def test_cifar_planes_become_channels(tmp_path, monkeypatch):
     assert np.argwhere(cifar.data == 1).tolist() == [[0, 2, 5, 1]]
     assert cifar.labels.tolist() == ["cat"]
     (tmp_path / "cifar10/test_batch.bin").write_bytes(record[:-1])
-    with pytest.raises(ValueError, match=r"test_batch\.bin is damaged"):
+    with pytest.raises(ValueError, match=r"test_batch\.bin cannot be read.*http"):
         datasets.cifar10(split="test")
 
 

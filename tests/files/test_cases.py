@@ -5,7 +5,6 @@ import shutil
 from pathlib import Path
 
 import anndata
-import flowio
 import h5py
 import numpy as np
 import openpyxl
@@ -15,9 +14,11 @@ import scipy.io
 import tifffile
 from scipy import sparse
 
+from jlpae._files.attaching import attach
+from jlpae._files.formats import write
 from jlpae._files.reading import read
 from jlpae._files.table import Request
-from jlpae._files.writing import map_result, write
+from jlpae._files.table.results import map_result
 
 CASES = Path(__file__).parent / "cases"
 X = np.random.default_rng(0).normal(5, 1, size=(30, 3)).round(2)
@@ -262,7 +263,7 @@ def test_cell_rangers_folder_in_each_of_its_forms(load, tmp_path):
 def test_cell_rangers_h5(load, tmp_path):
     table = load("tenx.h5")
     assert (table.values.shape, table.values.nnz, table.names[0]) == ((12, 30), 222, "GENE0")
-    with pytest.raises(ValueError, match="--key may only be matrix"):
+    with pytest.raises(ValueError, match=r"--key: matrix\.$"):
         load("tenx.h5", key="matrix/data")
     matrix = sparse.csc_array(X.T)
     with h5py.File(tmp_path / "v2.h5", "w") as file:
@@ -360,12 +361,83 @@ def test_arff(load):
     assert (table.names, table.carried["id"].iloc[0]) == (("a b", "c"), "007")
 
 
-def test_fcs(load, tmp_path):
-    with (tmp_path / "t.fcs").open("wb") as file:
-        flowio.create_fcs(file, X.ravel().tolist(), ["FSC-A", "FL1-A", "Time"])
-    table = load(tmp_path / "t.fcs")
-    np.testing.assert_allclose(table.values, X[:, :2], 1e-6)
-    assert (table.names, list(table.carried)) == (("FSC-A", "FL1-A"), ["Time"])
+def test_quoted_names_in_arff_stay_whole(load):
+    table = load("quoted_nominal.arff")
+    assert (table.names, list(table.carried)) == (("wide", "tall"), ["sale date known", "is real"])
+    text = (
+        "@relation\tmy shells\r@attribute\t'it\\'s # real'\tinteger\r"
+        "@attribute \"a date\" { 'x y' , 'z' }\r@data\r1.5,'x y'\r"
+    )
+    table = load("t.arff", text)
+    assert (table.names, table.values.tolist()) == (("it's # real",), [[1.5]])
+    assert table.carried.to_dict("list") == {"a date": ["x y"]}
+
+
+def test_utf8_with_a_few_signs_is_utf8(load):
+    assert load("utf8_greek_names.csv").names == ("Δx", "height", "mass")
+    assert load("utf8_minus_column.csv").values[0].tolist() == [9.13, 8.87, -8.36, 9.1]
+    late = "id,a,b,c\n" + ROWS * 600 + "β,1,2,−3\n"
+    assert load("t.csv", late).values[-1].tolist() == [1, 2, -3]
+
+
+def test_the_metadata_of_a_plate_is_carried(load):
+    names = load("plate_profiles.csv").names
+    assert [name.partition("_")[0] for name in names] == ["Cells"] * 3 + ["Nuclei"] * 3
+
+
+def test_cell_rangers_outs_gives_each_cell_once(load, tmp_path):
+    filtered = load("outs/filtered_feature_bc_matrix")
+    np.testing.assert_array_equal(load("outs").values.toarray(), filtered.values.toarray())
+    assert (len(filtered), "raw_feature_bc_matrix" in load.notes[0]) == (12, True)
+    (outs := tmp_path / "filtered_runs").mkdir()
+    for name in ("raw_feature_bc_matrix.h5", "filtered_feature_bc_matrix.h5", "molecule_info.h5"):
+        shutil.copy(CASES / "tenx.h5", outs / name)
+    for name in "abcd":
+        (outs / f"{name}.csv").write_text(TABLE)
+    assert load(outs).carried["file"].tolist() == ["filtered_feature_bc_matrix.h5"] * 12
+
+
+def test_antibodies_are_features_on_request_or_if_the_model_has_them(load):
+    genes, both = load("tenx_antibodies"), load("tenx_antibodies", columns=["*"])
+    assert (len(genes.names), both.names[20:]) == (20, ("Tag0", "Tag1", "Tag2"))
+    assert (load("tenx_antibodies", names=both.names).values != both.values).nnz == 0
+
+
+@pytest.mark.parametrize("name", ["table_v5.mat", "table_v73.mat"])
+@pytest.mark.parametrize("key", [None, "T"])
+def test_a_matlab_object_is_named_and_not_mapped(load, name, key):
+    with pytest.raises(ValueError, match=r"T is a MATLAB table object.*table2array.*writetable"):
+        load(name, key=key)
+
+
+def test_a_matlab_object_beside_a_matrix_is_skipped(load, tmp_path):
+    scipy.io.savemat(tmp_path / "t.mat", {"X": X[:6]})
+    with (tmp_path / "t.mat").open("ab") as file:
+        file.write((CASES / "table_v5.mat").read_bytes()[128:])
+    table = load(tmp_path / "t.mat")
+    assert (table.values.tolist(), table.carried.shape) == (X[:6].tolist(), (6, 0))
+    assert "skipped T" in load.notes[0]
+
+
+def test_tensors_and_nested_lists_in_parquet_are_vectors(load, tmp_path):
+    table = load("tensor_column.parquet")
+    assert (table.values.shape, list(table.carried)) == ((30, 8), ["name", "n_tokens"])
+    assert table.values[0, :2].tolist() == pytest.approx([0.7507137, 1.0697262])
+    pd.DataFrame({"v": X.reshape(15, 2, 3).tolist()}).to_parquet(tmp_path / "t.parquet")
+    np.testing.assert_array_equal(load(tmp_path / "t.parquet").values, X.reshape(15, 6))
+
+
+def test_cells_without_x_name_the_matrices_that_they_have(load):
+    with pytest.raises(ValueError, match=r"no matrix X\. Pick one with --key: X_pca\.$"):
+        load("empty_x.h5ad")
+
+
+def test_a_copy_of_cells_has_nothing_that_anndata_0_11_cannot_open(load, tmp_path):
+    table, kinds = load("from_anndata_0_11.h5ad"), set()
+    write(tmp_path / "t.h5ad", map_result(np.zeros((len(table), 2)), table.carried))
+    with h5py.File(tmp_path / "t.h5ad") as file:
+        file.visititems(lambda _, item: kinds.add(item.attrs.get("encoding-type")))
+    assert "dataframe" in kinds and "null" not in kinds
 
 
 def test_parquet_with_arrow_types(load, tmp_path):
@@ -405,7 +477,7 @@ def test_formulas_with_no_stored_value_are_reported(load, tmp_path):
 )
 def test_labels_are_attached_by_row(load, tmp_path, content, name):
     (tmp_path / "labels.txt").write_text(content)
-    table = load("t.csv", TABLE, labels=tmp_path / "labels.txt")
+    table = attach(load("t.csv", TABLE), tmp_path / "labels.txt", Request())
     assert table.carried[name].tolist() == ["T cell, naive", "B"] * 15
 
 
@@ -419,7 +491,7 @@ def test_labels_are_attached_by_row(load, tmp_path, content, name):
 def test_labels_that_do_not_fit_are_refused(load, tmp_path, content, message):
     (tmp_path / "labels.csv").write_text(content)
     with pytest.raises(ValueError, match=message):
-        load("t.csv", TABLE, labels=tmp_path / "labels.csv")
+        attach(load("t.csv", TABLE), tmp_path / "labels.csv", Request())
 
 
 def test_a_copy_of_cells_keeps_its_compression_and_a_join_says_what_it_drops(tmp_path):

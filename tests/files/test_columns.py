@@ -3,22 +3,23 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from jlpae._files.columns import table_from_frame, table_from_matrix
-from jlpae._files.missing import settle_missing
-from jlpae._files.table import Request, located
+from jlpae._files.reading import to_table
+from jlpae._files.table import Matrix, Request, Sheet, located, place
+from jlpae._files.table.missing import settle_missing
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(RNG.normal(size=(12, 4)), columns=["pc1", "pc2", "width", "reaction_time"])
 
 
 def split(frame=FRAME, **options):
-    return table_from_frame(located(frame, "t.csv"), "t.csv", Request(**options))
+    return to_table(Sheet(located(frame, "t.csv"), list(frame)), "t.csv", Request(**options))
 
 
 @pytest.mark.parametrize(
     ("name", "column"),
     [
         *((name, RNG.permutation(12)) for name in ["id", "Sample ID", "userId", "label", "date"]),
+        *((name, RNG.permutation(12)) for name in ["Image_Metadata_Dose", "ObjectNumber"]),
         ("n", np.arange(12) + 100),
         ("Time (s)", np.arange(12) / 120),
         ("when", pd.date_range("2024-01-01", periods=12)),
@@ -77,7 +78,7 @@ def test_absent_columns_are_refused_unless_few_and_allowed():
 @pytest.mark.parametrize("form", [np.array, sparse.csr_array])
 def test_absent_columns_get_the_models_mean(form):
     request = Request(names=("c", "a", "b"), allow_absent=True)
-    table = table_from_matrix(form([[1, 0], [3, 4]]), "t", request, names=["a", "c"])
+    table = to_table(Matrix(form([[1, 0], [3, 4]]), ["a", "c"]), "t", request)
     filled = settle_missing(table, "mean", means=np.array([7, 8, 9.5]), say=print).values
     assert sparse.issparse(filled) == (form is sparse.csr_array)
     assert sparse.csr_array(filled).toarray().tolist() == [[0, 1, 9.5], [4, 3, 9.5]]
@@ -86,12 +87,12 @@ def test_absent_columns_get_the_models_mean(form):
 @pytest.mark.parametrize("form", [np.array, sparse.csr_array])
 def test_the_three_policies_for_missing_cells(form):
     values = form([[1, 0], [3, np.nan], [5, 6], [np.nan, 0]])
-    table = table_from_matrix(values, "t.npy", Request(), names="ab")
+    table = to_table(Matrix(values, "ab"), "t.npy", Request())
     with pytest.raises(ValueError, match=r"t.npy, row 2, column b is missing \(2 .*--missing"):
         settle_missing(table, "error", say=print)
     dropped = settle_missing(table, "drop", say=print)
     assert sparse.csr_array(dropped.values).toarray().tolist() == [[1, 0], [5, 6]]
-    assert dropped.place(1) == "t.npy, row 3"
+    assert place(dropped.carried.index, 1, "a") == "t.npy, row 3, column a"
     filled = settle_missing(table, "mean", say=print).values
     assert sparse.csr_array(filled).toarray().tolist() == [[1, 0], [3, 2], [5, 6], [3, 0]]
     assert np.isnan(values[1, 1])
@@ -107,4 +108,4 @@ def test_the_three_policies_for_missing_cells(form):
 )
 def test_what_no_policy_can_settle(values, policy, message):
     with pytest.raises(ValueError, match=message):
-        settle_missing(table_from_matrix(np.array(values), "t", Request()), policy, say=print)
+        settle_missing(to_table(Matrix(np.array(values)), "t", Request()), policy, say=print)

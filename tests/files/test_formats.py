@@ -1,3 +1,6 @@
+import re
+from zipfile import ZipFile
+
 import anndata
 import h5py
 import numpy as np
@@ -8,9 +11,8 @@ import scipy.io
 from PIL import Image
 from scipy import sparse
 
-from jlpae._files import arrays
 from jlpae._files.reading import read
-from jlpae._files.table import Request
+from jlpae._files.table import Request, columns, place
 
 X = np.random.default_rng(0).normal(size=(6, 3))
 FRAME = pd.DataFrame(X, columns=list("abc")).assign(kind=list("uvuvuv"))
@@ -31,14 +33,14 @@ def test_excel_past_notes_a_title_and_numbers_stored_as_text(tmp_path):
     table = load(tmp_path / "t.xlsx")
     np.testing.assert_array_equal(table.values, [[1.25, 2.5], [3, np.nan]])
     assert table.carried.to_dict("list") == {"id": ["007", "8"]}
-    assert table.place(1).endswith("row 6")
+    assert place(table.carried.index, 1, "a").endswith("row 6, column a")
 
 
 def test_two_sheets_of_numbers_need_a_key(tmp_path):
     with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
         FRAME.to_excel(book, sheet_name="first")
         FRAME[["b", "a"]].to_excel(book, sheet_name="second")
-    with pytest.raises(ValueError, match=r"sheets first, second.*--key"):
+    with pytest.raises(ValueError, match="--key: first, second"):
         load(tmp_path / "t.xlsx")
     np.testing.assert_allclose(load(tmp_path / "t.xlsx", key="second").values, X[:, [1, 0]])
 
@@ -53,7 +55,7 @@ def test_parquet_keeps_its_index_and_spreads_vectors(tmp_path):
 
 
 def test_large_arrays_stay_on_disk(tmp_path, monkeypatch):
-    monkeypatch.setattr(arrays, "IN_MEMORY_BYTES", 100)
+    monkeypatch.setattr(columns, "IN_MEMORY_BYTES", 100)
     np.save(tmp_path / "t.npy", X)
     with h5py.File(tmp_path / "t.h5", "w") as file:
         file["train/data"], file["train/target"], file["test/target"] = X, range(6), [0] * 6
@@ -91,7 +93,7 @@ def test_the_one_matrix_is_the_data_and_vectors_are_carried(tmp_path, ending):
     np.testing.assert_array_equal(table.values, X)
     assert table.carried.to_dict("list") == {"gnd": list(range(6)), "kind": list(kind)}
     save(first=X, second=2 * X, kind=kind)
-    with pytest.raises(ValueError, match=r"first \(6, 3\), second \(6, 3\).*--key"):
+    with pytest.raises(ValueError, match="--key: first, second"):
         load(path)
     np.testing.assert_array_equal(load(path, key="second").values, 2 * X)
 
@@ -148,7 +150,7 @@ def test_a_folder_of_recordings(tmp_path):
 
 def test_a_recording_that_was_cut_short(tmp_path):
     (tmp_path / "t.amc").write_text(AMC[:-3])
-    with pytest.raises(ValueError, match="frame 2 differs from the first frame in head"):
+    with pytest.raises(ValueError, match="frame 2 differs from the first frame in head_1"):
         load(tmp_path / "t.amc")
 
 
@@ -158,7 +160,7 @@ def test_several_files_are_matched_by_name(tmp_path):
     FRAME[["a", "c"]].to_csv(tmp_path / "three.csv.gz", index=False)
     table = load(tmp_path / "one.csv", tmp_path / "two.parquet")
     np.testing.assert_allclose(table.values, np.vstack([X, X]))
-    assert table.place(7).endswith("two.parquet, row 2")
+    assert place(table.carried.index, 7, "a").endswith("two.parquet, row 2, column a")
     with pytest.raises(ValueError, match=r"three\.csv\.gz lacks 1 of the 3 columns needed: b"):
         load(tmp_path)
 
@@ -200,3 +202,33 @@ def test_a_foreign_file_is_named(tmp_path, ending):
     (tmp_path / f"t.{ending}").write_text("This is something else.\n" * 10)
     with pytest.raises(ValueError, match=rf"t\.{ending}\b"):
         load(tmp_path / f"t.{ending}")
+
+
+def test_excel_gives_the_stored_values_of_formulas(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["a", "b"], [1.5, "=A2*2"], [2.5, "=A3*2"], ["=A9", "=A9"]]:
+        book.active.append(row)
+    book.save(tmp_path / "bare.xlsx")
+    with ZipFile(tmp_path / "bare.xlsx") as bare, ZipFile(tmp_path / "t.xlsx", "w") as valued:
+        for name in bare.namelist():
+            xml = re.sub(rb"(\*2</f>)<v ?(/>|></v>)", rb"\1<v>7</v>", bare.read(name))
+            valued.writestr(name, xml.replace(b"><f>A9", b' t="str"><f>A9'))
+    table = load(tmp_path / "t.xlsx", say=pytest.fail)
+    assert table.values.tolist() == [[1.5, 7], [2.5, 7]]
+
+
+def test_the_fits_flags_hold_for_the_files_that_they_suit(tmp_path):
+    np.savez(tmp_path / "both.npz", X=X, mine=2 * X)
+    np.savez(tmp_path / "one.npz", X=X)
+    for name, key, factor in [("both", None, 2), ("both", "X", 1), ("one", None, 1)]:
+        table = load(tmp_path / f"{name}.npz", key=key, hints={"key": "mine"})
+        np.testing.assert_array_equal(table.values, factor * X)
+    FRAME.to_csv(tmp_path / "rows.csv", index=False)
+    FRAME[list("abc")].T.add_prefix("s").assign(gc=0.4).to_csv(tmp_path / "turned.csv")
+    model = {"names": tuple("abc"), "hints": {"transpose": True, "exclude": ["gc"]}}
+    for name in ("rows.csv", "turned.csv"):
+        np.testing.assert_allclose(load(tmp_path / name, **model).values, X)
+    with pytest.raises(ValueError, match="lacks 3"):
+        load(tmp_path / "turned.csv", **model, transpose=False)
+    (tmp_path / "ratings.csv").write_text("1,2,3\n3,1,1\n2,2,1\n1,3,2\n")
+    assert len(load(tmp_path / "ratings.csv", hints={"header": False})) == 4

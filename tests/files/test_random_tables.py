@@ -7,9 +7,10 @@ import random
 import pandas as pd
 import pytest
 
+from jlpae._files.formats import write
 from jlpae._files.reading import read
 from jlpae._files.table import Request
-from jlpae._files.writing import map_result, write
+from jlpae._files.table.results import map_result
 from jlpae._support.errors import InputError
 
 PIECES = ["ab", "Zoë", " ", ",", ";", "\t", "|", '"', "\n", "\r\n", "5", "°", "NA", "x y", "#", "'"]
@@ -63,3 +64,24 @@ def test_a_random_table_comes_back_whole_or_is_refused(tmp_path, first_seed):
         out = pd.read_csv(tmp_path / "out.csv", dtype=str, keep_default_na=False)
         assert out.drop(columns=["z1", "z2"]).to_dict("list") == carried, seed
     assert n_refused <= 2  # or refusing everything would pass
+
+
+def test_small_utf8_tables_with_a_few_signs_come_back_unchanged(tmp_path):
+    signs = "Δβµ°±×–—’“éñüßøÅÃÂŁżЖ中€™√≤½²\u00a0😀"
+    for seed in range(150):
+        rng = random.Random(seed)
+        n, minus = rng.randint(5, 20), rng.choice("--−")
+        values = [[round(rng.gauss(2, 3), 2) for _ in range(3)] for _ in range(n)]
+        texts = ["alpha", "beta", "gamma", *(f"s{i}x" for i in range(n))]
+        for i in rng.sample(range(len(texts)), rng.randint(1, 3)):
+            texts[i] = texts[i][0] + rng.choice(signs) + texts[i][1:] + "x"
+        names, samples = [" ".join(name.split()) for name in texts[:3]], texts[3:]
+        rows = [
+            [s, *(str(v).replace("-", minus) for v in r)]
+            for s, r in zip(samples, values, strict=True)
+        ]
+        text = "\n".join(map(",".join, [["sample", *texts[:3]], *rows]))
+        (tmp_path / "t.csv").write_bytes(text.encode())
+        table = read([tmp_path / "t.csv"], Request())
+        found = list(table.names), table.values.tolist(), table.carried["sample"].tolist()
+        assert found == (names, values, samples), seed

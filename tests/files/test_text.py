@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jlpae._files.missing import settle_missing
-from jlpae._files.numbers import to_number
 from jlpae._files.reading import read
 from jlpae._files.table import Request
+from jlpae._files.table.missing import settle_missing
+from jlpae._files.text.numbers import to_number
 
 CLEAN = "id,name,a,b,c\n007,Zoë,1.5,1070.25,3\n008,NA,-2.0,8.5,1200\n009,Bo,0.125,4.0,5\n"
 VALUES = [[1.5, 1070.25, 3], [-2, 8.5, 1200], [0.125, 4, 5]]

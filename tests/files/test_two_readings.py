@@ -6,9 +6,10 @@ import pandas as pd
 import pytest
 import scipy.io
 
+from jlpae._files.formats import write
 from jlpae._files.reading import read
 from jlpae._files.table import Request
-from jlpae._files.writing import map_result, write
+from jlpae._files.table.results import map_result
 
 X = np.random.default_rng(0).uniform(size=(30, 6)).round(4)
 NAMES = [f"s{i}" for i in range(30)]
@@ -101,7 +102,7 @@ def test_the_labels_are_not_mapped_in_place_of_an_unread_matrix():
     with h5py.File("t.h5", "w") as file:
         file.update({"X/data": X[0], "X/indices": range(6), "X/indptr": [0, 6], "y": labels})
     for name in ("t.npz", "t.mat", "t.h5"):
-        with pytest.raises(ValueError, match="the vector y may be only the labels"):
+        with pytest.raises(ValueError, match=r"no plain matrix to read: (X|trials) is"):
             load(name)
 
 

@@ -7,9 +7,10 @@ import openpyxl
 import pandas as pd
 import pytest
 
+from jlpae._files.formats import check_output, write
 from jlpae._files.reading import read
 from jlpae._files.table import Request
-from jlpae._files.writing import check_output, data_result, map_result, write
+from jlpae._files.table.results import data_result, map_result
 
 Z = np.random.default_rng(0).normal(size=(5, 2)).astype(np.float32)
 RISKY = ["=1+1", "@SUM(A1)", "+cmd", "-2+3", "-5"]
@@ -62,17 +63,15 @@ def test_poses_are_written_as_a_recording(tmp_path):
     lines = (tmp_path / "t.amc").read_text().splitlines()
     assert lines[2:6] == ["1", "root 0 0 0 0 0 0", "head 1.5 2", "toes 3"]
     with pytest.raises(ValueError, match=r"whole \.amc joints"):
-        check_output(tmp_path / "t.amc", ["head_1", "toes_0"])
+        write(tmp_path / "t.amc", data_result(poses, ["head_1", "a_0", "a_1"], pd.DataFrame()))
 
 
 def test_outputs_are_checked_ahead(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match=r"ending must be one of \.csv"):
-        check_output(tmp_path / "t.docx")
-    with pytest.raises(FileNotFoundError, match="does not exist"):
-        check_output(tmp_path / "nowhere/t.csv")
+        check_output(tmp_path / "t.docx", "map")
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(ImportError, match=r"pip install '\.\[parquet\]'"):
-        check_output(tmp_path / "t.parquet")
+        check_output(tmp_path / "t.parquet", "map")
 
 
 def test_a_failed_write_keeps_the_old_file(tmp_path):
@@ -80,3 +79,22 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
     with pytest.raises(ValueError, match="too large for Excel"):
         write(tmp_path / "t.xlsx", map_result(np.zeros((1, 20_000)), pd.DataFrame(index=[0])))
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("ending", ["csv", "tsv", "xlsx", "parquet", "h5ad"])
+def test_text_that_looks_escaped_comes_back_as_it_was(tmp_path, ending):
+    texts = [
+        "'=3+3",
+        "''@a",
+        "=3+3",
+        "'-5",
+        "'a",
+        "_x000D_",
+        "_x005F_x000D_",
+        "_x0041_",
+        "a\r_x0007\a",
+    ]
+    carried = pd.DataFrame({"'=_x000D_": texts})
+    write(tmp_path / f"t.{ending}", map_result(np.tile(Z, (2, 1))[:9], carried))
+    table = read([tmp_path / f"t.{ending}"], Request(key="X_jlpae" if ending == "h5ad" else None))
+    assert table.carried["'=_x000D_"].tolist() == texts

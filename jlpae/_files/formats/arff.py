@@ -1,0 +1,35 @@
+"""Weka's ARFF files."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import arff
+import pandas as pd
+
+from jlpae._files.streams import read_text
+from jlpae._files.table import Request, Sheet, located
+from jlpae._files.table.carried import typed_if_exact
+from jlpae._files.text.dialects import lines_of
+
+
+class _TextDecoder(arff.ArffDecoder):
+    """Leaves cells as text. liac-arff has no dates, and would make 007 and 7.5 the integer 7."""
+
+    def _decode_attribute(self, line: str) -> tuple[str, Any]:
+        words = shlex.shlex(line, posix=True)
+        words.whitespace_split, words.commenters, words.escapedquotes = True, "", "'\""
+        _, name, kind = next(words), next(words), words.instream.read().strip()
+        nominal = kind.startswith("{") and super()._decode_attribute(f"@attribute _ {kind}")[1]
+        return name, nominal or "STRING"
+
+    def _decode_relation(self, line: str) -> str:
+        return ""
+
+
+def read(path: Path, request: Request) -> Sheet:
+    content = _TextDecoder().decode(lines_of(read_text(path, request)))
+    names = [name for name, _ in content["attributes"]]
+    frame = pd.DataFrame(content["data"], columns=names, dtype=object).apply(typed_if_exact)
+    nominal = [name for name, kind in content["attributes"] if isinstance(kind, list)]
+    return Sheet(located(frame, path), names, carry=nominal, decimal=".")

@@ -1,0 +1,170 @@
+"""CSV, TSV, word vectors and other tables of text. pandas types the features, and nothing else."""
+
+import functools
+import io
+import itertools
+import re
+import statistics
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jlpae._files.formats import ending
+from jlpae._files.streams import read_text
+from jlpae._files.table import Request, Sheet, located
+from jlpae._files.table.carried import typed_if_exact
+from jlpae._files.table.results import Result
+from jlpae._files.text.dialects import Dialect, find_dialect, first_lines, lines_of, records
+from jlpae._files.text.headers import filled_width, find_header
+from jlpae._files.text.numbers import kind_of
+from jlpae._files.text.summaries import trim
+from jlpae._support import limits
+from jlpae._support.errors import InputError
+
+_LONGEST_NUMBER = 1e15  # past this, a float would round a whole number
+# As in the hash 81e3104049863b72. It crashes the quick parser of pandas.
+_HUGE_EXPONENT = re.compile(r"[eE][+-]?[0-9]{9}")
+_LIBSVM_ROW = re.compile(r"[+-]?[0-9.]+( +(qid|[0-9]+):[0-9.eE+-]+){2,} *[\r\n]")
+_FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")  # what a spreadsheet runs, perhaps guarded already
+
+
+def read(path: Path, request: Request) -> Sheet:
+    text = read_text(path, request)
+    if _LIBSVM_ROW.match(text):
+        raise InputError(
+            f"{path} is in LIBSVM's format. Read it with sklearn.datasets.load_svmlight_file, "
+            "and save the matrix with scipy.sparse.save_npz."
+        )
+    n_words = _count_of_words(text)
+    if has_words := n_words is not None or ".vec" in path.suffixes:
+        request = request._replace(header=False, keep_summaries=True)
+    dialect = Dialect(" ", quoted=False) if has_words else find_dialect(text, path, request)
+    lines = first_lines(text)
+    head = list(records(lines, dialect))
+    if sum(map(len, lines)) < len(text) and len(head) > 1:
+        head.pop()  # it may be cut within a cell
+    rows = [row for row, _ in head]
+    limits.TABLE_COLUMNS.check(path, max(map(len, rows), default=0))
+    if n_words is not None:
+        request.say(f"{path}: skipped row 1, which counts {n_words:,} words.")
+        rows[0] = []
+    header, start, decimal, flagged = find_header(rows, path, request)
+    names = _names(header, rows[start:], path)
+    body = text[sum(map(len, lines[: head[start - 1][1]])) if start else 0 :]
+    parse = functools.partial(_parse, body, dialect, len(names), path, start + 1)
+    frame = parse(decimal=request.decimal or decimal or ".")
+    if doubtful := _doubtful_columns(frame, body, dialect, request.decimal or decimal):
+        frame[doubtful] = parse(dtype=object, usecols=doubtful)
+    frame, header = trim(frame, header and names, request)
+    if n_words not in (None, len(frame)):
+        request.say(f"warning: {path} declares {n_words:,} words, but holds {len(frame):,}.")
+
+    def as_written(columns: list[int]) -> pd.DataFrame:
+        cells = parse(dtype=object, usecols=columns).loc[frame.index]
+        return cells.map(_unguard, "ignore").apply(typed_if_exact)
+
+    carry = ["column1"] if has_words else flagged
+    return Sheet(frame, header, carry, decimal, dialect.separator == ";", as_written)
+
+
+def read_rows(path: Path, request: Request) -> list[list[str]]:
+    text = read_text(path, request).rstrip("\r\n")
+    rows = [row for row, _ in records(lines_of(text), find_dialect(text, path, request))]
+    # One cell a line may hold spaces and commas of its own.
+    if len({len(row) for row in rows[1:] if row}) > 1 or not any(mark in text for mark in ",;\t|"):
+        rows = [row for row, _ in records(lines_of(text), Dialect("\x1f", quoted=True))]
+    return [list(map(_unguard, row)) for row in rows]
+
+
+def encode(result: Result, path: Path) -> bytes:
+    """With an apostrophe before text that a spreadsheet would run as a formula."""
+    frame = result.frame(lambda text: f"'{text}" if _needs_guard(text) else text)
+    texts = (column.dropna() for _, column in frame.items() if column.dtype.kind == "O")
+    # Before Python 3.13, a cell's line break is quoted only if it is part of the lines' own end.
+    end = "\r\n" if any("\r" in "".join(column) for column in texts) else None
+    separator = "\t" if ending(path) == ".tsv" else ","
+    frame.to_csv(buffer := io.BytesIO(), sep=separator, index=False, lineterminator=end)
+    return buffer.getvalue()
+
+
+def _needs_guard(text: str) -> bool:
+    """Text that looks guarded gets one more apostrophe, so that reading can take just one off."""
+    return bool(_FORMULA.match(text)) and kind_of(text.lstrip("'")) == "word"
+
+
+def _unguard(text: str) -> str:
+    return text.removeprefix("'") if _needs_guard(text) else text
+
+
+def _parse(
+    body: str, dialect: Dialect, width: int, path: Path, first_row: int, **options: Any
+) -> pd.DataFrame:
+    """The lines under the header, with their columns numbered from 0."""
+    # A first line of the full width keeps pandas from taking extra cells for an index. Its spare
+    # column takes the empty cell after a closing separator.
+    ruler = dialect.separator.join(map(str, range(width + 1)))
+    try:
+        frame = pd.read_csv(
+            io.BytesIO(f"{ruler}\n\n{body}".encode()),
+            sep=r"\s+" if dialect.separator == " " else dialect.separator,
+            keep_default_na=False,
+            na_values=[""],
+            skip_blank_lines=False,  # keeps the rows' numbers those of the file
+            low_memory=False,
+            float_precision="round_trip" if _HUGE_EXPONENT.search(body) else None,
+            **dialect.options,
+            **options,
+        ).rename(columns=int)[1:]
+        if width in frame and frame.pop(width).notna().any():
+            raise pd.errors.ParserError("a row has too many cells")
+    except pd.errors.ParserError as error:
+        for number, (row, _) in enumerate(records(lines_of(body), dialect), first_row):
+            if filled_width(row) > width or len(row) > width + 1:
+                raise InputError(
+                    f"{path}, row {number} has {len(row)} cells, and the table has {width} "
+                    "columns. A cell that holds the separator must be in quotes."
+                ) from error
+        raise InputError(f"{path} has a stray separator or quote: {error}") from error
+    return located(frame, path, np.arange(len(frame)) + first_row)
+
+
+def _count_of_words(text: str) -> int | None:
+    """word2vec and fastText begin with the number of words and the length of their vectors."""
+    first, second, *_ = *itertools.islice(lines_of(text), 2), "", ""
+    counts = re.fullmatch(r"([0-9]{1,12}) ([0-9]{1,6})\s*", first)
+    is_vector = counts and len(second.strip("\r\n ").split(" ")) == int(counts[2]) + 1 > 2
+    return int(counts[1]) if counts and is_vector else None
+
+
+def _names(header: list[str] | None, body: list[list[str]], path: Path) -> list[str]:
+    """A name, perhaps empty, over each column, also for headers as NumPy and R write them."""
+    if not (filled := [row for row in body if filled_width(row)]):
+        raise InputError(f"{path} has no rows of data.")
+    if header is None:
+        return [""] * statistics.mode(map(len, filled))
+    header, width = list(map(_unguard, header)), statistics.mode(map(filled_width, filled))
+    if header[0] == "#" and len(header) == width + 1:
+        return header[1:]
+    if len(header) == width - 1:  # R gives its row names no header
+        return ["", *header]
+    n_padding = max(len(row) for row in filled if filled_width(row) <= width) - len(header)
+    is_padded = all(filled_width(row) <= len(header) for row in filled)
+    return [header[0].removeprefix("# "), *header[1:], *[""] * (n_padding if is_padded else 0)]
+
+
+def _doubtful_columns(
+    frame: pd.DataFrame, body: str, dialect: Dialect, decimal: str | None
+) -> list[int]:
+    """Those that pandas took for numbers, but whose text may say more: 007, 6.260, a long ID."""
+    numbers = frame.select_dtypes("number")
+    values = np.abs(numbers.to_numpy(float))
+    is_whole = ~(values > np.floor(values)).any(axis=0)
+    has_zeros = re.search(r"0(?<![\w.:/-]0)(?<![0-9],0)[0-9]{2}", body) or (
+        dialect.separator == "," and re.search(r",0[0-9]{2}", body)
+    )
+    doubtful = is_whole & (bool(has_zeros) | (values >= _LONGEST_NUMBER).any(axis=0))
+    if decimal is None:
+        doubtful |= ~is_whole & ~((values >= 1000) | ((values > 0) & (values < 1))).any(axis=0)
+    return numbers.columns[doubtful].tolist()

@@ -1,0 +1,119 @@
+"""AnnData files: reading one matrix of the cells, and writing results into a copy."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import anndata
+import h5py
+import pandas as pd
+
+from jlpae._data.names import as_known, gene_ids, numbered, twin_ids
+from jlpae._files.table import Matrix, Request, listing
+from jlpae._files.table.results import MAP_KEY, Result
+from jlpae._support.errors import warn
+
+_SLOTS = ("obs", "var", "obsm", "varm", "obsp", "varp", "layers", "uns")
+
+
+def read(path: Path, request: Request) -> Matrix:
+    cells = anndata.read_h5ad(path)
+    matrices = {  # each with the table of its genes
+        **({} if cells.raw is None else {"raw": (cells.raw.X, cells.raw.var)}),
+        **{key: (values, cells.var) for key, values in cells.layers.items() if key},
+        **{key: (values, None) for key, values in cells.obsm.items()},
+        "X": (cells.X, cells.var),
+    }
+    keys = [key for key, (x, _) in matrices.items() if x is not None and x.shape[1:] != (0,)]
+    values, genes = matrices[request.part(path, "matrix", keys, ["X"])]
+    name = cells.obs.index.name if cells.obs.index.name not in (None, "index") else "cell"
+    carried = cells.obs.reset_index(names=name, allow_duplicates=True)
+    if genes is not None:
+        return Matrix(values, list(genes.index), carried, gene_ids(genes), of_cells=True)
+    if isinstance(values, pd.DataFrame):
+        return Matrix(values.to_numpy(), list(values), carried)
+    return Matrix(values, None, carried)
+
+
+def read_pairs(path: Path, request: Request) -> Any:
+    pairs = anndata.read_h5ad(path).obsp
+    return pairs[request.part(f"The obsp of {path}", "graph", pairs, [])]
+
+
+def encode(result: Result, path: Path) -> bytes:
+    """With a map in ``obsm``, scores in ``obs``, or decoded rows as ``X``."""
+    carried, columns = result.carried, result.columns
+    sources = list(carried.index.unique(0)) if isinstance(carried.index, pd.MultiIndex) else []
+    sources = sources if all(source.lower().endswith(".h5ad") for source in sources) else []
+    if sources and result.role != "data":
+        cells = _copy(sources, carried)
+    else:
+        obs = carried.reset_index(drop=True).rename(index=str).apply(_storable)
+        cells = anndata.AnnData(obs=obs)
+    if result.role == "data":
+        cells = anndata.AnnData(columns.to_numpy(), cells.obs, pd.DataFrame(index=columns.columns))
+    else:
+        if result.role == "map":
+            cells.obsm[MAP_KEY], columns = result.array, columns.iloc[:, result.array.shape[1] :]
+        cells.obs = cells.obs.assign(**{f"jlpae_{n}": c.to_numpy() for n, c in columns.items()})
+    cells.strings_to_categoricals()
+    compression = _compression(sources[0]) if sources else {}
+    with (
+        anndata.settings.override(allow_write_nullable_strings=True),
+        h5py.File(buffer := io.BytesIO(), "w") as file,
+    ):
+        anndata.io.write_elem(file, "/", cells, dataset_kwargs=compression)
+        for key, item in _items(file).items():
+            if item.attrs.get("encoding-type") == "null":  # which anndata 0.11 cannot open
+                del file[key]
+    return buffer.getvalue()
+
+
+def _copy(sources: list[str], carried: pd.DataFrame) -> Any:
+    """The cells that the rows came from."""
+    parts = {}
+    for source in sources:
+        cells, rows = anndata.read_h5ad(source), carried.loc[source].index.to_numpy() - 1
+        parts[source] = cells if len(rows) == cells.n_obs else cells[rows].copy()
+    first = parts[sources[0]]
+    if len(parts) == 1:
+        return first
+    if not all(part.var_names.equals(first.var_names) for part in parts.values()):
+        # Files are joined by their genes' names, which must then be unique and mean the same.
+        names = numbered(first.var_names)
+        twins = twin_ids(names, gene_ids(first.var))
+        for source, part in parts.items():
+            part.var_names = as_known(
+                list(part.var_names), gene_ids(part.var), names, twins, source
+            )
+    joined = anndata.concat(
+        parts, join="outer", merge="same", uns_merge="same", pairwise=True, label="jlpae_file"
+    )
+    if dropped := set().union(*map(_entries, parts.values())) - _entries(joined):
+        warn(f"The joined file lacks what its parts do not share: {listing(sorted(dropped))}.")
+    return joined
+
+
+def _entries(cells: Any) -> set[str]:
+    found = {f"{slot}[{key!r}]" for slot in _SLOTS for key in getattr(cells, slot) if key}
+    return found | ({"raw"} if cells.raw is not None else set())
+
+
+def _compression(source: str) -> dict[str, Any]:
+    """That of the file's largest array."""
+    with h5py.File(source, "r") as file:
+        largest = max(_items(file).values(), key=lambda item: getattr(item, "size", 0) or 0)
+        return {"compression": largest.compression, "compression_opts": largest.compression_opts}
+
+
+def _items(file: h5py.File) -> dict[str, Any]:
+    items: dict[str, Any] = {}
+    file.visititems(items.__setitem__)
+    return items
+
+
+def _storable(column: pd.Series) -> pd.Series:
+    """HDF5 has no dates, and takes text with gaps only as categories."""
+    if column.dtype.kind in "biuf":
+        return column
+    return column.astype(object).map(str, na_action="ignore").astype(object).astype("category")

@@ -1,0 +1,34 @@
+"""Parquet files."""
+
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+from pyarrow import parquet
+
+from jlpae._files.table import Request, Sheet, located
+from jlpae._files.table.results import Result
+from jlpae._support import limits
+
+# Whole numbers with gaps would otherwise become floats, and lose digits.
+_INTEGERS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+
+
+def read(path: Path, request: Request) -> Sheet:
+    """The index that pandas stored comes first, and is carried."""
+    file = parquet.ParquetFile(path)
+    limits.FILE_ROWS.check(path, file.metadata.num_rows)
+    # Without its notes, of which pandas cannot read all that it writes.
+    frame = file.read().replace_schema_metadata().to_pandas(types_mapper=_INTEGERS.get)
+    index = {}
+    for level in (file.schema_arrow.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(level, str):
+            index[level.replace("__index_level_0__", "index")] = frame.pop(level)
+        elif level["name"]:  # a range, which is stored by its ends
+            index[level["name"]] = range(level["start"], level["stop"], level["step"])
+    frame = pd.concat([pd.DataFrame(index, frame.index), frame], axis=1)
+    return Sheet(located(frame, path), list(frame), carry=list(index))
+
+
+def encode(result: Result, path: Path) -> bytes:
+    return result.frame().to_parquet(index=False)

@@ -1,0 +1,134 @@
+"""What a caller asks for, what a file is found to hold, and the table that this becomes."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from jlpae._support.errors import InputError
+
+
+class Request(NamedTuple):
+    """How to read. The fields up to `arcsinh` are the command line's flags of the same names."""
+
+    columns: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    label: str | None = None
+    key: str | None = None
+    header: bool | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    quotes: bool | None = None
+    keep_summaries: bool = False
+    transpose: bool | None = None
+    compensate: bool | None = None
+    arcsinh: float | None = None
+    names: Sequence[str] | None = None  # the features that a model or an earlier file has
+    ids: Mapping[str, str] = {}  # of those that are twins
+    shape: tuple[int, ...] | None = None  # of one of its rows
+    hints: Mapping[str, Any] = {}  # the flags of its fit, for a file that they suit
+    names_optional: bool = False  # a file with none of `names` is taken in its own order
+    allow_absent: bool = False  # some of `names` may be absent, and become missing cells
+    say: Callable[[str], None] = lambda note: None  # told of every guess that a reader makes
+
+    def part(self, source: object, what: str, keys: Collection[str], usual: Sequence[str]) -> str:
+        """The sheet or array to read: that of --key, that of the fit, or the one `usual` one."""
+        hinted = [key for key in keys if key == self.hints.get("key")]
+        wanted = [self.key] if self.key else hinted or usual
+        if len(wanted) != 1 or wanted[0] not in keys:
+            problem = f"no {what} {wanted[0]}" if len(wanted) == 1 else f"no one {what} of numbers"
+            raise InputError(f"{source} has {problem}. Pick one with --key: {listing(keys)}.")
+        if len(keys) > 1 and not self.key:
+            self.say(f"{source}: read the {what} {wanted[0]}. For another, pass --key.")
+        return wanted[0]
+
+
+class Matrix(NamedTuple):
+    """A file's array (n, ...), all of whose columns are features, and what lies beside it."""
+
+    values: Any
+    names: Sequence[str] | None = None
+    carried: pd.DataFrame | None = None
+    ids: Sequence[str] | None = None
+    of_cells: bool = False
+    carry: Collection[int] = ()  # the columns that are features only on request
+
+
+class Sheet(NamedTuple):
+    """A file's columns of all kinds, in a `located` frame."""
+
+    values: pd.DataFrame
+    names: Sequence[str] | None
+    carry: Collection[str] = ()  # the columns that are features only on request
+    decimal: str | None = None  # the mark that the numbers prove
+    is_european: bool = False  # it looks as if it came from where a point groups thousands
+    as_written: Callable[[list[Any]], pd.DataFrame] | None = None  # columns as in the file
+    aliases: Sequence[str] = ()  # a second name for each column
+    spillover: pd.DataFrame | None = None  # between columns that are not yet compensated
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """Rows of numbers, and the columns that travel with them."""
+
+    values: Any  # (n, ...), which may be memory-mapped, sparse or an HDF5 data set
+    names: tuple[str, ...] | None
+    carried: pd.DataFrame  # indexed by the file and the row in it, from 1
+    ids: Mapping[str, str] = dataclasses.field(default_factory=dict)  # of features of one name
+    of_cells: bool = False  # the rows are cells, and the features their genes
+    label: str | None = None  # the carried column that colours pictures
+    compensated: bool = False
+    cofactor: float = 0.0  # of the arcsinh that was taken, if any
+
+    def __len__(self) -> int:
+        return self.values.shape[0]
+
+    def take(self, rows: np.ndarray) -> "Table":
+        """The given rows, which must be in rising order. What is on disk stays there."""
+        if len(rows) == len(self):
+            return self
+        in_memory = type(self.values) is np.ndarray or sparse.issparse(self.values)
+        values = self.values[rows] if in_memory else RowView(self.values, rows)
+        return dataclasses.replace(self, values=values, carried=self.carried.iloc[rows])
+
+    def without(self, rows: np.ndarray) -> "Table":
+        return self.take(np.setdiff1d(np.arange(len(self)), rows))
+
+
+class RowView:
+    """Some rows of an array on disk. Like an HDF5 data set, it reads when it is indexed."""
+
+    chunks = attrs = None  # the marks by which the estimators know not to load it whole
+
+    def __init__(self, values: Any, rows: np.ndarray) -> None:
+        self._values, self._rows = values, rows
+        self.shape, self.dtype = (len(rows), *values.shape[1:]), values.dtype
+        self.ndim = len(self.shape)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int | slice | np.ndarray) -> np.ndarray:
+        return np.asarray(self._values[self._rows[index]])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
+
+
+def located(frame: pd.DataFrame, source: object, rows: Iterable[int] | None = None) -> pd.DataFrame:
+    """Index `frame` by where its rows came from, so that messages can point at them."""
+    numbers = np.arange(1, len(frame) + 1) if rows is None else np.asarray(rows)
+    return frame.set_axis(pd.MultiIndex.from_product([[str(source)], numbers]))
+
+
+def place(index: pd.Index, row: int, column: object) -> str:
+    return "{}, row {}, column {}".format(*index[row], column)
+
+
+def listing(names: Iterable[object], limit: int = 12) -> str:
+    """Names for a message: all of a few, or the first and last of many."""
+    words = [str(name) for name in names] or ["none"]
+    return ", ".join(words if len(words) <= limit else [*words[: limit - 2], "...", words[-1]])

@@ -1,0 +1,84 @@
+"""Checkpoints on file systems that lack what a local disk has."""
+
+import errno
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jlpae
+from jlpae._storage.checkpoints import Checkpoints, stored_description
+
+fcntl = pytest.importorskip("fcntl")
+STORED = Path(__file__).parent / "stored"
+
+
+def save(folder, *steps):
+    with Checkpoints(folder, {"data": "rows"}) as checkpoints:
+        checkpoints.begin({}, {})
+        for step in steps:
+            checkpoints.save(step, {"w": np.full(3, step)}, {"loss": np.ones(2)})
+
+
+def newest(folder):
+    with Checkpoints(folder, {"data": "rows"}) as checkpoints:
+        return checkpoints.newest().state({"w": np.zeros(3)})["w"][0]
+
+
+def steps_in(folder):
+    return sorted(path.name for path in folder.glob("step_*"))
+
+
+def test_a_flat_bucket_that_renames_no_folder_keeps_the_last_two(tmp_path, monkeypatch):
+    def files_only(move):
+        def moving(source, target, **options):
+            if Path(source).is_dir():
+                raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))  # as gcsfuse answers
+            return move(source, target, **options)
+
+        return moving
+
+    for name in ("rename", "replace"):
+        monkeypatch.setattr(os, name, files_only(getattr(os, name)))
+    save(tmp_path, 1, 2, 3)
+    assert (steps_in(tmp_path), newest(tmp_path)) == (["step_2", "step_3"], 3)
+
+
+def test_a_checkpoint_without_its_marker_does_not_count_and_is_written_anew(tmp_path):
+    save(tmp_path, 1, 2)
+    (tmp_path / "step_2/commit_success.txt").unlink()
+    shutil.rmtree(tmp_path / "step_2/d")
+    assert newest(tmp_path) == 1
+    save(tmp_path, 2)
+    assert newest(tmp_path) == 2
+
+
+def test_a_failed_write_costs_no_checkpoint_of_an_orbax_that_left_no_marker(tmp_path, monkeypatch):
+    def full(self, place, *_, **__):
+        place.mkdir()
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    shutil.copytree(STORED / "halfway_anchors_v2", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "step_100/commit_success.txt").unlink()
+    assert stored_description(tmp_path) == json.loads((tmp_path / "fit.json").read_text())
+    monkeypatch.setattr("orbax.checkpoint.Checkpointer.save", full)
+    with Checkpoints(tmp_path, {}) as checkpoints, pytest.warns(jlpae.FitWarning, match="space"):
+        checkpoints.begin({}, {})
+        checkpoints.save(150, {"w": np.ones(3)}, {})
+    assert stored_description(tmp_path) and steps_in(tmp_path) == ["step_100"]
+
+
+@pytest.mark.parametrize("number", [errno.ENOLCK, errno.ENOTSUP, errno.ENOSYS])
+def test_a_file_system_without_locks_gets_a_warning_and_its_checkpoints(
+    tmp_path, monkeypatch, number
+):
+    def no_locks(*_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(fcntl, "flock", no_locks)
+    with pytest.warns(jlpae.FitWarning, match="cannot be locked"):
+        save(tmp_path, 1)
+        assert newest(tmp_path) == 1
