@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import orbax.checkpoint as ocp
 import pytest
 
 import jlpae
@@ -35,7 +36,7 @@ def steps_in(folder):
 def test_a_flat_bucket_that_renames_no_folder_keeps_the_last_two(tmp_path, monkeypatch):
     def files_only(move):
         def moving(source, target, **options):
-            if Path(source).is_dir():
+            if Path(source).is_dir() and Path(source).is_relative_to(tmp_path):
                 raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))  # as gcsfuse answers
             return move(source, target, **options)
 
@@ -57,17 +58,16 @@ def test_a_checkpoint_without_its_marker_does_not_count_and_is_written_anew(tmp_
 
 
 def test_a_failed_write_costs_no_checkpoint_of_an_orbax_that_left_no_marker(tmp_path, monkeypatch):
-    def full(self, place, *_, **__):
-        place.mkdir()
+    def full(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     shutil.copytree(STORED / "halfway_anchors_v2", tmp_path, dirs_exist_ok=True)
     (tmp_path / "step_100/commit_success.txt").unlink()
     assert stored_description(tmp_path) == json.loads((tmp_path / "fit.json").read_text())
-    monkeypatch.setattr("orbax.checkpoint.Checkpointer.save", full)
+    monkeypatch.setattr("shutil.copyfile", full)
     with Checkpoints(tmp_path, {}) as checkpoints, pytest.warns(jlpae.FitWarning, match="space"):
         checkpoints.begin({}, {})
-        checkpoints.save(150, {"w": np.ones(3)}, {})
+        checkpoints.save(150, {"w": np.ones(3)}, {"loss": np.ones(2)})
     assert stored_description(tmp_path) and steps_in(tmp_path) == ["step_100"]
 
 
@@ -78,6 +78,12 @@ def test_a_file_system_without_locks_gets_a_warning_and_its_checkpoints(
     def no_locks(*_):
         raise OSError(number, os.strerror(number))
 
+    def save_elsewhere(self, place, content):  # TensorStore takes its locks out of Python's sight
+        assert not place.is_relative_to(tmp_path)
+        whole(self, place, content)
+
+    whole = ocp.Checkpointer.save
+    monkeypatch.setattr(ocp.Checkpointer, "save", save_elsewhere)
     monkeypatch.setattr(fcntl, "flock", no_locks)
     with pytest.warns(jlpae.FitWarning, match="cannot be locked"):
         save(tmp_path, 1)

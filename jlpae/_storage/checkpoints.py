@@ -1,8 +1,9 @@
 """Checkpoints of a running fit, through Orbax.
 
 A folder holds `fit.json`, which says what is being fitted, and one sub-folder for each of the
-last two checkpoints. One counts once Orbax has put its marker file into it, so a kill at any
-moment leaves the previous one whole, and no folder is renamed, which a mounted bucket refuses.
+last two checkpoints. Orbax needs locks and renames folders, which a mounted bucket or drive may
+refuse, so it writes to this machine's temporary folder. Its files are then copied, and count once
+the marker is beside them: a kill at any moment leaves the previous checkpoint whole.
 """
 
 import contextlib
@@ -11,6 +12,7 @@ import json
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -120,9 +122,16 @@ class Checkpoints:
         with atomic_path(self._folder / _DESCRIPTION) as temporary:
             temporary.write_text(_as_json({**stamp, **self._description, "plan": self._plan}))
         arrays = {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(state)}
-        with _checkpointer() as checkpointer:
-            content = {**stamp, "state": arrays, "history": dict(history), "layout": self._layout}
-            checkpointer.save(self._place(step), content, force=True)
+        content = {**stamp, "state": arrays, "history": dict(history), "layout": self._layout}
+        with tempfile.TemporaryDirectory() as scratch, _checkpointer() as checkpointer:
+            checkpointer.save(made := Path(scratch, "checkpoint"), content)
+            shutil.rmtree(self._place(step), ignore_errors=True)  # what a kill has left
+            for file in (f for f in made.rglob("*") if f.is_file() and f.name != _MARKER):
+                copy = self._place(step) / file.relative_to(made)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                with atomic_path(copy) as temporary:
+                    shutil.copyfile(file, temporary)
+        (self._place(step) / _MARKER).touch()
 
     def _lock(self, stack: contextlib.ExitStack) -> bool:
         """The system frees the lock when its process ends, however that happens."""
@@ -234,5 +243,4 @@ def _checkpointer() -> Any:
     me = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(me, {me}, f"jlpae_{me}")
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
-    marked = ocp.options.AtomicityOptions(ocp.options.AtomicityMode.COMMIT_FILE)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone, atomicity_options=marked)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)

@@ -1,3 +1,4 @@
+import functools
 import os
 import shutil
 import signal
@@ -12,7 +13,6 @@ import pytest
 from scipy import sparse
 
 import jlpae
-from jlpae._lpae import loop
 
 QUICK = "--steps 150 --neighbors 7"  # as the shared model, which is compiled already
 WRITERS = [
@@ -74,14 +74,10 @@ def test_other_names_of_one_file_collide(here, command):
 @pytest.fixture
 def cut(monkeypatch):
     """Ctrl-C after the first round of any fit."""
-    whole = loop.run_round
-
-    def run_round(problem, devices, state, *rest):
-        if state.step:
-            raise KeyboardInterrupt
-        return whole(problem, devices, state, *rest)
-
-    monkeypatch.setattr(loop, "run_round", run_round)
+    callbacks = [lambda _: signal.raise_signal(signal.SIGINT)]
+    monkeypatch.setattr(
+        jlpae.LPAE, "fit", functools.partialmethod(jlpae.LPAE.fit, callbacks=callbacks)
+    )
 
 
 @pytest.mark.parametrize("flags", ["--warm-start m.jlpae", QUICK])

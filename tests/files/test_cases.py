@@ -423,8 +423,13 @@ def test_tensors_and_nested_lists_in_parquet_are_vectors(load, tmp_path):
     table = load("tensor_column.parquet")
     assert (table.values.shape, list(table.carried)) == ((30, 8), ["name", "n_tokens"])
     assert table.values[0, :2].tolist() == pytest.approx([0.7507137, 1.0697262])
-    pd.DataFrame({"v": X.reshape(15, 2, 3).tolist()}).to_parquet(tmp_path / "t.parquet")
-    np.testing.assert_array_equal(load(tmp_path / "t.parquet").values, X.reshape(15, 6))
+    assert load("tensor_column.parquet", columns=["emb*,2"]).names == (*table.names, "n_tokens")
+    small = pd.array([None, *range(14)], "Int8")
+    pd.DataFrame({"v": X.reshape(15, 2, 3).tolist(), "id": small}).to_parquet(
+        tmp_path / "t.parquet"
+    )
+    np.testing.assert_array_equal((table := load(tmp_path / "t.parquet")).values, X.reshape(15, 6))
+    assert written(table, tmp_path / "t.csv")["id"][:2] == ["", "0"]
 
 
 def test_cells_without_x_name_the_matrices_that_they_have(load):

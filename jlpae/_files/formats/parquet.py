@@ -11,7 +11,10 @@ from jlpae._files.table.results import Result
 from jlpae._support import limits
 
 # Whole numbers with gaps would otherwise become floats, and lose digits.
-_INTEGERS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+_INTEGERS = {
+    pa.from_numpy_dtype(name.lower()): pd.api.types.pandas_dtype(name)
+    for name in (f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64))
+}
 
 
 def read(path: Path, request: Request) -> Sheet:

@@ -15,7 +15,7 @@ from jlpae._files.table.carried import tidy, whole
 from jlpae._files.table.identifiers import is_measurement
 from jlpae._files.table.names import choose, cleaned, find
 from jlpae._files.text.numbers import parse_column
-from jlpae._files.text.vectors import spread_vectors
+from jlpae._files.text.vectors import find_vectors
 from jlpae._support import limits
 from jlpae._support.errors import InputError
 
@@ -57,15 +57,18 @@ def _split_sheet(sheet: Sheet, source: object, request: Request) -> Table:
         given[0] = "id" if "id" not in given else "row"
     frame = sheet.values.set_axis(_unique_names(given, None, source, request), axis=1)
     measured = [n for n in frame if n not in sheet.carry and is_measurement(frame[n], request)]
-    spread, vectors = spread_vectors(frame, len(measured), request)
+    vectors = find_vectors(frame, len(measured), request)
+    origins = {element: name for name in vectors for element in vectors[name]}
+    spread = pd.concat([frame.drop(columns=origins, errors="ignore"), *vectors.values()], axis=1)
     # An embedding's small numbers would drown beside a count of its tokens.
-    usual = {*vectors, *(measured if len(measured) >= len(vectors) else ())}
+    usual = {*origins, *(measured if len(measured) >= len(origins) else ())}
     chosen = choose(list(spread), usual, source, request, named=named, aliases=sheet.aliases)
+    chosen = list(dict.fromkeys(each for name in chosen for each in vectors.get(name, [name])))
     features = spread.reindex(columns=chosen)
     for name in features.columns[[dtype.kind not in "biuf" for dtype in features.dtypes]]:
         features[name] = parse_column(features[name], sheet, request.decimal)
     dtype = np.float32 if (features.dtypes == np.float32).all() else float
-    is_carried = ~frame.columns.isin([vectors.get(name, name) for name in chosen])
+    is_carried = ~frame.columns.isin([origins.get(name, name) for name in chosen])
     carried = frame.loc[:, is_carried]
     if sheet.as_written and is_carried.any():
         written = sheet.as_written(sheet.values.columns[is_carried].tolist())

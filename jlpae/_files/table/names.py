@@ -102,7 +102,7 @@ def _expand(part: str, names: Sequence[str]) -> Iterable[int]:
     first, colon, last = part.partition(":")
     if colon and (start := find(first or "1", names)) and (end := find(last or names[-1], names)):
         return range(names.index(start), names.index(end) + 1)
-    found = set(fnmatch.filter(names, part) or fnmatch.filter(names, f"{part}_[0-9]*"))  # a vector
+    found = set(fnmatch.filter(names, part) or fnmatch.filter(names, f"{part}_[0-9]*"))  # a joint
     return [j for j, name in enumerate(names) if name in found]
 
 

@@ -17,24 +17,16 @@ _LEAST_BARE_LENGTH = 4  # without brackets, fewer numbers may be a date or a pho
 _JUDGED_CELLS = 50
 
 
-def spread_vectors(
-    frame: pd.DataFrame, n_others: int, request: Request
-) -> tuple[pd.DataFrame, dict[str, str]]:
-    """The frame with v_0, v_1, ... in place of a column v of vectors, and the v of each."""
-    asked, excluded = (
-        " ".join([*request.columns, *(request.names or ())]),
-        ",".join(request.exclude),
-    )
-    parts, origins = {}, {}
+def find_vectors(frame: pd.DataFrame, n_others: int, request: Request) -> dict[str, pd.DataFrame]:
+    """For each column v of vectors, the columns v_0, v_1, ..."""
+    asked, found = " ".join([*request.columns, *(request.names or ())]), {}
     for name in frame.columns[[dtype.kind == "O" for dtype in frame.dtypes]]:
         # Beside more columns of plain numbers than it is long, text is a remark like any other.
-        is_wanted = name in asked if asked else name not in excluded.split(",")
-        vectors = _vectors(frame[name], 0 if asked else n_others + 1) if is_wanted else None
-        if vectors is not None:
-            parts[name] = pd.DataFrame(vectors, frame.index, copy=False).add_prefix(f"{name}_")
-            origins |= dict.fromkeys(parts[name], name)
-    others = frame.drop(columns=[*parts, *origins], errors="ignore")
-    return pd.concat([others, *parts.values()], axis=1) if parts else frame, origins
+        least = 0 if name in asked else np.inf if asked else n_others + 1
+        is_excluded = name in ",".join(request.exclude).split(",")
+        if not is_excluded and (vectors := _vectors(frame[name], least)) is not None:
+            found[name] = pd.DataFrame(vectors, frame.index, copy=False).add_prefix(f"{name}_")
+    return found
 
 
 def parse_vector(cell: Any) -> np.ndarray | None:
@@ -50,7 +42,7 @@ def parse_vector(cell: Any) -> np.ndarray | None:
     return None
 
 
-def _vectors(column: pd.Series, least_text_length: int) -> np.ndarray | None:
+def _vectors(column: pd.Series, least_text_length: float) -> np.ndarray | None:
     """The vectors (n, length) of a column, if it holds any. Gaps become NaN."""
     head = column.dropna().head(_JUDGED_CELLS).tolist()
     judged = [vector for cell in head if (vector := parse_vector(cell)) is not None]
