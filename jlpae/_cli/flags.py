@@ -46,7 +46,7 @@ class Reading(NamedTuple):
     labels: Path | None = _columns("A second file, with labels for the rows in order.", "FILE")
     compensate: bool | None = _cytometry("Undo the file's spillover.  [default: if it is raw]")
     arcsinh: float | None = _cytometry(
-        "Take arcsinh(x / COFACTOR); 0 does not.  [default: 150 if raw]", "COFACTOR", min=0, max=1e9
+        "Take arcsinh(x / COFACTOR); 0 does not.  [default: 150 if raw]", "COFACTOR", min=0
     )
     header: bool | None = _text("Whether a table has column names.")
     decimal: Literal[".", ","] | None = _text("A table's decimal mark.")

@@ -8,11 +8,14 @@ import pandas as pd
 from jlpae._files.formats import ending, read_file
 from jlpae._files.table import Request, Table
 from jlpae._files.table.carried import tidy, typed_if_exact
+from jlpae._files.text.headers import filled_width
 from jlpae._support.errors import InputError
 
 
 def attach(table: Table, path: Path, request: Request) -> Table:
     """The file's columns come first among the carried ones, so that they colour the pictures."""
+    if not path.exists() and str(path) != "-":
+        raise InputError(f"There is no file {path} for --labels. To name a column, pass --label.")
     labels = tidy(_read(path, len(table), Request(encoding=request.encoding, say=request.say)))
     if len(labels) != len(table):
         raise InputError(f"{path} has {len(labels):,} rows, but the data has {len(table):,}.")
@@ -35,7 +38,9 @@ def _read(path: Path, n_rows: int, request: Request) -> pd.DataFrame:
         content = read_file(path, request)
         frame = pd.DataFrame(content.values if content.names else content.values.tolist())
         return frame.set_axis(content.names or ["label"] * frame.shape[1], axis=1)
-    rows = read_file(path, request, "read_rows")
+    rows = [row[: filled_width(row)] for row in read_file(path, request, "read_rows")]
+    if sum(map(bool, rows)) == n_rows + 1:  # otherwise an empty row may be a missing label
+        rows = list(filter(None, rows))
     width, header = max(map(len, rows), default=1), rows.pop(0) if len(rows) == n_rows + 1 else []
     if header:
         request.say(f"{path}: row 1 is taken for the names of its columns.")

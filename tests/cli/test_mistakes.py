@@ -29,6 +29,7 @@ MISTAKES = {
     "transform m.jlpae swiss-roll -o z.csv": "has 3 columns of numbers, but 4",
     "decode m.jlpae wide.csv -o x.csv": "the map has 2 dimensions",
     "decode m.jlpae wide.csv --columns 1:2 -o x.png": "not images",
+    "fit train.csv -o n.jlpae --labels side": "To name a column, pass --label.",
     "fit train.csv -o -": "cannot go to standard output",
     "fit train.csv -o n.jlpae --embedding e.amc": "ending must be one of",
     "fit train.csv -o n.jlpae --warm-start m.jlpae --method lllvm": "--warm-start does not apply",

@@ -442,7 +442,10 @@ def test_a_copy_of_cells_has_nothing_that_anndata_0_11_cannot_open(load, tmp_pat
     write(tmp_path / "t.h5ad", map_result(np.zeros((len(table), 2)), table.carried))
     with h5py.File(tmp_path / "t.h5ad") as file:
         file.visititems(lambda _, item: kinds.add(item.attrs.get("encoding-type")))
-    assert "dataframe" in kinds and "null" not in kinds
+    assert "dataframe" in kinds and not kinds & {"null", "nullable-string-array"}
+    assert (
+        anndata.read_h5ad(tmp_path / "t.h5ad").obs_names.tolist() == table.carried["cell"].tolist()
+    )
 
 
 def test_parquet_with_arrow_types(load, tmp_path):
@@ -478,12 +481,17 @@ def test_formulas_with_no_stored_value_are_reported(load, tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "name"),
-    [("T cell, naive\nB\n" * 15, "label"), ("kind\n" + "T cell, naive\nB\n" * 15, "kind")],
+    [
+        ("T cell, naive\nB\n" * 15, "label"),
+        ("kind\n" + "T cell, naive\nB\n" * 15, "kind"),
+        ("sep=;\nkind;\n \n" + "T cell, naive;\n;\nB;\n" * 15, "kind"),
+    ],
 )
 def test_labels_are_attached_by_row(load, tmp_path, content, name):
     (tmp_path / "labels.txt").write_text(content)
     table = attach(load("t.csv", TABLE), tmp_path / "labels.txt", Request())
     assert table.carried[name].tolist() == ["T cell, naive", "B"] * 15
+    assert list(table.carried) == [name, "id"]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Weka's ARFF files."""
 
+import io
 import shlex
 from pathlib import Path
 from typing import Any
@@ -17,9 +18,9 @@ class _TextDecoder(arff.ArffDecoder):
     """Leaves cells as text. liac-arff has no dates, and would make 007 and 7.5 the integer 7."""
 
     def _decode_attribute(self, line: str) -> tuple[str, Any]:
-        words = shlex.shlex(line, posix=True)
+        words = shlex.shlex(rest := io.StringIO(line), posix=True)
         words.whitespace_split, words.commenters, words.escapedquotes = True, "", "'\""
-        _, name, kind = next(words), next(words), words.instream.read().strip()
+        _, name, kind = next(words), next(words), rest.read().strip()
         nominal = kind.startswith("{") and super()._decode_attribute(f"@attribute _ {kind}")[1]
         return name, nominal or "STRING"
 

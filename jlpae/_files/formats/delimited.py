@@ -71,9 +71,12 @@ def read(path: Path, request: Request) -> Sheet:
 
 def read_rows(path: Path, request: Request) -> list[list[str]]:
     text = read_text(path, request).rstrip("\r\n")
-    rows = [row for row, _ in records(lines_of(text), find_dialect(text, path, request))]
+    dialect, text = find_dialect(text, path, request), re.sub(r'^"?sep=.*?[\r\n]+', "", text)
+    rows = [row for row, _ in records(lines_of(text), dialect)]
     # One cell a line may hold spaces and commas of its own.
-    if len({len(row) for row in rows[1:] if row}) > 1 or not any(mark in text for mark in ",;\t|"):
+    if len({len(row) for row in rows[1:] if filled_width(row)}) > 1 or not any(
+        mark in text for mark in ",;\t|"
+    ):
         rows = [row for row, _ in records(lines_of(text), Dialect("\x1f", quoted=True))]
     return [list(map(_unguard, row)) for row in rows]
 

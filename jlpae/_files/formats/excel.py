@@ -91,7 +91,7 @@ def _sheets(path: Path, request: Request) -> dict[str, Rows]:
 
 def _rows(written: Any, valued: Any, path: Path, request: Request) -> Rows:
     """Streamed, since a dense grid up to one stray, far cell would fill the memory."""
-    rows, formulas, width = {}, {}, 0
+    rows, formulas, width = {}, dict[str, None](), 0
     for number, cells in _cells(written):
         row = [_value(cell.value) for cell in cells]
         formulas |= {cell.coordinate: None for cell in cells if cell.data_type == "f"}

@@ -17,7 +17,7 @@ _SLOTS = ("obs", "var", "obsm", "varm", "obsp", "varp", "layers", "uns")
 
 
 def read(path: Path, request: Request) -> Matrix:
-    cells = anndata.read_h5ad(path)
+    cells: Any = anndata.read_h5ad(path)
     matrices = {  # each with the table of its genes
         **({} if cells.raw is None else {"raw": (cells.raw.X, cells.raw.var)}),
         **{key: (values, cells.var) for key, values in cells.layers.items() if key},
@@ -63,10 +63,19 @@ def encode(result: Result, path: Path) -> bytes:
         h5py.File(buffer := io.BytesIO(), "w") as file,
     ):
         anndata.io.write_elem(file, "/", cells, dataset_kwargs=compression)
-        for key, item in _items(file).items():
-            if item.attrs.get("encoding-type") == "null":  # which anndata 0.11 cannot open
-                del file[key]
+        _for_older_anndata(file)
     return buffer.getvalue()
+
+
+def _for_older_anndata(file: h5py.File) -> None:
+    """Release 0.11 cannot open an entry for None, nor save again text that could have gaps."""
+    for key, item in _items(file).items():
+        if (kind := item.attrs.get("encoding-type")) == "null":
+            del file[key]
+        elif kind == "nullable-string-array" and not item["mask"][()].any():
+            texts = item["values"]
+            del file[key]
+            file[key] = texts
 
 
 def _copy(sources: list[str], carried: pd.DataFrame) -> Any:

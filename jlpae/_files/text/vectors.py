@@ -52,7 +52,7 @@ def _vectors(column: pd.Series, least_text_length: float) -> np.ndarray | None:
     if length < least or lengths.count(length) < 0.8 * len(head):
         return None
     vectors = np.full((len(column), length), np.nan, np.result_type(judged[0], np.float32))
-    for i in np.flatnonzero(column.notna()):
+    for i in np.flatnonzero(column.notna()).tolist():
         vector = parse_vector(cell := column.array[i])
         is_cut = isinstance(cell, str) and "..." in cell
         if vector is not None and len(vector) == length and not is_cut:
