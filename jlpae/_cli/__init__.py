@@ -67,8 +67,8 @@ def _as_mistake(error: Exception) -> str | None:
 
 
 def _unless_a_failed_write(event: "sys.UnraisableHookArgs") -> None:
-    """A library's half-written file repeats the error that was reported, as it is cleared away."""
-    if not isinstance(event.exc_value, OSError):
+    """After the error that was reported, a library's half-written file fails again as it goes."""
+    if not isinstance(event.exc_value, OSError | ValueError):  # the latter for a closed file
         sys.__unraisablehook__(event)
 
 
