@@ -4,29 +4,12 @@
 `gibbs_init` and `gibbs_step`. All of these are pure and work under `jax.jit`. They need
 float64, so call them inside ``with lllvm.float64():``. The noise precision V⁻¹ of
 the paper is γI. `jlpae.LLLVM` is the ready-made loop.
-
-Examples
---------
->>> import jax
->>> import numpy as np
->>> from jlpae import lllvm
->>> t = np.linspace(-1, 1, 30)[:, None]
->>> y = np.hstack([t, t**2 - np.mean(t**2)])
->>> chain = np.eye(30, k=1) + np.eye(30, k=-1)
->>> with lllvm.float64():
-...     problem = lllvm.prepare(y, chain)
-...     step = jax.jit(lllvm.step)
-...     state, first = step(jax.jit(lllvm.init)(problem, t), problem)
-...     state, second = step(state, problem)
-...     bool(second.elbo > first.elbo)
-True
 """
 
-from jlpae.lllvm._covariance import variational_covariance
-from jlpae.lllvm._device import float64
 from jlpae.lllvm._exact import State, StepInfo, elbo, init, step
 from jlpae.lllvm._gibbs import GibbsInfo, GibbsState, gibbs_init, gibbs_step
-from jlpae.lllvm._problem import prepare
+from jlpae.lllvm._model_file import variational_covariance
+from jlpae.lllvm._problem import float64, prepare
 from jlpae.lllvm._settings import Settings
 
 __all__ = [

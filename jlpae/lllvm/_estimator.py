@@ -17,12 +17,11 @@ from jlpae._storage.model_file import Arrays, Header
 from jlpae._support import limits
 from jlpae._support.atomic import PathLike
 from jlpae._support.errors import InputError, check_integer
-from jlpae.lllvm import Settings, _inputs, _model_file, _warnings
-from jlpae.lllvm._checking import Coverage, check_error_bars
+from jlpae.lllvm import Settings, _inputs, _model_file
 from jlpae.lllvm._fitting import model as predictions
-from jlpae.lllvm._fitting.compare import score_graphs
-from jlpae.lllvm._fitting.loop import check_memory
-from jlpae.lllvm._fitting.solve import solve
+from jlpae.lllvm._fitting import solve
+from jlpae.lllvm._fitting.checking import Coverage, check_error_bars
+from jlpae.lllvm._fitting.data import make_graph
 from jlpae.lllvm._graph import from_edges
 from jlpae.metrics import Distortion
 from jlpae.metrics import _judging as judging
@@ -30,7 +29,10 @@ from jlpae.metrics import _judging as judging
 if TYPE_CHECKING:
     import pandas as pd
 
-_ERROR_BARS = "from Gibbs sampling, which hold if the model suits the data"
+_ERROR_BARS = {  # by whether the chains agree; only files of the first release have bars if not
+    True: "from Gibbs sampling, which hold if the model suits the data",
+    False: "from Gibbs chains that disagree, which do not hold",
+}
 
 
 class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredEstimator):
@@ -38,8 +40,7 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredE
 
     Each row has coordinates x and a local linear map C, such that its neighbours in a graph obey
     y_j - y_i ≈ C_i (x_j - x_i). Variational EM gives a map, and a lower bound on the evidence
-    (ELBO) that scores the graph. Gibbs sampling gives the error bars. The noise precision V⁻¹ is
-    γI. Copies of a row count as one row, and share its results.
+    (ELBO) that scores the graph. Gibbs sampling gives the error bars. Copies of a row count as one.
 
     Parameters
     ----------
@@ -55,19 +56,13 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredE
     init : "isomap", "spectral", "layout", "random" or array (n, n_components)
         The first two run on the model's graph, and "layout" is that of `jlpae.layout`.
     solver : "auto", "exact", "sparse" or "gibbs"
-        "gibbs" samples the posterior. The next two are variational, and give no error bars.
-        "exact" keeps full covariances, at a cubic cost. "sparse" treats the rows as independent
-        under the posterior, and its ELBO is a looser bound. "auto" is exact while rows ×
-        n_components is at most 2,000. Up to 600 it then samples, and takes the result if the
-        chains agree and the map keeps neighbours as well.
+        Only "gibbs" gives error bars. "auto" is exact while rows × n_components is at most 2,000,
+        and sparse beyond. Up to 600 it then samples, and takes the result if that proves sound.
     n_steps : int or "auto"
         EM iterations. "auto" does 50, and up to 200 while the ELBO is still rising. With a number,
         ``solver="auto"`` does not sample. For "gibbs", the sweeps of each chain; "auto" is 1,000.
-    standardize : bool or "auto"
-        Scale each column to variance 1 first. "auto" does so for named columns on unlike scales.
-    normalize_counts : bool or "auto"
-        Before that, scale each row to a sum of 10,000 and take log(1 + x). "auto" does so for raw
-        counts of named genes.
+    standardize, normalize_counts : bool or "auto"
+        As in `LPAE`.
     settings : jlpae.lllvm.Settings, optional
         The priors.
     verbose : bool or "auto"
@@ -82,45 +77,31 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredE
         Posterior means, in the units of the data's distances.
     embedding_covariance_ : array (n, n_components, n_components) or None
         Each row's posterior covariance about the centre of its piece of the graph, from chains
-        that agree; NaN for a row with no edges. Otherwise None: ``solver="gibbs"`` samples larger
-        data, and `n_steps` for longer. Test them on your data with `check_error_bars`.
+        that agree; NaN for a row with no edges. `check_error_bars` tests them on your data.
     error_bars_ : str or None
         Which kind of error bars those are, in a few words.
-    embedding_draws_ : array (n_chains, n_draws, n, n_components)
-        If `solver_` is "gibbs": the draws, rotated onto each other.
-    r_hat_ : float
-        Likewise: how far the chains disagree on γ and on distances between rows. 1 is best.
+    embedding_draws_, r_hat_ : array (n_chains, n_draws, n, n_components), float
+        If `solver_` is "gibbs": the draws, and how far the chains disagree. 1 is best.
     local_maps_ : array (n, n_features, n_components)
         The change in the data, in its own units, per unit of `embedding_`. Of normalised counts,
         it is that of their logarithms.
-    elbo_ : float
-        In nats. Comparable between fits of the same rows, settings, solver, pieces and
-        `data_scale_`. A sampler has none, so with "gibbs" it is that of the exact variational fit
-        that comes first: it scores the graph, and says nothing of the draws.
-    elbo_history_ : array
-        The ELBO after each step.
-    n_iter_ : int
-    converged_ : bool
-        Whether the last step gained less than 0.0001 nats for each number in the data. With
+    elbo_, elbo_history_ : float, array
+        In nats, at the end and after each step of the variational fit, which precedes any sampling.
+    n_iter_, converged_ : int, bool
+        The steps, and whether the last gained under 0.0001 nats for each number in the data. With
         "gibbs", whether `r_hat_` is at most 1.3.
     graph_ : sparse array (n, n)
         The graph that was fitted. A repeated row has its edges at its first copy.
-    removed_edges_ : array (m, 2)
-        The pairs of rows that `learn_graph` parted.
-    removal_gains_ : array (m,)
-        How much the ELBO of a short fit rose without these edges, which are tested together.
+    removed_edges_, removal_gains_ : array (m, 2), array (m,)
+        The pairs of rows that `learn_graph` parted, and the rise in the ELBO without them all.
     data_scale_, alpha_, gamma_ : float
         The largest magnitude of the data as the model saw it, and α and γ in those units.
     embedding_scale_ : float
         `embedding_` is the model's own x times this.
-    solver_ : str
-        The one whose map this is.
-    standardize_, normalize_counts_ : bool
-        What was done to the rows.
-    mean_ : array
-        The centre of the training rows.
-    input_shape_ : tuple
-        The shape of a row.
+    solver_, standardize_, normalize_counts_ : str, bool, bool
+        Whose map this is, and what was done to the rows.
+    mean_, input_shape_ : array, tuple
+        The centre of the training rows, and the shape of a row.
     notes_ : dict
         What `save` was given to note in the file that this model was loaded from.
 
@@ -131,8 +112,6 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredE
     >>> model = jlpae.LLLVM(n_steps=10).fit(roll.data)
     >>> model.embedding_.shape, model.local_maps_.shape
     ((150, 2), (150, 3, 2))
-    >>> bool(abs(np.corrcoef(model.embedding_[:, 0], roll.coordinates[:, 0])[0, 1]) > 0.99)
-    True
     """
 
     _PRIVATE_STATE = ("_fitted", "_fitted_with")
@@ -174,45 +153,35 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredE
         graph: Any = None,
         feature_names: Sequence[str] | None = None,
     ) -> Self:
-        """Fit the posterior.
+        """Fit to an array, DataFrame, AnnData or sparse matrix (n, ...). `y` is ignored.
 
-        Parameters
-        ----------
-        X : array, DataFrame, AnnData or sparse matrix (n, ...)
-        y : ignored
-        graph : array or sparse matrix (n, n), optional
-            A symmetric adjacency matrix of 0 and 1, used in place of the built-in graph.
-        feature_names : sequence of str, optional
-            The columns' names, where `X` does not carry them.
+        `graph` is a symmetric (n, n) matrix of 0 and 1, dense or sparse, in place of the built-in
+        graph. `feature_names` names the columns, where `X` does not.
         """
         self.__dict__.pop("_fitted", None)  # a failed fit must not leave the last one half in place
         plan, data, row_shape = _inputs.read_training_data(self, X, feature_names)
         graph = self.graph if graph is None else graph
-        learn_graph = _inputs.learns_graph(self, is_given=not isinstance(graph, str))
-        graph = _inputs.make_graph(graph, data, self)
-        check_memory(plan, graph)
-        _warnings.warn_about_graph(graph, data)
-        found = solve(plan, graph, learn_graph=learn_graph)
-        _warnings.warn_about_fit(found, plan)
-        _warnings.warn_about_error_bars(found)
-        model = predictions.make_model(
-            found.fit, data.rows, epsilon=plan.epsilon, n_neighbors=int(self.n_neighbors)
+        learn = isinstance(graph, str) if self.learn_graph == "auto" else bool(self.learn_graph)
+        graph = make_graph(graph, data, self.n_neighbors)
+        plan.check_memory(graph)
+        solve.warn_about_graph(graph, data)
+        fit, removed = solve.variational_fit(plan, graph, learn=learn)
+        fit = solve.with_error_bars(fit)
+        solve.warn_about_fit(fit, plan)
+        fitted = _model_file.FittedLLLVM(
+            model=predictions.make_model(fit, int(self.n_neighbors)),
+            scaling=data.scaling,
+            inverse=data.inverse,
+            row_shape=row_shape,
+            removed=removed,
+            elbo_history=fit.history,
+            converged=fit.converged,
+            solver="gibbs" if fit.draws else plan.solver,
+            data_scale=fit.plan.data_scale,
+            draws=fit.draws,
+            has_error_bars=bool(fit.draws and fit.converged),
         )
-        self._adopt(
-            _model_file.FittedLLLVM(
-                model=model,
-                scaling=data.scaling,
-                inverse=data.inverse,
-                row_shape=row_shape,
-                removed=found.removed,
-                history=found.fit.history,
-                converged=found.fit.converged,
-                solver="gibbs" if found.draws else plan.solver,
-                data_scale=found.plan.data_scale,
-                draws=found.draws,
-                has_error_bars=bool(found.draws and found.draws.have_mixed),
-            )
-        )
+        self._adopt(fitted)
         self.notes_ = gene_notes(X)
         return self
 
@@ -223,14 +192,7 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredE
         return self.fit(X, graph=graph, **options).embedding_.copy()
 
     def transform(self, X: Any) -> np.ndarray:
-        """Place each row by the local maps of its nearest training rows.
-
-        A training row gets its own `embedding_`.
-
-        Returns
-        -------
-        array (m, n_components)
-        """
+        """Place each row by the local maps of its nearest training rows; those keep their place."""
         rows = self._rows(X)
         return predictions.embed(self._fitted.model, rows) * self.embedding_scale_
 
@@ -246,10 +208,6 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredE
         This is minus the model's energy per edge at the row's best coordinates, not a normalised
         density. A training row is scored without itself and its replicates, so the scores of
         the training rows can set a threshold for new ones.
-
-        Returns
-        -------
-        array (m,)
         """
         rows = self._rows(X)
         return -predictions.misfit(self._fitted.model, rows)
@@ -263,28 +221,17 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredE
         check_is_fitted(self)
         model, scaling = self._fitted.model, self._fitted.scaling
         source = as_source(self, X, fitting=False)[0]
-        sample = judging.judged_sample(source)
-        rows = scaling.apply(dense(sample))
+        rows = scaling.apply(dense(judging.judged_sample(source)))
         points = predictions.embed(model, rows)
         error = ((rows - predictions.decode(model, points)) ** 2).sum()
         figures = judging.judge(rows, points, error, "euclidean")
-        return (
-            figures if y is None else figures | judging.judge_labels(self, source, y, "euclidean")
-        )
+        return figures | ({} if y is None else judging.judge_labels(self, source, y, "euclidean"))
 
     def check_error_bars(self, n_refits: int = 5, random_state: Any = 0) -> Coverage:
         """Refit on random nine tenths of the training rows, and see whether the rows stay put.
 
-        Leaving out a few rows should move the others by less than their error bars. So bars that
-        fail this check are too narrow, while bars that pass it may still be.
-
-        Returns
-        -------
-        coverage : float
-            The share of the rows that a refit leaves within their 95% ellipses.
-        widening : float
-            The factor on the ellipses' axes that would make that 95%. Multiply
-            `embedding_covariance_` by its square.
+        Returns `coverage`, the share of the rows that stay within their 95% ellipses, and
+        `widening`, the factor on the ellipses' axes that would make that 95%.
         """
         check_is_fitted(self)
         check_integer("n_refits", n_refits)
@@ -295,11 +242,9 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredE
 
     def distortion(self, X: Any) -> Distortion:
         """`metrics.distortion` of each row, among the rows of `X`."""
-        rows = self._rows(X)
-        model = self._fitted.model
-        return judging.judge_each_row(
-            rows, predictions.embed(model, rows) * model.stretch, "euclidean"
-        )
+        rows, model = self._rows(X), self._fitted.model
+        points = predictions.embed(model, rows) * model.stretch
+        return judging.judge_each_row(rows, points, "euclidean")
 
     def standardized(self, X: Any) -> np.ndarray:
         """Flat rows in the units in which the model takes distances: after `standardize`."""
@@ -308,18 +253,8 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredE
     def sample(self, n: int, random_state: Any = None, *, row: int | None = None) -> np.ndarray:
         """Draw from p(y_i | C, x, the other y), with C and x at their posterior means.
 
-        Parameters
-        ----------
-        n : int
-            The number of draws.
-        random_state : int, NumPy generator or None
-        row : int, optional
-            The training row i. By default, each draw picks one at random.
-
-        Returns
-        -------
-        array (n, ...)
-            In the data's units and shape.
+        Gives `n` rows, in the data's units and shape. `row` is the training row i; by default, each
+        draw picks one at random.
         """
         check_is_fitted(self)
         check_integer("n", n)
@@ -339,37 +274,15 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredE
     ) -> "pd.DataFrame":
         """Fit each graph from one shared start, and compare the ELBOs. This model is not changed.
 
-        Parameters
-        ----------
-        X : array, DataFrame or sparse matrix (n, ...)
-        graphs : sequence, or mapping from names
-            Each is a number of neighbours (for this model's kind of graph), a pair such as
-            ``("cknn", 12)``, a kind (with this model's `n_neighbors`) or an adjacency matrix.
-        plot : bool or matplotlib Axes
-            Also draw the scores, with `jlpae.plot.graph_scores`.
-
-        Returns
-        -------
-        DataFrame
-            A row for each graph: ``kind``, ``n_neighbors``, ``elbo``, ``gamma``, ``n_edges``,
-            ``n_pieces``, ``collapsed``, ``comparable`` (false if it falls into other pieces than
-            the best connected one) and ``best``.
+        `graphs` is a sequence, or a mapping from names. Each is a number of neighbours, a kind, a
+        pair such as ``("cknn", 12)`` or an adjacency matrix. `plot` is true, or the Axes on which
+        `jlpae.plot.graph_scores` is to draw. The table has the columns ``kind``, ``n_neighbors``,
+        ``elbo``, ``gamma``, ``n_edges``, ``n_pieces``, ``collapsed``, ``comparable`` and ``best``.
         """
-        import pandas as pd
+        from jlpae.lllvm._fitting.compare import compare_graphs  # brings pandas
 
         plan, data, _ = _inputs.read_training_data(clone(self), X)
-        candidates = _inputs.read_candidates(graphs, data, self)
-        scores = score_graphs(
-            plan,
-            {name: candidate.graph for name, candidate in candidates.items()},
-            _inputs.make_graph(self.graph, data, self),
-        )
-        kinds, sizes, _ = zip(*candidates.values(), strict=True)
-        table = pd.DataFrame(
-            {"kind": kinds, "n_neighbors": pd.array(sizes, "Int64"), **scores},
-            index=pd.Index(candidates, name="graph"),
-        )
-        _warnings.warn_about_scores(table)
+        table = compare_graphs(self, plan, data, graphs)
         if plot:
             from jlpae.plot._lllvm import graph_scores
 
@@ -397,24 +310,21 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredE
             self.feature_names_in_ = names
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if self.__sklearn_is_fitted__():  # earlier releases pickled variational covariances
-            self._adopt_error_bars(self._fitted)
-
-    def _adopt_error_bars(self, fitted: _model_file.FittedLLLVM) -> None:
-        self.embedding_covariance_ = fitted.covariances() if fitted.has_error_bars else None
-        self.error_bars_ = _ERROR_BARS if fitted.has_error_bars else None
+        # `_adopt` sets these anew, since earlier releases pickled variational covariances in them.
+        bars = ("embedding_covariance_", "error_bars_")
+        super().__setstate__({name: value for name, value in state.items() if name not in bars})
 
     def _adopt(self, fitted: _model_file.FittedLLLVM) -> Self:
         model, scaling, index = fitted.model, fitted.scaling, fitted.inverse
         first = np.unique(index, return_index=True)[1]
         self.embedding_scale_ = scale = model.stretch * scaling.unit
         self.embedding_ = model.placed[index] * scale
-        self._adopt_error_bars(fitted)
+        self.embedding_covariance_ = fitted.covariances() if fitted.has_error_bars else None
+        self.error_bars_ = _ERROR_BARS[fitted.converged] if fitted.has_error_bars else None
         self.local_maps_ = model.maps[index] * (scaling.scale[:, None] / model.gain / scale)
-        self.elbo_history_ = fitted.history.copy()
-        self.elbo_ = float(fitted.history[-1])
-        self.n_iter_ = len(fitted.history)
+        self.elbo_history_ = fitted.elbo_history.copy()
+        self.elbo_ = float(fitted.elbo_history[-1])
+        self.n_iter_ = len(fitted.elbo_history)
         self.converged_ = fitted.converged
         self.graph_ = from_edges(first[model.edges], len(index))
         self.removed_edges_ = first[fitted.removed.edges]
@@ -439,7 +349,7 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredE
 
     def _rows(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return self._fitted.scaling.apply(_inputs.read_new_rows(self, X))
+        return self._fitted.scaling.apply(_inputs.dense_rows(as_source(self, X, fitting=False)[0]))
 
     def _as_data(self, rows: np.ndarray) -> np.ndarray:
         return self._fitted.scaling.undo(rows).reshape(-1, *self.input_shape_)

@@ -1,8 +1,6 @@
 """Variational EM with full covariances.
 
-The symbols are those of docs/lllvm.md. Inside this file everything is stacked by latent
-coordinate: m is (d_x, n, 1), M is (d_x, n, d_y), and their second moments R and S are made of
-d_x × d_x blocks of n × n.
+The symbols are those of docs/lllvm.md. The second moments R and S have d_x × d_x blocks of n × n.
 """
 
 import functools
@@ -11,40 +9,31 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
+from jax.scipy.linalg import cho_solve
 from jax.typing import ArrayLike
 
 from jlpae._support.errors import InputError, check_number
-from jlpae.lllvm._linalg import inverse_and_log_det
-from jlpae.lllvm._problem import Problem, apply_laplacian, require_float64
+from jlpae.lllvm import _problem as dense
+from jlpae.lllvm._problem import Prepared, require_float64, select
 from jlpae.lllvm._settings import DEFAULT_PRECISION
-from jlpae.lllvm._terms import (
-    embedding_linear,
-    embedding_prior,
-    log_likelihood,
-    map_linear,
-    map_prior,
-    roughness,
-    select,
-)
+from jlpae.lllvm._terms import best_gamma, edge_sums, log_likelihood, roughness, scaled_start
+
+_SMALL = 512  # larger matrices are inverted by halves
 
 
 class State(NamedTuple):
-    """The posterior q(x) q(C) and the two precisions.
+    """The posterior q(x) q(C), α of the prior on x, and the noise precision γ.
 
     Attributes
     ----------
-    embedding : array (n, d_x)
-        The mean of x.
+    embedding, maps : array (n, d_x), array (n, d_y, d_x)
+        The means of x and of C.
     embedding_covariance : array (d_x n, d_x n)
         Entry ``r * n + i`` is coordinate r of row i. It includes the variance of a shift of all
         rows together, 1 / (n α), about which the data says nothing.
-    maps : array (n, d_y, d_x)
-        The mean of C.
     map_covariance : array (d_x n, d_x n)
         In the same order; the d_y rows of the maps are independent and share it.
-    alpha, gamma : scalar
-        α of the prior on x, and the noise precision γ.
     """
 
     embedding: Array
@@ -70,7 +59,7 @@ class StepInfo(NamedTuple):
 
 
 def init(
-    problem: Problem,
+    problem: Prepared,
     embedding: ArrayLike | None = None,
     *,
     maps: ArrayLike | None = None,
@@ -79,65 +68,46 @@ def init(
 ) -> State:
     """Start from a layout of the rows, or from their local maps.
 
+    `problem` is the result of `prepare`. q(x) has no spread yet, so the ELBO is -∞ until the first
+    step.
+
     Parameters
     ----------
-    problem : the result of `prepare`
     embedding : array (n, d_x), optional
-        A layout at any scale, such as Isomap's. It is centred and scaled to suit the prior, and
-        q(C) is fitted to it.
+        A layout at any scale, such as Isomap's. q(C) is fitted to it.
     maps : array (n, d_y, d_x), optional
-        Instead: the mean of q(C), whose covariance starts as the identity. Standard normal
-        draws and ``gamma=1`` are the authors' random start.
-    alpha : float
-    gamma : float, optional
-        Defaults to the best value for maps of zero.
-
-    Returns
-    -------
-    State
-        q(x) has no spread yet, so its ELBO is -∞ until the first step.
+        Instead: the mean of q(C). Standard normal draws and ``gamma=1`` are the authors' start.
+    alpha, gamma : float
+        γ defaults to the best value for maps of zero.
     """
     require_float64()
     n, n_features = problem.y.shape
     if (embedding is None) == (maps is None):
         raise InputError("Give init either an embedding or maps.")
     if gamma is None:
-        gamma = n_features * problem.rank / (2 * roughness(problem, problem.y))
+        gamma = best_gamma(problem, roughness(problem, problem.y))
     alpha, gamma = _precision("alpha", alpha), _precision("gamma", gamma)
-    if embedding is not None:
-        x = _start("embedding", embedding, (n,))
-        x -= problem.same_piece @ x / problem.same_piece.sum(axis=1, keepdims=True)
-        energy = 2 * roughness(problem, x)
-        x *= jnp.sqrt(x.size / jnp.where(energy > 0, energy, 1))
-        maps = jnp.zeros((n, n_features, x.shape[1]))
-    else:
+    if maps is not None:
         maps = _start("maps", maps, (n, n_features))
         x = jnp.zeros((n, maps.shape[2]))
+        return State(x, jnp.zeros((x.size, x.size)), maps, jnp.eye(x.size), alpha, gamma)
+    x = scaled_start(problem, _start("embedding", embedding, (n,)))
+    maps = jnp.zeros((n, n_features, x.shape[1]))
     state = State(x, jnp.zeros((x.size, x.size)), maps, jnp.eye(x.size), alpha, gamma)
-    if embedding is None:
-        return state
     fitted, log_det, _ = update_maps(state, problem)
     # Only a step can report a failure, and an infinite γ makes the first one do so.
     return select(jnp.isfinite(log_det), fitted, state._replace(gamma=jnp.array(jnp.inf)))
 
 
-def step(state: State, problem: Problem, *, learn_alpha: bool = False) -> tuple[State, StepInfo]:
+def step(state: State, problem: Prepared, *, learn_alpha: bool = False) -> tuple[State, StepInfo]:
     """Update q(x), q(C), γ and optionally α, in that order. None of them lowers the ELBO.
 
-    Parameters
-    ----------
-    state : State
-    problem : the result of `prepare`
-    learn_alpha : bool, static
-
-    Returns
-    -------
-    State, StepInfo
+    `learn_alpha` is static.
     """
     require_float64()
     new, log_det_x = update_embedding(state, problem)
     new, log_det_c, misfit = update_maps(new, problem)
-    new = update_gamma(new, problem, misfit)
+    new = new._replace(gamma=best_gamma(problem, misfit))
     if learn_alpha:
         new = update_alpha(new, problem)
     likelihood, kl_x, kl_c = _terms(new, problem, misfit, log_det_x, log_det_c)
@@ -146,49 +116,37 @@ def step(state: State, problem: Problem, *, learn_alpha: bool = False) -> tuple[
     return select(ok, new, state), StepInfo(likelihood - kl_x - kl_c, likelihood, kl_x, kl_c, ~ok)
 
 
-def elbo(state: State, problem: Problem) -> Array:
+def elbo(state: State, problem: Prepared) -> Array:
     """The lower bound on log p(y | graph, α, γ) in nats, with every constant, for any state.
 
     `step` reports the same number at no extra cost.
     """
     require_float64()
     misfit = _misfit(state, problem, *_map_likelihood(state, problem))
-    log_dets = (
-        jnp.linalg.slogdet(covariance)[1]
-        for covariance in (state.embedding_covariance, state.map_covariance)
-    )
+    covariances = state.embedding_covariance, state.map_covariance
+    log_dets = (jnp.linalg.slogdet(covariance)[1] for covariance in covariances)
     likelihood, kl_x, kl_c = _terms(state, problem, misfit, *log_dets)
     return likelihood - kl_x - kl_c
 
 
-def update_embedding(state: State, problem: Problem) -> tuple[State, Array]:
+def update_embedding(state: State, problem: Prepared) -> tuple[State, Array]:
     """The best q(x) for this q(C), and log |Σx|."""
-    maps = _stacked_maps(state)
-    linear = embedding_linear(problem, maps)
+    maps, prior = state.maps.transpose(2, 0, 1), dense.embedding_prior(problem, state.alpha)
+    linear = edge_sums(problem.laplacian, maps)[1](problem.y)
     quadratic = phi(problem, _second_moment(maps, state.map_covariance), +1)
-    precision = state.gamma / 2 * quadratic + _each_block(
-        embedding_prior(problem, state.alpha), maps
-    )
-    covariance, log_det = inverse_and_log_det(precision)
-    mean = (state.gamma * (covariance @ linear.ravel())).reshape(linear.shape)
-    return state._replace(embedding=mean.T, embedding_covariance=covariance), log_det
+    mean, covariance, log_det = _gaussian(state.gamma, linear, quadratic, prior)
+    return state._replace(embedding=mean[..., 0].T, embedding_covariance=covariance), log_det
 
 
-def update_maps(state: State, problem: Problem) -> tuple[State, Array, Array]:
+def update_maps(state: State, problem: Prepared) -> tuple[State, Array, Array]:
     """The best q(C) for this q(x), log |ΣC|, and the misfit Q that results."""
     linear, quadratic = _map_likelihood(state, problem)
-    precision = state.gamma / 2 * quadratic + _each_block(map_prior(problem), linear)
-    covariance, log_det = inverse_and_log_det(precision)
-    mean = (state.gamma * (covariance @ linear.reshape(len(covariance), -1))).reshape(linear.shape)
+    mean, covariance, log_det = _gaussian(state.gamma, linear, quadratic, dense.map_prior(problem))
     state = state._replace(maps=mean.transpose(1, 2, 0), map_covariance=covariance)
     return state, log_det, _misfit(state, problem, linear, quadratic)
 
 
-def update_gamma(state: State, problem: Problem, misfit: Array) -> State:
-    return state._replace(gamma=problem.y.shape[1] * problem.rank / (2 * misfit))
-
-
-def update_alpha(state: State, problem: Problem) -> State:
+def update_alpha(state: State, problem: Prepared) -> State:
     """Solve Σ_k 1 / (α + 2 λ_k) = tr R / d_x by bisection of log α."""
     n, d = state.embedding.shape
     target = (jnp.trace(state.embedding_covariance) + (state.embedding**2).sum()) / d
@@ -198,44 +156,62 @@ def update_alpha(state: State, problem: Problem) -> State:
         too_small = (1 / (middle + 2 * problem.eigenvalues)).sum() > target
         return jnp.where(too_small, middle, bounds[0]), jnp.where(too_small, bounds[1], middle)
 
-    alpha, _ = jax.lax.fori_loop(0, 60, halve, ((n - problem.rank) / target, n / target))
+    alpha, _ = lax.fori_loop(0, 60, halve, ((n - problem.rank) / target, n / target))
     return state._replace(alpha=alpha)
 
 
-def phi(problem: Problem, moment: Array, sign: int) -> Array:
+def phi(problem: Prepared, moment: Array, sign: int) -> Array:
     """Φ± of each block of a symmetric second moment: ⟨Φ₊(S), R⟩ = ⟨Φ₋(R), S⟩ = E ⟨E, KE⟩."""
-    n = len(problem.y)
+    n, left = len(problem.y), functools.partial(dense.apply_laplacian, problem)
+    middle = problem.pseudo_inverse, dense.centring(problem), problem.laplacian
 
     # One block at a time stays in the cache, and is three times as fast as all at once.
     def fill(result: Array, corner: Array) -> tuple[Array, None]:
         i, j = corner
-        block = _phi_block(problem, jax.lax.dynamic_slice(moment, (i, j), (n, n)), sign)
-        result = jax.lax.dynamic_update_slice(result, block, (i, j))
-        return jax.lax.dynamic_update_slice(result, block.T, (j, i)), None
+        w = lax.dynamic_slice(moment, (i, j), (n, n))
+        wl = left(w.T).T
+        block = dense.sandwich(problem, middle, (w, left(w), wl, left(wl)), (sign, -1))
+        result = lax.dynamic_update_slice(result, block, (i, j))
+        return lax.dynamic_update_slice(result, block.T, (j, i)), None
 
     corners = n * jnp.array(np.triu_indices(len(moment) // n)).T
-    return jax.lax.scan(fill, jnp.zeros_like(moment), corners)[0]
+    return lax.scan(fill, jnp.zeros_like(moment), corners)[0]
 
 
-def _phi_block(problem: Problem, w: Array, sign: int) -> Array:
-    lap, k = problem.laplacian, problem.pseudo_inverse
-    left = functools.partial(apply_laplacian, problem)
-    lw, wl, diagonal = left(w), left(w.T).T, jnp.diagonal(w)
-    signed = (diagonal[:, None] + diagonal) * lap - jnp.eye(len(w)) * (lw + wl)
-    times_l = left((left(k * w) - k * lw).T).T
-    return lap * w + sign * signed + times_l - left(k * wl) + k * left(wl)
+def _gaussian(gamma: Array, linear: Array, quadratic: Array, prior: Array) -> tuple[Array, ...]:
+    """The mean, covariance and log-determinant of a factor of q."""
+    precision = gamma / 2 * quadratic + jnp.kron(jnp.eye(len(linear)), prior)
+    covariance, log_det = inverse_and_log_det(precision)
+    mean = gamma * (covariance @ linear.reshape(len(covariance), -1))
+    return mean.reshape(linear.shape), covariance, log_det
 
 
-def _map_likelihood(state: State, problem: Problem) -> tuple[Array, Array]:
+def inverse_and_log_det(matrix: Array) -> tuple[Array, Array]:
+    """The inverse and its log-determinant, which is NaN if `matrix` is not positive definite."""
+    half = len(matrix) if len(matrix) <= _SMALL else len(matrix) // 2
+    root = lax.linalg.cholesky(matrix[:half, :half], symmetrize_input=False)
+    top = cho_solve((root, True), jnp.eye(half))
+    log_det = -2 * jnp.log(jnp.diagonal(root)).sum()
+    if half == len(matrix):
+        return top, log_det
+    # Solving against the whole identity would spend a third of its time on zeros.
+    coupling = lax.linalg.triangular_solve(root, matrix[half:, :half], lower=True, transpose_a=True)
+    bottom, rest = inverse_and_log_det(matrix[half:, half:] - coupling @ coupling.T)
+    gain = lax.linalg.triangular_solve(root, coupling, lower=True)
+    cross = -bottom @ gain
+    return jnp.block([[top - gain.T @ cross, cross.T], [cross, bottom]]), log_det + rest
+
+
+def _map_likelihood(state: State, problem: Prepared) -> tuple[Array, Array]:
     """H and Φ₋(R): the terms of the misfit that are linear and quadratic in C."""
-    x = _stacked_embedding(state)
-    linear = map_linear(problem, x, problem.y)
+    x = state.embedding.T[..., None]
+    linear = dense.map_linear(problem, x, problem.y)
     return linear, phi(problem, _second_moment(x, state.embedding_covariance), -1)
 
 
-def _misfit(state: State, problem: Problem, linear: Array, quadratic: Array) -> Array:
+def _misfit(state: State, problem: Prepared, linear: Array, quadratic: Array) -> Array:
     """Q, the expectation of ⟨Y, LY⟩ - ⟨Y, E⟩ + ⟨E, KE⟩ / 4."""
-    maps = _stacked_maps(state)
+    maps = state.maps.transpose(2, 0, 1)
     columns = maps.reshape(len(quadratic), -1)
     second = jnp.vdot(columns, quadratic @ columns)
     second += maps.shape[2] * jnp.vdot(quadratic, state.map_covariance)
@@ -243,47 +219,30 @@ def _misfit(state: State, problem: Problem, linear: Array, quadratic: Array) -> 
 
 
 def _terms(
-    state: State, problem: Problem, misfit: Array, log_det_x: Array, log_det_c: Array
+    state: State, problem: Prepared, misfit: Array, log_det_x: Array, log_det_c: Array
 ) -> tuple[Array, Array, Array]:
     """The expected log-likelihood and the KL divergences of q(x) and q(C)."""
-    likelihood = log_likelihood(problem, state.gamma, misfit)
-    kl_x = _kl(
-        (_stacked_embedding(state), state.embedding_covariance, log_det_x),
-        embedding_prior(problem, state.alpha),
-        jnp.log(state.alpha + 2 * problem.eigenvalues).sum(),
+    n, d = state.embedding.shape
+
+    def kl(mean: Array, covariance: Array, prior: Array, log_det_ratio: Array) -> Array:
+        """Of independent Gaussian columns, from a prior with that precision on each block."""
+        blocks = sum(covariance[r * n : (r + 1) * n, r * n : (r + 1) * n] for r in range(d))
+        each = jnp.vdot(prior, blocks) - d * n - log_det_ratio
+        return (jnp.vdot(mean, prior @ mean) + mean.shape[2] * each) / 2
+
+    x, maps = state.embedding.T[..., None], state.maps.transpose(2, 0, 1)
+    log_det_x += d * jnp.log(state.alpha + 2 * problem.eigenvalues).sum()
+    log_det_c += d * problem.log_det_map_prior
+    return (
+        log_likelihood(problem, state.gamma, misfit),
+        kl(x, state.embedding_covariance, dense.embedding_prior(problem, state.alpha), log_det_x),
+        kl(maps, state.map_covariance, dense.map_prior(problem), log_det_c),
     )
-    kl_c = _kl(
-        (_stacked_maps(state), state.map_covariance, log_det_c),
-        map_prior(problem),
-        problem.log_det_map_prior,
-    )
-    return likelihood, kl_x, kl_c
-
-
-def _kl(posterior: tuple[Array, Array, Array], precision: Array, log_det_precision: Array) -> Array:
-    """KL of independent Gaussian columns from a prior with `precision` on each block."""
-    mean, covariance, log_det = posterior
-    d, n, n_columns = mean.shape
-    blocks = sum(covariance[r * n : (r + 1) * n, r * n : (r + 1) * n] for r in range(d))
-    each = jnp.vdot(precision, blocks) - d * n - log_det - d * log_det_precision
-    return (jnp.vdot(mean, precision @ mean) + n_columns * each) / 2
-
-
-def _stacked_embedding(state: State) -> Array:
-    return state.embedding.T[..., None]
-
-
-def _stacked_maps(state: State) -> Array:
-    return state.maps.transpose(2, 0, 1)
 
 
 def _second_moment(mean: Array, covariance: Array) -> Array:
     columns = mean.reshape(len(covariance), -1)
     return columns.shape[1] * covariance + columns @ columns.T
-
-
-def _each_block(precision: Array, stacked: Array) -> Array:
-    return jnp.kron(jnp.eye(len(stacked)), precision)
 
 
 def _precision(name: str, value: ArrayLike) -> Array:

@@ -9,6 +9,7 @@ from scipy.sparse import csgraph
 from jlpae._support.errors import InputError
 
 Graph: TypeAlias = sparse.csr_array
+_PAIRS_AT_ONCE = 2048
 
 
 def as_graph(adjacency: Any, n_rows: int) -> Graph:
@@ -19,10 +20,7 @@ def as_graph(adjacency: Any, n_rows: int) -> Graph:
         except (TypeError, ValueError) as error:
             raise InputError(f"graph must be an adjacency matrix of 0 and 1: {error}") from error
     if adjacency.shape != (n_rows, n_rows):
-        raise InputError(
-            f"graph has shape {adjacency.shape}, but the data has {n_rows} rows: the adjacency "
-            f"matrix must be square, of shape {(n_rows, n_rows)}."
-        )
+        raise InputError(f"graph has shape {adjacency.shape}, but the data has {n_rows} rows.")
     entries = Graph(adjacency.astype(np.float64)).tocoo()
     kept = (entries.data != 0) & (entries.row != entries.col)
     if (weighted := kept & (entries.data != 1)).any():
@@ -57,13 +55,16 @@ def edges_of(graph: Graph) -> np.ndarray:
     return np.column_stack([i, j])[i < j].astype(np.intp)
 
 
-def laplacian_of(graph: Graph) -> sparse.csr_array:
-    return sparse.csr_array(sparse.diags_array(graph.sum(axis=1)) - graph)
-
-
 def pieces_of(graph: Graph) -> np.ndarray:
     """The number of each row's connected component, from 0 up."""
     return csgraph.connected_components(graph, directed=False)[1]
+
+
+def within_four_hops(graph: Graph, pairs: np.ndarray) -> np.ndarray:
+    """Whether a path of at most four edges joins each pair of rows."""
+    hop = graph + sparse.eye_array(graph.shape[0], format="csr")
+    batches = np.array_split(pairs, 1 + len(pairs) // _PAIRS_AT_ONCE)
+    return np.hstack([((hop[p[:, 0]] @ hop) * (hop[p[:, 1]] @ hop)).sum(1) > 0 for p in batches])
 
 
 def piece_means(values: np.ndarray, pieces: np.ndarray) -> np.ndarray:

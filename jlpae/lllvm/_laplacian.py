@@ -7,12 +7,10 @@ inverse between rows up to two hops apart exactly.
 """
 
 import itertools
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.linalg import lapack
+from scipy import linalg, sparse
 from scipy.sparse import csgraph
 
 from jlpae.lllvm._graph import Graph, pieces_of
@@ -20,20 +18,17 @@ from jlpae.lllvm._graph import Graph, pieces_of
 _MIN_BLOCK = 48  # narrower levels are merged: Python's overhead would outweigh their arithmetic
 
 
-class Levels(NamedTuple):
-    order: np.ndarray  # the rows, level by level
-    bounds: np.ndarray  # where each level starts in `order`, then n
-
-
 class Factor(NamedTuple):
-    levels: Levels
+    order: np.ndarray  # the rows, level by level
+    spans: list[slice]  # of each level in `order`
     inverses: list[np.ndarray]  # of each level's Schur complement
     below: list[sparse.csr_array]  # block (l + 1, l) of the matrix
     above: list[sparse.csr_array]  # its transpose
     log_det: float
 
 
-def find_levels(graph: Graph) -> Levels:
+def find_levels(graph: Graph) -> tuple[np.ndarray, list[slice]]:
+    """A factor's `order` and `spans`."""
     pieces = pieces_of(graph)
     depth = np.zeros(len(pieces))
     for _ in range(3):  # each search starts where the last ended; from a far end, levels are narrow
@@ -45,13 +40,12 @@ def find_levels(graph: Graph) -> Levels:
     for start in np.flatnonzero(np.diff(depth[order]) != 0) + 1:
         if start - bounds[-1] >= _MIN_BLOCK:
             bounds.append(int(start))
-    return Levels(order, np.array([*bounds, len(order)]))
+    return order, [slice(a, b) for a, b in itertools.pairwise([*bounds, len(order)])]
 
 
-def factorise(matrix: sparse.csr_array, levels: Levels) -> Factor:
+def factorise(matrix: sparse.csr_array, order: np.ndarray, spans: list[slice]) -> Factor:
     """Factorise a positive definite matrix whose off-diagonal entries lie on the graph's edges."""
-    matrix = matrix[levels.order][:, levels.order]
-    spans = _spans(levels)
+    matrix = matrix[order][:, order]
     below = [matrix[b, a] for a, b in itertools.pairwise(spans)]
     inverses: list[np.ndarray] = []
     log_det = 0.0
@@ -59,18 +53,16 @@ def factorise(matrix: sparse.csr_array, levels: Levels) -> Factor:
         schur = matrix[span, span].toarray()
         if level:
             schur -= below[level - 1] @ (below[level - 1] @ inverses[-1]).T
-        root, failed = lapack.dpotrf(schur, lower=True)
-        if failed:
-            raise np.linalg.LinAlgError("not positive definite")
+        root = linalg.cholesky(schur, lower=True, check_finite=False)
         log_det += 2 * np.log(np.diagonal(root)).sum()
-        lower = lapack.dpotri(root, lower=True, overwrite_c=True)[0]
+        lower = linalg.lapack.dpotri(root, lower=True, overwrite_c=True)[0]
         inverses.append(np.ascontiguousarray(lower + np.tril(lower, -1).T))
-    return Factor(levels, inverses, below, [sparse.csr_array(b.T) for b in below], log_det)
+    return Factor(order, spans, inverses, below, [sparse.csr_array(b.T) for b in below], log_det)
 
 
 def solve(factor: Factor, right: np.ndarray) -> np.ndarray:
     """The inverse times (n, m) `right`."""
-    x, spans = right[factor.levels.order], _spans(factor.levels)
+    x, spans = right[factor.order], factor.spans
     for level, span in enumerate(spans):
         if level:
             x[span] -= factor.below[level - 1] @ x[spans[level - 1]]
@@ -78,37 +70,25 @@ def solve(factor: Factor, right: np.ndarray) -> np.ndarray:
     for level in reversed(range(len(spans) - 1)):
         x[spans[level]] -= factor.inverses[level] @ (factor.above[level] @ x[spans[level + 1]])
     solution = np.empty_like(x)
-    solution[factor.levels.order] = x
+    solution[factor.order] = x
     return solution
 
 
 def inverse_entries(factor: Factor, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Entries (rows[k], columns[k]) of the inverse, for pairs at most two hops apart."""
-    position, bounds = np.argsort(factor.levels.order), factor.levels.bounds
-    first = np.minimum(position[rows], position[columns])
-    second = np.maximum(position[rows], position[columns])
-    order = np.argsort(first)
-    cuts = np.searchsorted(first[order], bounds)
+    first, second = np.sort(np.argsort(factor.order)[np.stack([rows, columns])], axis=0)
+    order, bounds = np.argsort(first), [span.start for span in factor.spans]
+    cuts = [*np.searchsorted(first[order], bounds), len(order)]
     entries = np.empty(len(rows))
-    for level, band in _inverse_bands(factor):
+    # The band is blocks (l, l), (l, l + 1) and (l, l + 2) of the inverse, side by side.
+    band = next_two = factor.inverses[-1]
+    for level in reversed(range(len(factor.inverses))):
+        if level < len(factor.above):
+            inverse, above = factor.inverses[level], factor.above[level]
+            off_diagonal = -inverse @ (above @ next_two)
+            diagonal = inverse - inverse @ (above @ off_diagonal[:, : above.shape[1]].T)
+            band = np.hstack([diagonal, off_diagonal])
+            next_two = band[:, : sum(above.shape)]
         here = order[cuts[level] : cuts[level + 1]]
         entries[here] = band[first[here] - bounds[level], second[here] - bounds[level]]
     return entries
-
-
-def _inverse_bands(factor: Factor) -> Iterator[tuple[int, np.ndarray]]:
-    """Blocks (l, l), (l, l + 1) and (l, l + 2) of the inverse, side by side, from the last l."""
-    band = next_two = factor.inverses[-1]
-    yield len(factor.above), band
-    for level in reversed(range(len(factor.above))):
-        inverse, above = factor.inverses[level], factor.above[level]
-        off_diagonal = -inverse @ (above @ next_two)
-        width = above.shape[1]
-        diagonal = inverse - inverse @ (above @ off_diagonal[:, :width].T)
-        band = np.hstack([diagonal, off_diagonal])
-        next_two = band[:, : len(band) + width]
-        yield level, band
-
-
-def _spans(levels: Levels) -> list[slice]:
-    return [slice(a, b) for a, b in itertools.pairwise(levels.bounds)]

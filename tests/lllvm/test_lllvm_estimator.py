@@ -21,7 +21,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import jlpae
 from experiments.lllvm.sheet import draw_roll, knn, r2
 from jlpae.lllvm import Settings, variational_covariance
-from jlpae.lllvm._fitting import loop, memory
+from jlpae.lllvm._fitting import loop, plan
 
 ROLL = jlpae.datasets.swiss_roll(120, random_state=0)
 X = ROLL.data.astype(float)
@@ -303,12 +303,13 @@ def test_automatic_steps_warn_when_they_run_out(monkeypatch):
 
 
 def test_size_chooses_the_solver_and_too_much_is_refused(monkeypatch):
-    assert memory.choose_solver("auto", (1000, 3), 2, learn_alpha=False) == "exact"
-    assert memory.choose_solver("auto", (1001, 3), 2, learn_alpha=False) == "sparse"
+    for n, solver in [(1000, "exact"), (1001, "sparse")]:
+        rows = RNG.normal(size=(n, 3))
+        assert plan.make_plan(jlpae.LLLVM(), rows, np.arange(n), n).solver == solver
     with pytest.raises(ValueError, match=r"limit here is .* GB.*solver='sparse'"):
         jlpae.LLLVM(solver="exact").fit(RNG.normal(size=(100_000, 2)))
     with pytest.raises(ValueError, match="cannot learn α"):
         quick(settings=Settings(learn_alpha=True)).fit(X)
-    monkeypatch.setattr(memory, "memory_limit", lambda: 1e5)
+    monkeypatch.setattr(plan, "memory_limit", lambda: 1e5)
     with pytest.raises(ValueError, match=r"sparse solver on 120 rows.*LPAE"):
         quick().fit(X)

@@ -12,7 +12,7 @@ from scipy import sparse, stats
 from jlpae import lllvm
 from jlpae._support.compat import enable_x64
 from jlpae.lllvm import _exact
-from jlpae.lllvm._linalg import inverse_and_log_det
+from jlpae.lllvm._terms import best_gamma
 
 step = oracle.quick_jit(lllvm.step, static_argnames="learn_alpha")
 init = oracle.quick_jit(lllvm.init)
@@ -64,7 +64,7 @@ def test_lllvm_matches_the_reference(run):
 def each_update(state, problem):
     first, _ = _exact.update_embedding(state, problem)
     second, _, misfit = _exact.update_maps(first, problem)
-    third = _exact.update_gamma(second, problem, misfit)
+    third = second._replace(gamma=best_gamma(problem, misfit))
     return first, second, third, _exact.update_alpha(third, problem)
 
 
@@ -135,7 +135,7 @@ def test_phi_equals_its_edge_form(n, sign):
 
 def test_the_inverse_of_a_matrix_that_is_split_in_two():
     root = np.random.default_rng(0).normal(size=(515, 600))
-    inverse, log_det = oracle.quick_jit(inverse_and_log_det)(root @ root.T)
+    inverse, log_det = oracle.quick_jit(_exact.inverse_and_log_det)(root @ root.T)
     np.testing.assert_allclose(inverse, np.linalg.inv(root @ root.T), atol=1e-12)
     assert log_det == pytest.approx(-np.linalg.slogdet(root @ root.T)[1], rel=1e-12)
 

@@ -60,6 +60,13 @@ def test_stored_variational_ellipses_are_no_longer_error_bars(name):
         assert np.linalg.eigvalsh(jlpae.lllvm.variational_covariance(model)).min() > 0
 
 
+def test_stored_bars_from_chains_that_disagree_are_not_said_to_hold():
+    pickled = pickle.loads((STORED / "gibbs_v2.pickle").read_bytes())
+    for model in (jlpae.load(STORED / "gibbs_v2.jlpae"), pickled):
+        assert model.r_hat_ > 2
+        assert "do not hold" in model.error_bars_
+
+
 @pytest.mark.parametrize(
     ("name", "value"),
     [

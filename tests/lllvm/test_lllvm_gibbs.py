@@ -14,9 +14,10 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import jlpae
 from experiments.lllvm import calibration, sheet
 from jlpae import lllvm
-from jlpae.lllvm import _gibbs, _inputs
-from jlpae.lllvm._fitting import sampling, solve
+from jlpae.lllvm import _gibbs
+from jlpae.lllvm._fitting import checking, plan, sampling, solve
 from jlpae.lllvm._fitting.sampling import r_hat
+from jlpae.lllvm._graph import centred, pieces_of
 
 N, COLUMNS, D, ALPHA, EPSILON, GAMMA = 4, 2, 2, 1.0, 1.0, 2.0
 GRAPH = np.eye(N, k=1) + np.eye(N, k=-1) + np.eye(N, k=2) + np.eye(N, k=-2)
@@ -78,10 +79,8 @@ def test_a_sweep_keeps_the_joint_distribution():
 
 @pytest.mark.parametrize("name", ["embedding_precision", "data_covariance"])
 def test_that_test_notices_a_precision_that_is_off_by_a_tenth(name, monkeypatch):
-    from jlpae.lllvm import _conditionals
-
-    true = getattr(_conditionals, name)
-    monkeypatch.setattr(_conditionals, name, lambda *arguments: 1.1 * true(*arguments))
+    true = getattr(_gibbs, name)
+    monkeypatch.setattr(_gibbs, name, lambda *arguments: 1.1 * true(*arguments))
     assert largest_shift() > 6
 
 
@@ -141,15 +140,16 @@ def test_chains_that_disagree_give_no_error_bars():
         model.check_error_bars()
 
 
-def shuffled_map(plan, fit):
-    posterior, draws = sampling.sample_posterior(plan, fit)
-    return posterior._replace(embedding=np.roll(posterior.embedding, 1, axis=0)), draws
+def shuffled_map(fit):
+    fit = sampling.sample_posterior(fit)
+    shuffled = np.roll(fit.posterior.embedding, 1, axis=0)
+    return fit._replace(posterior=fit.posterior._replace(embedding=shuffled))
 
 
 @pytest.mark.parametrize(
     ("module", "name", "value", "reason"),
     [
-        (_inputs, "N_SWEEPS", 10, "chains disagree"),
+        (plan, "N_SWEEPS", 10, "chains disagree"),
         (solve, "SAMPLED_UNKNOWNS", 59, "so many rows"),
     ],
 )
@@ -175,10 +175,10 @@ def test_a_worse_map_is_refused_only_where_the_graph_joins_the_nearest_rows(monk
 def test_one_twisted_chain_is_run_anew(default, monkeypatch):
     run_chains, counts = sampling._run_chains, []
 
-    def twisting_the_first(plan, fit, keys):
-        first, *rest = run_chains(plan, fit, keys)
+    def twisting_the_first(fit, keys):
+        first, *rest = run_chains(fit, keys)
         counts.append(len(keys))
-        twisted = first._replace(embedding=np.roll(first.embedding, 1, axis=1))
+        twisted = [draw._replace(embedding=np.roll(draw.embedding, 1, axis=0)) for draw in first]
         return [twisted if rest else first, *rest]
 
     monkeypatch.setattr(sampling, "_run_chains", twisting_the_first)
@@ -208,13 +208,40 @@ def test_annealing_does_not_fold_a_roll_of_three_columns():
 
 
 def test_the_check_finds_error_bars_that_are_too_narrow(default, monkeypatch):
-    monkeypatch.setattr(_inputs, "N_SWEEPS", 200)
+    monkeypatch.setattr(plan, "N_SWEEPS", 200)
     model = copy.copy(default)
     honest, fitted = model.check_error_bars(1), model._fitted
     shrunk = fitted.model._replace(covariance=fitted.model.covariance / 40**2)
     narrow = model._adopt(fitted._replace(model=shrunk)).check_error_bars(1)
     assert narrow.coverage < 0.5 < honest.coverage
     assert narrow.widening == pytest.approx(40 * honest.widening)
+
+
+def test_the_check_does_not_blame_the_bars_for_a_graph_that_it_tears(monkeypatch):
+    rows = np.column_stack([np.linspace(0, 1, 60), np.linspace(0, 1, 60) ** 2])
+    chain = np.eye(60, k=1) + np.eye(60, k=-1)
+    model = jlpae.LLLVM(1, solver="sparse", n_steps=5).fit(rows, graph=chain)
+    known = model._fitted.model
+    model._adopt(model._fitted._replace(has_error_bars=True))
+
+    def unmoved(fit):
+        kept = np.isin(known.rows[:, 0], fit.plan.rows[:, 0])
+        x = centred(known.embedding[kept], pieces_of(fit.graph))
+        return fit._replace(posterior=fit.posterior._replace(embedding=x))
+
+    monkeypatch.setattr(checking, "variational_fit", sparse_fit)
+    monkeypatch.setattr(checking, "sample_posterior", unmoved)
+    assert model.check_error_bars(2) == pytest.approx((1, 0), abs=1e-6)
+
+
+def sparse_fit(plan, graph, learn):
+    return solve.variational_fit(plan._replace(solver="sparse", n_steps=1), graph, learn=learn)
+
+
+def test_the_draws_are_turned_onto_their_mean(default):
+    for draw in default.embedding_draws_[:, ::25].reshape(-1, 30, 2):
+        turn = linalg.orthogonal_procrustes(draw, default.embedding_)[0]
+        np.testing.assert_allclose(turn, np.eye(2), atol=1e-4)
 
 
 def test_the_auto_encoders_layout_is_a_start():

@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 
 import jlpae
 from experiments.lllvm.sheet import draw_roll, isomap, knn, r2
-from jlpae.lllvm._fitting import graphs, start
+from jlpae.lllvm._fitting import data, start
 from jlpae.lllvm._graph import pieces_of
 
 ROLL = draw_roll(400, 20)
@@ -37,12 +37,13 @@ def test_the_cknn_graph_follows_its_definition_and_leaves_no_row_alone(tree_rows
             True
         )
     assert expected[100].sum() == 1
-    np.testing.assert_array_equal(graphs.neighbor_graph(rows, "cknn", 9).toarray(), expected)
+    np.testing.assert_array_equal(data.neighbor_graph(rows, "cknn", 9).toarray(), expected)
 
 
 def test_the_isomap_start_is_isomap():
-    found = start.layout("isomap", X, sparse.csr_array(knn(X)), 2)
-    np.testing.assert_allclose(found, start.fix_signs(isomap(X, knn(X))), atol=1e-8)
+    found = start.graph_layout("isomap", X, sparse.csr_array(knn(X)), 2)
+    expected = isomap(X, knn(X))
+    np.testing.assert_allclose(found, expected * np.sign(expected[0] * found[0]), atol=1e-8)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from sklearn.linear_model import LinearRegression
 import jlpae
 from experiments.lllvm.sheet import draw_roll, knn, r2
 from jlpae.lllvm._fitting import loop
-from jlpae.lllvm._fitting.start import layout
+from jlpae.lllvm._fitting.start import graph_layout
 
 ROLL, NEW = draw_roll(400, 30), draw_roll(300, 31)
 CLEAN = knn(ROLL.data) & ~ROLL.across_layers()
@@ -31,7 +31,7 @@ def test_the_roll_is_unrolled(model):
 
 def test_one_shortcut_lowers_the_elbo(model):
     distances = np.where(ROLL.across_layers(), cdist(ROLL.data, ROLL.data), np.inf)
-    start = layout("isomap", ROLL.data, model.graph_, 2)
+    start = graph_layout("isomap", ROLL.data, model.graph_, 2)
     other = jlpae.LLLVM(init=start, n_steps=16)
     other.fit(ROLL.data, graph=CLEAN | (distances == distances.min()))
     assert other.elbo_ <= model.elbo_ - 10
@@ -126,5 +126,5 @@ def test_the_estimator_is_the_pure_functions_with_centred_error_bars(monkeypatch
     np.testing.assert_allclose(jlpae.lllvm.variational_covariance(fitted), expected, rtol=1e-8)
     assert (fitted.elbo_, fitted.alpha_) == pytest.approx((float(info.elbo), float(state.alpha)))
     singular = jlpae.lllvm.Settings(data_scale=1e-200, learn_alpha=True)
-    with pytest.raises(np.linalg.LinAlgError, match="Cholesky factorisation failed in step 1"):
+    with pytest.raises(np.linalg.LinAlgError, match="Cholesky factorisation failed"):
         fitted.set_params(settings=singular).fit(y, graph=graph)

@@ -14,7 +14,7 @@ elbo_fn = oracle.quick_jit(lllvm.elbo)
 
 def start(n, n_features, d, n_pieces, seed, scale=1.0):
     y, graph = oracle.random_case(n, n_features, n_pieces, seed)
-    problem = _sparse.prepare(scale * y, sparse.csr_array(graph), alpha=ALPHA, epsilon=EPSILON)
+    problem = _sparse.Prepared(scale * y, sparse.csr_array(graph), alpha=ALPHA, epsilon=EPSILON)
     maps = np.random.default_rng(seed).normal(size=(n, n_features, d))
     return _sparse.init(problem, maps=maps, gamma=1.0), problem, graph
 
@@ -34,8 +34,8 @@ def test_the_factor_solves_and_gives_entries_of_the_inverse(n_pieces):
     y, graph = oracle.random_case(400, 2, n_pieces, 0, k=6)
     matrix = oracle.laplacian(graph) + 0.1 * np.eye(400)
     levels = _laplacian.find_levels(sparse.csr_array(graph))
-    assert len(levels.bounds) > 5
-    factor = _laplacian.factorise(sparse.csr_array(matrix), levels)
+    assert len(levels[1]) > 4
+    factor = _laplacian.factorise(sparse.csr_array(matrix), *levels)
     inverse, (i, j) = np.linalg.inv(matrix), np.nonzero(graph @ graph + graph)
     np.testing.assert_allclose(_laplacian.solve(factor, y), inverse @ y, atol=1e-11)
     np.testing.assert_allclose(_laplacian.inverse_entries(factor, i, j), inverse[i, j], atol=1e-11)

@@ -1,16 +1,18 @@
-"""The distinct rows of the data, and the scale at which the model sees them."""
+"""The distinct rows of the data, their graph, and the scale at which the model sees them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from jlpae._data.preprocessing import DEPTH, NEGATIVE_COUNTS, log_counts
 from jlpae._data.units import Units
-from jlpae._support.errors import InputError
-from jlpae.lllvm._graph import Graph, centred, pieces_of
-from jlpae.lllvm._settings import AUTHORS_ROWS, Settings
+from jlpae._geometry.edges import cknn_edges, edge_lengths, list_edges, nearest_others
+from jlpae._support.errors import InputError, check_choice, warn
+from jlpae.lllvm._graph import Graph, as_graph, centred, edges_of, from_edges, pieces_of
+from jlpae.lllvm._settings import AUTHORS_ROWS
 
+GRAPHS = ("knn", "cknn")
 # About the spacing of 400 points on a Swiss roll of magnitude 1, where the priors work well.
 _SPACING = 0.25
 _FAR = 30  # times the radius that holds nine tenths of the rows
@@ -75,10 +77,34 @@ def _logs(counts: np.ndarray) -> np.ndarray:
     return log_counts(counts)
 
 
-def data_scale(rows: np.ndarray, settings: Settings) -> float:
+def make_graph(graph: Any, data: DistinctRows, k: int) -> Graph:
+    """From the name of a kind, or the user's matrix, where a row gets the edges of its copies."""
+    n = len(data.rows)
+    if isinstance(graph, str):
+        check_choice("graph", graph, GRAPHS)
+        if k >= n:
+            warn(f"n_neighbors={k}, but only {n} rows are distinct: using {n - 1} neighbours.")
+        return neighbor_graph(data.rows, graph, int(k))
+    graph = from_edges(data.inverse[edges_of(as_graph(graph, len(data.inverse)))], n)
+    if not graph.nnz:
+        raise InputError("graph joins only equal rows, so it says nothing about their layout.")
+    return graph
+
+
+def neighbor_graph(rows: np.ndarray, kind: str, n_neighbors: int) -> Graph:
+    """A row that CkNN would leave alone is joined to its nearest. A wild row gets no edges."""
+    n = len(rows)
+    distances, nearest = nearest_others(rows, min(n_neighbors, n - 1))
+    edges = list_edges(nearest) if kind == "knn" else cknn_edges(rows, distances, nearest)
+    alone = np.setdiff1d(np.arange(n), edges)
+    edges = np.vstack([edges, np.column_stack([alone, nearest[alone, 0]])])
+    return from_edges(edges[edge_lengths(rows, edges) <= far_distance(rows)], n)
+
+
+def default_scale(rows: np.ndarray) -> float:
     """The largest magnitude that the model sees. It never depends on the graph."""
-    if settings.data_scale is not None or len(rows) <= AUTHORS_ROWS:
-        return float(settings.data_scale or 1.0)
+    if len(rows) <= AUTHORS_ROWS:
+        return 1.0
     # More rows on the same sheet lie closer, and the priors then bend the map. Magnify them.
     rows = rows[_radii(rows) <= far_distance(rows)]
     distances = KDTree(rows).query(rows[:: max(len(rows) // 200, 1)], 10)[0][:, 1:]

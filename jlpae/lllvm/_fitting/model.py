@@ -1,21 +1,19 @@
-"""A fitted LL-LVM, and its predictions.
-
-Everything here is in the model's own coordinates x and the scaled rows. Each row is treated by
-itself, with exact distances, so its result does not depend on the rows that come with it.
-"""
+"""A fitted LL-LVM in its own units, and its predictions, which treat each row by itself."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csgraph
 from scipy.spatial import KDTree
+from sklearn.utils.extmath import svd_flip
 
 from jlpae._geometry.edges import edge_lengths
 from jlpae._support.errors import InputError
-from jlpae.lllvm._fitting.graphs import within_four_hops
+from jlpae.lllvm._fitting.data import observations
 from jlpae.lllvm._fitting.loop import GraphFit
-from jlpae.lllvm._fitting.start import fix_signs
-from jlpae.lllvm._graph import edges_of, from_edges, piece_means, pieces_of
+from jlpae.lllvm._graph import edges_of, from_edges, piece_means, pieces_of, within_four_hops
+from jlpae.lllvm._terms import edge_sums
 
 # A point this much closer to one training row than to the next is that row, up to rounding.
 _SAME = 1e-3
@@ -45,8 +43,8 @@ class LocalModel(NamedTuple):
         return self.embedding + self.offsets[self.pieces]
 
 
-def make_model(fit: GraphFit, rows: np.ndarray, *, epsilon: float, n_neighbors: int) -> LocalModel:
-    edges, pieces, q = edges_of(fit.graph), pieces_of(fit.graph), fit.posterior
+def make_model(fit: GraphFit, n_neighbors: int) -> LocalModel:
+    rows, edges, pieces, q = fit.plan.rows, edges_of(fit.graph), pieces_of(fit.graph), fit.posterior
     # The floor keeps a collapsed map small, where it would be magnified without bound.
     floor = 0.01 * np.sqrt(np.trace(q.covariance, axis1=1, axis2=2)[edges].mean())
     stretch = edge_lengths(rows, edges).mean() / max(edge_lengths(q.embedding, edges).mean(), floor)
@@ -55,8 +53,8 @@ def make_model(fit: GraphFit, rows: np.ndarray, *, epsilon: float, n_neighbors: 
         edges=edges,
         pieces=pieces,
         offsets=_piece_positions(rows, pieces, q.embedding.shape[1]) / stretch,
-        epsilon=epsilon,
-        gain=fit.gain,
+        epsilon=fit.plan.epsilon,
+        gain=observations(rows, fit.graph, fit.plan.data_scale)[1],
         stretch=float(stretch),
         n_neighbors=min(n_neighbors, len(rows) - 1),
         most_replicates=int(np.clip(len(rows) - n_neighbors - 1, 0, _MOST_REPLICATES)),
@@ -83,9 +81,7 @@ def misfit(model: LocalModel, rows: np.ndarray) -> np.ndarray:
     spare = model.most_replicates
     for block, nearest, distances in _search(model, model.rows, rows, spare):
         gaps = distances[:, : spare + 1] * _REPLICATE_GAP < distances[:, 1 : spare + 2]
-        n_skipped = (gaps * np.arange(1, spare + 2)).max(axis=1, keepdims=True) * _is_known(
-            distances
-        )
+        n_skipped = (gaps * _is_known(distances) * np.arange(1, spare + 2)).max(axis=1)[:, None]
         others = np.take_along_axis(nearest, n_skipped + np.arange(k), axis=1)
         result[block] = _place(model, rows[block], others)[1]
     return result
@@ -106,12 +102,9 @@ def decode(model: LocalModel, points: np.ndarray) -> np.ndarray:
 def conditionals(model: LocalModel) -> tuple[np.ndarray, np.ndarray]:
     """Mean (n, d_y) and standard deviation (n,) of p(y_i | C, x, the other y) at q's means."""
     graph = from_edges(model.edges, len(model.rows))
-    degrees, x = graph.sum(axis=1)[:, None], model.embedding
-    e = np.zeros_like(model.rows)  # Σ_j η_ij (C_i + C_j)(x_i - x_j)
-    for coordinate, maps in zip(x.T[..., None], model.maps.transpose(2, 0, 1), strict=True):
-        e += (degrees * coordinate - graph @ coordinate) * maps
-        e += coordinate * (graph @ maps) - graph @ (coordinate * maps)
-    precision = 2 * model.gamma * degrees + model.epsilon
+    push, _ = edge_sums(csgraph.laplacian(graph), model.maps.transpose(2, 0, 1))
+    e = push(model.embedding.T[..., None])
+    precision = 2 * model.gamma * graph.sum(axis=1)[:, None] + model.epsilon
     # The other rows of a centred piece sum to minus this one.
     pull = model.gamma * (2 * (graph @ model.rows) + e / model.gain) + model.epsilon * model.rows
     return pull / precision, precision[:, 0] ** -0.5 / model.gain
@@ -140,8 +133,9 @@ def _edge_maps(model: LocalModel, j: np.ndarray) -> tuple[np.ndarray, np.ndarray
     One that the graph keeps far from the nearest lies on another layer or piece. Joining the
     point to both would be a shortcut, and would put it halfway between them.
     """
-    graph, nearest = from_edges(model.edges, len(model.rows)), np.repeat(j[:, 0], j.shape[1])
-    weights = within_four_hops(graph, nearest, j.ravel()).reshape(j.shape).astype(np.float64)
+    graph = from_edges(model.edges, len(model.rows))
+    pairs = np.column_stack([np.repeat(j[:, 0], j.shape[1]), j.ravel()])
+    weights = within_four_hops(graph, pairs).reshape(j.shape).astype(np.float64)
     maps = model.maps[j]
     own = np.einsum("mk,mkyr->myr", weights / weights.sum(axis=1, keepdims=True), maps)
     return weights, (own[:, None] + maps) / 2
@@ -166,9 +160,7 @@ def _is_known(distances: np.ndarray) -> np.ndarray:
 
 def _piece_positions(rows: np.ndarray, pieces: np.ndarray, d: int) -> np.ndarray:
     """The model centres every piece on 0. PCA of their centres keeps them apart."""
-    positions = np.zeros((pieces.max() + 1, d))
-    if len(positions) > 1:
-        centres = piece_means(rows, pieces) - rows.mean(axis=0)
-        vectors, values, _ = np.linalg.svd(centres, full_matrices=False)
-        positions[:, : len(values)] = fix_signs(vectors * values)[:, :d]
-    return positions
+    centres = piece_means(rows, pieces) - rows.mean(axis=0)
+    vectors, values, _ = np.linalg.svd(centres, full_matrices=False)
+    positions = svd_flip(vectors * values, None)[0] * pieces.any()
+    return np.pad(positions, [(0, 0), (0, d)])[:, :d]

@@ -1,10 +1,7 @@
 """Removing shortcuts: topology proposes edges, flatness sifts them, and the ELBO decides.
 
-On a sheet, the ends of an edge are also joined by a short path of other edges. So the cheapest
-edges are trusted, and then every edge that closes a short loop with trusted ones. What is left
-crosses a void or joins two layers. An edge across a void makes the graph's distances more like a
-plane's, and one between layers less. Edges that vouch for each other are tested as one bundle,
-because removing one of them would leave the layers joined.
+An edge that closes no short loop crosses a void or joins two layers. The first kind makes the
+graph's distances more like a plane's, and the second less. docs/lllvm.md has the steps.
 """
 
 import functools
@@ -18,9 +15,10 @@ from scipy.spatial.distance import cdist
 
 from jlpae._geometry.edges import edge_lengths, length_matrix
 from jlpae._geometry.scaling import landmark_scaling
-from jlpae.lllvm._fitting.graphs import within_four_hops
-from jlpae.lllvm._fitting.loop import EMPlan, fit_graph, make_start
-from jlpae.lllvm._graph import Graph, edges_of, from_edges, pieces_of
+from jlpae.lllvm._fitting.loop import fit_graph
+from jlpae.lllvm._fitting.plan import Plan
+from jlpae.lllvm._fitting.start import make_start
+from jlpae.lllvm._graph import Graph, edges_of, from_edges, pieces_of, within_four_hops
 
 _MOST_BUNDLES, _LANDMARKS = 32, 64  # each bundle costs a search from each landmark
 _MOST_BENDING = 1.6  # the factor by which a harmless bundle may raise the stress
@@ -36,14 +34,15 @@ class Removed(NamedTuple):
 NOTHING_REMOVED = Removed(np.empty((0, 2), np.intp), np.empty(0))
 
 
-def remove_shortcuts(plan: EMPlan, graph: Graph) -> tuple[Graph, Removed]:
+def remove_shortcuts(plan: Plan, graph: Graph) -> tuple[Graph, Removed]:
     """The graph without the bundles that bend it, if a short fit scores clearly higher on that."""
     flat = _flattened(plan.rows, graph, plan.n_components)
     if flat.nnz == graph.nnz:
         return graph, NOTHING_REMOVED
-    trial = plan._replace(init="isomap", n_steps=min(plan.n_steps or _TRIAL_STEPS, _TRIAL_STEPS))
+    n_steps = min(plan.n_steps or _TRIAL_STEPS, _TRIAL_STEPS)
+    trial = plan._replace(init="isomap", n_steps=n_steps, anneal=False)
     before, after = (
-        fit_graph(trial, candidate, make_start(trial, candidate), name).elbo
+        fit_graph(trial, candidate, make_start(trial, candidate), name).history[-1]
         for name, candidate in [("With suspect edges", graph), ("Without them", flat)]
     )
     if after - before < _LEAST_GAIN:  # a real loop, such as a ring's, bends the graph too
@@ -78,7 +77,7 @@ def _stress(rows: np.ndarray, members: np.ndarray, d: int, graph: Graph) -> floa
 
 
 def _suspect_bundles(rows: np.ndarray, graph: Graph) -> list[Graph]:
-    """The one that saves the longest way comes first. They never split the graph."""
+    """Edges that vouch for each other go together, or the layers would stay joined."""
     trusted = _trusted(rows, graph)
     left = edges_of(graph - trusted)
     detours = np.array([csgraph.dijkstra(trusted, unweighted=True, indices=i)[j] for i, j in left])
@@ -99,8 +98,10 @@ def _trusted(rows: np.ndarray, graph: Graph) -> Graph:
     also makes short ones, and the ends of those then have few neighbours in common.
     """
     for power in (0, 1):
-        edges = edges_of(graph)
-        costs = edge_lengths(rows, edges) * _estrangement(graph, edges) ** power
+        edges, near = edges_of(graph), graph + sparse.eye_array(len(rows), format="csr")
+        shared = (near[edges[:, 0]] * near[edges[:, 1]]).sum(axis=1)
+        cosines = shared / np.sqrt(near.sum(axis=1)[edges].prod(axis=1))
+        costs = edge_lengths(rows, edges) * np.sqrt(1 - cosines) ** power
         graph = _close_loops(graph, _cheapest(edges, costs, len(rows)))
     return graph
 
@@ -108,7 +109,7 @@ def _trusted(rows: np.ndarray, graph: Graph) -> Graph:
 def _close_loops(graph: Graph, trusted: Graph) -> Graph:
     """Trust every edge whose ends are within four trusted hops, until there is no more."""
     while len(left := edges_of(graph - trusted)):
-        closing = left[within_four_hops(trusted, *left.T)]
+        closing = left[within_four_hops(trusted, left)]
         if not len(closing):
             break
         trusted = trusted + from_edges(closing, graph.shape[0])
@@ -123,10 +124,3 @@ def _cheapest(edges: np.ndarray, costs: np.ndarray, n: int) -> Graph:
     usual = np.bincount(ends, np.repeat(costs, 2))[edges] / np.bincount(ends)[edges]
     relative = costs / np.maximum(usual.min(axis=1), 1e-100)
     return from_edges(edges[in_forest | (relative < np.median(relative))], n)
-
-
-def _estrangement(graph: Graph, edges: np.ndarray) -> np.ndarray:
-    """The cosine distance's root between the neighbourhoods of each edge's ends, in [0, 1]."""
-    near = graph + sparse.eye_array(graph.shape[0], format="csr")
-    shared = (near[edges[:, 0]] * near[edges[:, 1]]).sum(axis=1)
-    return np.sqrt(1 - shared / np.sqrt(near.sum(axis=1)[edges].prod(axis=1)))

@@ -1,46 +1,52 @@
 """Layouts to start from. EM keeps a good start, and does not find one by itself."""
 
+from typing import Any
+
 import jax
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import eigsh
+from sklearn.utils.extmath import svd_flip
 
+import jlpae
 from jlpae._geometry.edges import edge_lengths, length_matrix
 from jlpae._geometry.scaling import isomap
+from jlpae._math.programs import program
 from jlpae._support.compat import enable_x64
+from jlpae.lllvm._fitting.plan import Plan
 from jlpae.lllvm._graph import Graph, edges_of, pieces_of
 
-STARTS = ("isomap", "spectral", "layout", "random")
 _LANDMARKS = 400
 _DENSE_ROWS = 1000
 
+Start = dict[str, Any]  # the arguments of either solver's `init`
 
-def layout(
-    kind: str, rows: np.ndarray, graph: Graph, n_components: int, seed: int = 0
-) -> np.ndarray:
-    """The auto-encoder's layout, or Isomap or Laplacian eigenmaps of each piece of this graph."""
-    if kind == "layout":
-        return _free_points(rows, n_components, seed)
+# `jlpae.embed` is looked up late, since it is slow to load.
+_embed = program(lambda key, rows, d: jlpae.embed(key, rows, n_components=d), static=("d",))
+
+
+def make_start(plan: Plan, graph: Graph) -> Start:
+    rows, d = plan.rows, plan.n_components
+    if isinstance(plan.init, np.ndarray):
+        return {"embedding": plan.init}
+    if plan.init == "random":
+        maps = np.random.default_rng(plan.seed).normal(size=(*rows.shape, d))
+        return {"maps": maps, "gamma": 1.0}
+    if plan.init == "layout":
+        with enable_x64(False):
+            return {"embedding": np.asarray(_embed(jax.random.key(plan.seed), rows, d=d), float)}
+    return {"embedding": graph_layout(plan.init, rows, graph, d)}
+
+
+def graph_layout(kind: str, rows: np.ndarray, graph: Graph, n_components: int) -> np.ndarray:
+    """Isomap or Laplacian eigenmaps of each piece of this graph."""
     pieces, result = pieces_of(graph), np.zeros((len(rows), n_components))
     for piece in np.flatnonzero(np.bincount(pieces) > 1):
         members = np.flatnonzero(pieces == piece)
         part, d = graph[members][:, members], min(n_components, len(members) - 1)
         found = _isomap(rows[members], part, d) if kind == "isomap" else _eigenmaps(part, d)
-        result[members, :d] = fix_signs(found)
+        result[members, :d] = svd_flip(found, None)[0]  # so that equal data gives equal maps
     return result
-
-
-def fix_signs(columns: np.ndarray) -> np.ndarray:
-    """An eigenvector's sign is arbitrary; fixing it lets equal data give equal maps."""
-    largest = columns[np.abs(columns).argmax(axis=0), np.arange(columns.shape[1])]
-    return columns * np.where(largest < 0, -1, 1)
-
-
-def _free_points(rows: np.ndarray, d: int, seed: int) -> np.ndarray:
-    from jlpae.layout._embed import embed  # brings Flax, which is slow to load
-
-    with enable_x64(False):
-        return np.asarray(embed(jax.random.key(seed), rows, n_components=d), float)
 
 
 def _isomap(rows: np.ndarray, graph: Graph, d: int) -> np.ndarray:

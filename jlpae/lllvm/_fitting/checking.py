@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, stats
-from sklearn.base import clone
 
-from jlpae.lllvm._fitting.graphs import neighbor_graph
-from jlpae.lllvm._fitting.solve import solve
-from jlpae.lllvm._graph import from_edges
-from jlpae.lllvm._inputs import learns_graph, read_training_data
+from jlpae.lllvm._fitting.data import neighbor_graph
+from jlpae.lllvm._fitting.plan import make_plan
+from jlpae.lllvm._fitting.sampling import sample_posterior
+from jlpae.lllvm._fitting.solve import variational_fit
+from jlpae.lllvm._graph import from_edges, pieces_of
 from jlpae.lllvm._model_file import FittedLLLVM
 from jlpae.lllvm._settings import Settings
 
@@ -23,34 +23,30 @@ class Coverage(NamedTuple):
     widening: float  # the factor on the ellipses' axes that would make it 95%
 
 
-def check_error_bars(estimator: Any, fitted: FittedLLLVM, n_refits: int, seed: int) -> Coverage:
-    """`estimator` has the parameters of the fit."""
+def check_error_bars(refit: Any, fitted: FittedLLLVM, n_refits: int, seed: int) -> Coverage:
+    """`refit` is a new estimator with the parameters of the fit."""
     model, rng = fitted.model, np.random.default_rng(seed)
-    n, d = model.embedding.shape
+    (n, d), first = model.embedding.shape, np.unique(fitted.inverse, return_index=True)[1]
     graph = from_edges(model.edges, n)
-    built_in = neighbor_graph(model.rows, estimator.graph, model.n_neighbors)
+    built_in = neighbor_graph(model.rows, refit.graph, model.n_neighbors)
     is_built_in = not (graph + from_edges(fitted.removed.edges, n) != built_in).nnz
-    settings = dataclasses.replace(estimator.settings or Settings(), data_scale=fitted.data_scale)
-    refit = clone(estimator).set_params(
-        settings=settings, solver="gibbs", standardize=False, normalize_counts=False
-    )
-    refit.set_params(random_state=seed)
+    learn = is_built_in if refit.learn_graph == "auto" else bool(refit.learn_graph)
+    settings = dataclasses.replace(refit.settings or Settings(), data_scale=fitted.data_scale)
+    refit.set_params(settings=settings, solver="gibbs", random_state=seed)
     squares = []
     for _ in range(n_refits):
         kept = np.sort(rng.permutation(n)[: int(_KEPT_SHARE * n)])
-        if not isinstance(estimator.init, str):
-            first = np.unique(fitted.inverse, return_index=True)[1]
-            refit.set_params(init=np.asarray(estimator.init)[first[kept]])
-        plan = read_training_data(refit, model.rows[kept])[0]
+        plan = make_plan(refit, model.rows[kept], first[kept], len(fitted.inverse))
         part = graph[kept][:, kept]
         if is_built_in:
-            part = neighbor_graph(plan.rows, estimator.graph, model.n_neighbors)
-        moved = solve(
-            plan, part, learn_graph=learns_graph(estimator, is_given=not is_built_in)
-        ).fit.posterior.embedding
+            part = neighbor_graph(plan.rows, refit.graph, model.n_neighbors)
+        fit = sample_posterior(variational_fit(plan, part, learn=learn)[0])
+        fragments = pieces_of(part)
         for piece in np.flatnonzero(np.bincount(model.pieces[kept]) > 1):
+            # Without some rows a piece may fall apart, and its fragments' places say nothing.
             inside = model.pieces[kept] == piece
-            errors = _errors(moved[inside], model.embedding[kept[inside]])
+            inside &= fragments == np.bincount(fragments[inside]).argmax()
+            errors = _errors(fit.posterior.embedding[inside], model.embedding[kept[inside]])
             precision = np.linalg.pinv(model.covariance[kept[inside]])
             squares.append(np.einsum("ir,irs,is->i", errors, precision, errors))
     found, limit = np.concatenate(squares), stats.chi2.ppf(_LEVEL, d)
