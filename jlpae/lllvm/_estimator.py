@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 _ERROR_BARS = {  # by whether the chains agree; only files of the first release have bars if not
     True: "from Gibbs sampling, which hold if the model suits the data",
-    False: "from Gibbs chains that disagree, which do not hold",
+    False: "from Gibbs chains that disagree, which may not hold",
 }
 
 

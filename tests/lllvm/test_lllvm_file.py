@@ -64,7 +64,7 @@ def test_stored_bars_from_chains_that_disagree_are_not_said_to_hold():
     pickled = pickle.loads((STORED / "gibbs_v2.pickle").read_bytes())
     for model in (jlpae.load(STORED / "gibbs_v2.jlpae"), pickled):
         assert model.r_hat_ > 2
-        assert "do not hold" in model.error_bars_
+        assert "may not hold" in model.error_bars_
 
 
 @pytest.mark.parametrize(
