@@ -14,12 +14,10 @@ from experiments.records import pack
 from jlpae import datasets
 
 _VALUES: dict[str, list[Any]] = {
+    "encoder": ["anchors", "network"],
     "neighbor_emphasis": [0, 0.5, 0.75, 1],
     "density_weight": [0, 0.5, 1],
     "graph": ["knn", "vr", "sne", None],
-    "n_neighbors": [3, 9, 30],
-    "n_steps": [50, 500, 2000],
-    "reconstruction_bound": [0.15, 0.2, 0.6],
     "standardize": [False, True],
     "prior": ["normal", "realnvp", "vamp", "vhp"],
 }
