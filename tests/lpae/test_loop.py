@@ -215,7 +215,7 @@ import os, signal, sys
 from small import ROWS, small
 
 def die_before_the_second_checkpoint_is_complete(event, arguments):
-    if event == "os.rename" and str(arguments[1]).endswith("step_100"):
+    if event == "os.rename" and "step_100" in str(arguments[1]):
         os.kill(os.getpid(), signal.SIGKILL)
 
 sys.addaudithook(die_before_the_second_checkpoint_is_complete)
@@ -226,7 +226,7 @@ small({"checkpoint_every": 50}).fit(ROWS, checkpoint_dir=sys.argv[1])
 @pytest.mark.slow
 def test_a_fit_killed_during_a_checkpoint_resumes_to_the_same_model(tmp_path):
     assert start(KILLED_WHILE_SAVING, tmp_path).wait(300) == -signal.SIGKILL
-    assert any(tmp_path.glob("step_100*")) and not (tmp_path / "step_100").exists()
+    assert any(tmp_path.glob("step_100*")) and not any(tmp_path.glob("step_100/commit_success*"))
     seen = []
     assert_same_model(small().fit(ROWS, callbacks=[seen.append], checkpoint_dir=tmp_path), fitted())
     assert len(seen) == 1
