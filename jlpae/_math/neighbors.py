@@ -105,7 +105,7 @@ def neighbor_batch(
     start_key, turn_key = jax.random.split(key)
     starts = jax.random.choice(start_key, len(lists), (n_groups,), replace=False)
     turns = jax.random.randint(turn_key, (walk_length, size - n_groups), 0, lists.shape[1])
-    walkers = jnp.resize(starts, size - n_groups)
+    walkers = jnp.resize(starts, (size - n_groups,))
     for turn in turns:
         walkers = lists[walkers, turn]
     return jnp.concatenate([starts, walkers])

@@ -36,7 +36,7 @@ _WEIGHTS = Forces(
 # Among many rows, clusters would touch without a stronger pull to neighbours, and the long edges
 # within groups would blur them. The late weights move to these between the two numbers of rows.
 _FEW_TO_MANY_ROWS, _LATE_NEAR, _LATE_COARSE = (10_000, 50_000), 1.9, 0.3
-# More dimensions than a picture's have room for true lengths. Each doubling adds these late weights.
+# More dimensions than a picture's have room for true lengths. Each doubling adds late weights.
 _PICTURE_COMPONENTS, _FOR_A_DOUBLING = 3, {"near": 1.6, "push": 0.35, "local": 2.8, "far": 7.0}
 _STEPS = (800, 560)  # for those numbers of rows
 _FLAT_WEIGHT = 3000.0  # of equation 1 on a flat sheet, which can keep all distances

@@ -1,7 +1,9 @@
 """The method for pictures of data with many dimensions: lay out, place anchors, train."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jlpae import layout
 from jlpae._lpae.methods.laying_out import lay_out
@@ -10,9 +12,10 @@ from jlpae._lpae.train.job import Job, Trained
 from jlpae._lpae.train.loop import train
 from jlpae._math.padding import is_real, padded
 from jlpae._math.programs import program
+from jlpae._math.search import Neighbors
 from jlpae._math.trees import Params
 
-# The decoder's steps alone cost a tenth of those of training. It gets so many for each, up to a limit.
+# A step of the decoder alone costs a tenth of one of training, so it gets several for each.
 _TEACHING_STEPS, _MOST_TEACHING_STEPS = 5, 1500
 
 
@@ -32,12 +35,13 @@ def anchored(job: Job, pool: Pool, z: np.ndarray, params: Params) -> Params:
     return layout.fit_networks(key, job.model, params, pool.x[fair], z[fair], n_steps=n_steps)
 
 
-def _anchors(key: jax.Array, *arrays: jax.Array, n_outputs: int) -> Params:
+def _anchors(
+    key: Array, x: Array, z: Array, neighbors: Neighbors, valid: Array, *, n_outputs: int
+) -> Params:
     """With a prior, the further outputs are the posterior's widths."""
-    x, z, neighbors, valid = arrays
     params = layout.anchor_encoder(key, x, z, neighbors, valid=valid)[1]
     spare = ((0, 0), (0, n_outputs - z.shape[1]), (0, 0))
-    wider = {n: jax.numpy.pad(params[n], spare[: params[n].ndim]) for n in ("places", "slopes")}
+    wider = {n: jnp.pad(params[n], spare[: params[n].ndim]) for n in ("places", "slopes")}
     return {**params, **wider}
 
 

@@ -21,7 +21,8 @@ _ENOUGH_SCORES = 350  # a rate of 5% is then 3.2 to 7.0%, nine times in ten
 
 def rehearse(job: Job, fitted: FittedAutoEncoder, z: np.ndarray, n_steps: int) -> tuple[float, ...]:
     """`z` is the pool's map in the latent space, and the model has had `n_steps` of training."""
-    pool, key, scores = job.pool, jax.random.key(job.run.seed), []
+    pool, key = job.pool, jax.random.key(job.run.seed)
+    scores: list[float] = []
     if len(pool.rows) < _LEAST_ROWS:
         return ()
     fresh = {**fitted.params, "decoder": blank_state(job).params.get("decoder", {})}

@@ -29,7 +29,8 @@ def survey(task: Task, pool: Pool) -> Survey:
     points, metric, size = pool.points, pool.metric, task.parameters.n_components
     judged = np.random.default_rng(0).permutation(len(points))[:_JUDGED_ROWS]
     exact = float if metric == "euclidean" else points.dtype
-    among_judged = distances_between(*[points[judged].astype(exact)] * 2, metric).astype(float)
+    some = points[judged].astype(exact)
+    among_judged = distances_between(some, some, metric).astype(float)
     true_neighbors = _neighbors(among_judged)
     dimension = _dimension(pool.neighbors.distances[judged])
     # Noise fills many dimensions close up, and curves fill more from afar. Points that were
