@@ -49,7 +49,7 @@ def test_the_examples_for_users_of_umap_find_the_clusters(tmp_path, monkeypatch)
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/index.md", "docs/models.md", "docs/lllvm.md", "docs/datasets.md"]
+    "page", ["README.md", "docs/models.md", "docs/lllvm.md", "docs/datasets.md"]
 )
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -1,6 +1,7 @@
 """Compiled programs, of which only a few are kept."""
 
 import functools
+import os
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax
 import numpy as np
 
 _KEPT = 8
+_EFFORT = "xla_backend_optimization_level"
 
 
 def program(
@@ -17,14 +19,14 @@ def program(
 
     JAX would keep a program for every shape that it has met. Each holds hundreds of memory maps,
     and Linux allows a process 65,530. On a CPU, optimising fully would take longer than it saves,
-    and what `runs_once` is not optimised at all.
+    and what `runs_once` is not optimised at all, unless XLA_FLAGS says otherwise.
     """
 
     @functools.lru_cache(_KEPT)
     def jitted(fixed: tuple[Any, ...], shapes: Hashable) -> Callable[..., Any]:
         bound = functools.partial(function, **dict(fixed))
-        effort = {"xla_backend_optimization_level": 0 if runs_once else 1}
-        return jax.jit(bound, compiler_options=effort if jax.default_backend() == "cpu" else None)
+        is_ours = jax.default_backend() == "cpu" and _EFFORT not in os.getenv("XLA_FLAGS", "")
+        return jax.jit(bound, compiler_options={_EFFORT: int(not runs_once)} if is_ours else None)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
