@@ -20,6 +20,7 @@ from ._math.neighbors import neighbor_batch as neighbor_batch
 from ._math.neighbors import neighbor_loss as neighbor_loss
 from ._math.search import nearest_neighbors as nearest_neighbors
 from ._models.autoencoder import AutoEncoder as AutoEncoder
+from ._models.gaussian import Gaussian as Gaussian
 from ._models.networks import MLP as MLP
 from ._models.networks import ConvDecoder as ConvDecoder
 from ._models.networks import ConvEncoder as ConvEncoder

@@ -2,19 +2,16 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-import flax.linen as nn
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from jlpae._data import hosts, rows
 from jlpae._data.cells import gene_notes, is_anndata
 from jlpae._data.inputs import (
-    as_latents,
     as_names,
     as_seed,
     as_source,
@@ -24,10 +21,10 @@ from jlpae._data.inputs import (
 from jlpae._data.names import NOTE
 from jlpae._data.preprocessing import from_features
 from jlpae._data.units import explain_units
-from jlpae._geometry.paths import spread_along
 from jlpae._lpae.fit import fit
-from jlpae._lpae.fitted import bridge, inference, model_file, novelty, quality
-from jlpae._lpae.fitted.interpolation import find_path
+from jlpae._lpae.fitted import bridge, inference, model_file
+from jlpae._lpae.fitted.methods import FittedMethods
+from jlpae._lpae.fitted.methods import Interpolation as Interpolation  # pickles name it here
 from jlpae._lpae.parameters import as_parameters
 from jlpae._lpae.prepare.task import Previous, check_same_model, make_task, with_units
 from jlpae._lpae.run import Callback, Run, choose_devices, own_devices
@@ -43,43 +40,43 @@ from jlpae._reading import Readable
 from jlpae._storage import checkpoints
 from jlpae._storage.estimators import StoredEstimator
 from jlpae._storage.model_file import Arrays, Header
-from jlpae._support import limits
 from jlpae._support.atomic import PathLike
-from jlpae._support.errors import InputError, check_integer, check_number, warn
+from jlpae._support.errors import InputError
 from jlpae._support.forks import refuse_forked_child
 from jlpae._support.signals import sigterm_as_ctrl_c
-from jlpae._support.thresholds import check_enough, is_rough, thresholds, uncertainty
-from jlpae.metrics import Distortion
-from jlpae.metrics import _judging as judging
 
 _CUT_SHORT = ("interrupted", "non-finite")
 
 
-class Interpolation(NamedTuple):
-    rows: np.ndarray
-    latents: np.ndarray
-    path: np.ndarray
-
-
-class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredEstimator):
+class LPAE(ClassNamePrefixFeaturesOutMixin, FittedMethods, Readable, StoredEstimator):
     """An auto-encoder whose map keeps the data's neighbours and local distances.
 
     Parameters
     ----------
     n_components : int
         The number of dimensions of the map.
-    graph : "cknn", "knn", "vr", "sne", callable or None
-        Whose distances the map keeps. A callable works like `cknn_graph`. None gives a plain
-        auto-encoder.
-    prior : None, "normal", "realnvp", "vamp", "vhp" or Prior
-        A prior makes the model variational, and able to `sample`.
-    recipe : "auto" or "paper"
-        Our best way to train, or the published method and nothing else.
-    n_neighbors : int
-        k of the graph.
     metric : str or callable
         "euclidean", "cosine", "correlation", "manhattan", "jaccard" or "hamming". A callable is a
         JAX function of two flat rows, which it gets after `standardize`.
+    n_neighbors : int
+        k of the graph.
+    standardize : "auto" or bool
+        Scale each column to unit variance. "auto" does so for named columns on unlike scales. A
+        plain array keeps its geometry, and so do pixels, embeddings and coordinates.
+    normalize_counts : "auto" or bool
+        For raw counts: first scale each row to a sum of 10,000, and take log(1 + x). "auto" does
+        so for the counts of an AnnData, or of a wide table with named columns.
+    random_state : int, NumPy generator or None
+    verbose : "auto" or bool
+        Show a progress bar; by default, in a terminal or a notebook.
+
+    Other Parameters
+    ----------------
+    **The shape of the map**
+
+    encoder : "anchors", "network" or Flax module, optional
+        Anchors follow a layout, and give the best pictures of clusters. A network is smooth, and
+        keeps distances best. By default the data decides.
     neighbor_emphasis : "auto" or float in [0, 1]
         How far neighbours count over distances; 0 is the paper's loss alone. "auto" is 0.75 for
         anchors. For a network it is 0.5 on curves and clusters, and 0 on data that lies flat, in
@@ -89,38 +86,42 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredEs
         How far the labels `y` of `fit` shape the map. At 0 they are ignored.
     density_weight : float in [0, 1]
         1 keeps dense regions dense. 0 spreads the rows evenly, so that one can look inside them.
-    reconstruction_bound : "auto" or float
-        ξ_rec: the squared reconstruction error allowed, as a share of the data's variance.
-    topology_bound : "auto" or float
-        ξ_topo, with a prior: the topology loss allowed, as a share of the mean squared edge length.
-    standardize : "auto" or bool
-        Scale each column to unit variance. "auto" does so for named columns on unlike scales. A
-        plain array keeps its geometry, and so do pixels, embeddings and coordinates.
-    normalize_counts : "auto" or bool
-        For raw counts: first scale each row to a sum of 10,000, and take log(1 + x). "auto" does
-        so for the counts of an AnnData, or of a wide table with named columns.
     init : "pca", "isomap", "layout", "random" or array (n, n_components), optional
         What the map starts from. An array is a map of the training rows, and is not saved. The
         default network has no random start, and then begins as PCA.
     warm_start : bool
         Let `fit` update a fitted model, given old and new rows together. The map keeps its
         orientation and unit, and the rows' preprocessing stays as it is.
+
+    **Generative models**
+
+    prior : None, "normal", "realnvp", "vamp", "vhp" or Prior
+        A prior makes the model variational, and able to `sample`.
+    likelihood : "gaussian" or "bernoulli"
+        The latter is for cells from 0 to 1, such as black and white pixels. Errors are then in
+        nats, decoded rows and samples are probabilities, and the encoder is a network.
+    decoder : Flax module, optional
+        Your own networks are as in `AutoEncoder`, linen or NNX. They see centred cells of unit
+        variance; within [-1, 1] if the decoder is convolutional; and under "bernoulli", as given.
+    reconstruction_bound : "auto" or float
+        ξ_rec: the reconstruction error allowed, as a share of what predicting the mean would lose.
+    topology_bound : "auto" or float
+        ξ_topo, with a prior: the topology loss allowed, as a share of the mean squared edge length.
+
+    **The paper's method, and training**
+
+    recipe : "auto" or "paper"
+        Our best way to train, or the published method and nothing else.
+    graph : "cknn", "knn", "vr", "sne", callable or None
+        Whose distances the map keeps. A callable works like `cknn_graph`. None gives a plain
+        auto-encoder.
     architecture : "auto", "swiss_roll", "mocap", "coil20" or "cifar10"
         The names are those of the paper's Table 14; "cifar10" is convolutional. Under
         ``recipe="paper"``, "auto" is "cifar10" for RGB images and "mocap" for all else.
-    encoder : "anchors", "network" or Flax module, optional
-        Anchors follow a layout, and give the best pictures of clusters. A network is smooth, and
-        keeps distances best. By default the data decides.
-    decoder : Flax module, optional
-        Your own networks are as in `AutoEncoder`. They see centred cells of unit variance,
-        or within [-1, 1] if the decoder is a `ConvDecoder` or the architecture is "cifar10".
-    settings : Settings, optional
     n_steps, batch_size : "auto" or int
     n_devices : int, optional
         Defaults to all accelerators, on all hosts.
-    random_state : int, NumPy generator or None
-    verbose : "auto" or bool
-        Show a progress bar; by default, in a terminal or a notebook.
+    settings : Settings, optional
 
     Attributes
     ----------
@@ -142,7 +143,7 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredEs
     encoder_kind_ : "anchors" or "network"
     neighbor_emphasis_ : float
     noise_variance_ : float
-        σ_x²: the final squared reconstruction error of a cell (after `standardize`).
+        σ_x²: the final reconstruction error of a cell (after `standardize`): squared, or in nats.
     mean_ : array
         The centre of the training rows.
     input_shape_ : tuple
@@ -178,6 +179,7 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredEs
         *,
         graph: str | GraphFn | None = "cknn",
         prior: str | Prior | None = None,
+        likelihood: str = "gaussian",
         recipe: str = "auto",
         n_neighbors: int = 9,
         metric: Metric = "euclidean",
@@ -191,8 +193,8 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredEs
         init: Any = None,
         warm_start: bool = False,
         architecture: str = "auto",
-        encoder: str | nn.Module | None = None,
-        decoder: nn.Module | None = None,
+        encoder: Any = None,
+        decoder: Any = None,
         settings: Settings | None = None,
         n_steps: int | str = "auto",
         batch_size: int | str = "auto",
@@ -203,6 +205,7 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredEs
         self.n_components = n_components
         self.graph = graph
         self.prior = prior
+        self.likelihood = likelihood
         self.recipe = recipe
         self.n_neighbors = n_neighbors
         self.metric = metric
@@ -309,171 +312,6 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredEs
             )
         return self._embedding.astype(self._dtype, copy=False)
 
-    def transform(self, X: Any) -> np.ndarray:
-        """Map rows to (n, n_components), in the units of the data's distances.
-
-        With a prior, this is the posterior's mean. Float64 rows give float64, others float32.
-        """
-        source = self._source(X)
-        z = inference.encode(self._fitted, source)[0]
-        quality.warn_if_on_another_scale(self._fitted, source)
-        return z.astype(self._result_type(source.dtype))
-
-    def inverse_transform(self, Z: Any) -> np.ndarray:
-        """Decode points of the map to rows, in the data's own units and shape."""
-        check_is_fitted(self)
-        return self._decoded(as_latents(Z, self._n_features_out))
-
-    def posterior_std(self, X: Any) -> np.ndarray:
-        """The posterior's standard deviation for each row, in the map's units. Needs a prior."""
-        self._require_prior("posterior_std")
-        source = self._source(X)
-        return inference.encode(self._fitted, source)[1].astype(self._result_type(source.dtype))
-
-    def sample(self, n: int, random_state: Any = None, *, latent: bool = False) -> np.ndarray:
-        """Draw `n` points from the prior and decode them, with no noise added. Needs a prior.
-
-        With `latent`, return the points of the map themselves.
-        """
-        self._require_prior("sample")
-        check_integer("n", n)
-        limits.check_made_rows("n", n, self._n_features_out if latent else self.n_features_in_)
-        z = inference.sample_latents(self._fitted, as_seed(random_state), n)
-        return z.astype(self._dtype) if latent else self._decoded(z)
-
-    def latent_log_density(self, Z: Any) -> np.ndarray:
-        """The log density at points of the map.
-
-        It is the prior's (for "vhp", an importance-sampled estimate) or, with no prior, that of a
-        Gaussian mixture fitted to the map of the training rows.
-        """
-        check_is_fitted(self)
-        z = as_latents(Z, self._n_features_out)
-        return inference.log_density(self._fitted, z.astype(float))
-
-    def score_samples(self, X: Any) -> np.ndarray:
-        """How typical each row is, mainly by its reconstruction error. Low is novel."""
-        source = self._source(X)
-        return novelty.typicality(self._fitted, source)
-
-    def score(self, X: Any, y: Any = None) -> float:
-        """The mean of trustworthiness and continuity, for scikit-learn's model selection."""
-        return judging.one_score(self.evaluate(X))
-
-    def novelty_threshold(self, X: Any = None, *, false_alarm_rate: float = 0.05) -> float:
-        """The score that this share of ordinary new rows falls below.
-
-        It comes from `held_out_scores_`, or from `X`: ordinary rows that the model was not trained
-        on. Training rows score too well, so the fit's own data stands for its held-out rows.
-        """
-        check_number("false_alarm_rate", false_alarm_rate, high=1)
-        check_is_fitted(self)
-        source = None if X is None else self._source(X)
-        is_new = source is not None and rows.glimpse(source) != self._fitted.glimpse
-        scores = novelty.typicality(self._fitted, source) if is_new else self.held_out_scores_
-        check_enough(len(scores), false_alarm_rate, "Pass more rows that are new to the model.")
-        if is_rough(len(scores), false_alarm_rate):
-            warn(uncertainty(len(scores), false_alarm_rate))
-        return thresholds(scores, [false_alarm_rate])[0]
-
-    def interpolate(
-        self,
-        X: Any,
-        start: Any,
-        end: Any,
-        *,
-        n_points: int = 16,
-        straight: bool = False,
-        labels: Any = None,
-        cross_gaps: bool | None = None,
-    ) -> Interpolation:
-        """Go from row `start` of `X` to row `end`, along the latent CkNN graph of `X`.
-
-        The two are positions from 0, or text in the index of a data frame or an AnnData. With
-        `labels`, they are two of those classes, and the path joins their centres.
-
-        If the graph does not join them, the path crosses the shortest gaps between the graph's
-        parts, with a warning. `cross_gaps=True` leaves the warning out, and False raises a
-        ValueError instead. `straight` takes the straight line, wherever that leads.
-
-        Returns
-        -------
-        rows, latents : arrays with `n_points` rows
-            Equally spaced points of the shortest path, decoded and on the map.
-        path : array of int
-            The rows of `X` that the path passes through.
-        """
-        check_integer("n_points", n_points, minimum=2)
-        source = self._source(X)
-        limits.check_made_rows("n_points", n_points, self.n_features_in_)
-        z = inference.encode(self._fitted, source)[0]
-        path = find_path(
-            z,
-            {"start": start, "end": end},
-            labels,
-            X.index if hasattr(X, "iloc") else getattr(X, "obs_names", None),
-            as_parameters(self._fitted_with),
-            straight=straight,
-            cross_gaps=cross_gaps,
-        )
-        latents = spread_along(z[path], n_points)
-        return Interpolation(self._decoded(latents), latents, path)
-
-    def evaluate(self, X: Any, y: Any = None) -> dict[str, float]:
-        """The figures of `metrics.evaluate`, on a seeded sample of at most 3,000 rows.
-
-        "n_rows" is the sample's size, and "reconstruction" the squared error as a share of its
-        variance. Distances are the model's: after `standardize`, and under `metric`. With labels
-        `y`, "accuracy" and "accuracy_in_data" are `metrics.label_accuracy` of up to 20,000 rows.
-        """
-        source, metric = self._source(X), self._fitted_with["metric"]
-        figures = quality.evaluate(self._fitted, source, metric)
-        return figures if y is None else figures | judging.judge_labels(self, source, y, metric)
-
-    def evaluate_draws(self, X: Any, n_draws: int = 50) -> dict[str, tuple[float, float]]:
-        """The mean and standard deviation of `evaluate` over seeded draws from the posterior."""
-        self._require_prior("evaluate_draws")
-        check_integer("n_draws", n_draws, minimum=2)
-        return quality.evaluate_draws(
-            self._fitted, self._source(X), self._fitted_with["metric"], n_draws
-        )
-
-    def distortion(self, X: Any) -> Distortion:
-        """`metrics.distortion` of each row, among the rows of `X`."""
-        source = self._source(X)
-        z = inference.encode(self._fitted, source)[0]
-        return judging.judge_each_row(self.standardized(X), z, self._fitted_with["metric"])
-
-    def standardized(self, X: Any) -> Any:
-        """Flat rows in the units in which the model takes distances: after `standardize`.
-
-        Sparse rows stay sparse under the Euclidean metric: they are scaled, but not centred.
-        """
-        block = rows.take(self._source(X), slice(None))
-        return quality.standardized(self._fitted, block, self._fitted_with["metric"])
-
-    def functions(self) -> inference.Functions:
-        """`encode`, `decode` and `log_density` as pure JAX functions, for your `jit` and `grad`.
-
-        They are `transform`, `inverse_transform` and `latent_log_density`, but all in float32, so
-        data that is far from 0 for its spread loses precision. Each takes rows or a single row,
-        so ``jax.vmap(jax.jacfwd(decode))`` gives the decoder's Jacobians.
-        """
-        check_is_fitted(self)
-        return inference.pure_functions(self._fitted)
-
-    def export(self, path: PathLike) -> dict[Path, float]:
-        """Write encoder and decoder, preprocessing included, as ONNX or for `jax.export`.
-
-        `path` ends in ``.onnx`` or ``.jax`` and gets the encoder; the decoder goes beside it.
-        Returns each file with its largest error, as a share of the largest output.
-        """
-        from jlpae._export import export_model
-
-        check_is_fitted(self)
-        spread = self._fitted.unit / np.sqrt(self._n_features_out)
-        return export_model(self, path, spread=spread)
-
     def save(self, path: PathLike, *, notes: Mapping[str, Any] | None = None) -> None:
         """Write one file, which `jlpae.load` opens. On several hosts, only the first writes.
 
@@ -483,23 +321,14 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredEs
         if hosts.is_first():
             self._write(path, notes)
 
-    def to_flax(self) -> tuple[AutoEncoder, dict[str, Any]]:
-        """The model as ``(module, params)``, to train further or to embed in a larger one.
-
-        The module is an `AutoEncoder` that takes and gives raw rows, and whose latent space is the
-        map: ``module.apply({"params": params}, X, method="encode").mean`` is `transform(X)`, in
-        float32. The preprocessing is a fixed part of it.
-        """
-        check_is_fitted(self)
-        return bridge.to_flax(self._fitted, self._fitted_with, self.neighbor_emphasis_)
-
     @classmethod
     def from_flax(cls, module: AutoEncoder, params: Mapping[str, Any], X: Any) -> Self:
         """A fitted estimator from an `AutoEncoder` that you trained, and its training rows.
 
         The module must take the rows of `X` as they are. Its latent space is scaled by one factor
         to the data's distances, like any map, and `X` also calibrates the density and novelty.
-        Entries of `params` that the module does not use, such as a classifier head, are left out.
+        `params` may be Flax's whole variables, as it must be for networks with state. Entries
+        that the module does not use, such as a classifier head, are left out.
         """
         model = cls()
         source, row_shape, names = cls._training_rows(model, X, None)
@@ -590,25 +419,6 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredEs
         self.__dict__.pop("feature_names_in_", None)
         if names is not None:
             self.feature_names_in_ = names
-
-    def _source(self, X: Any) -> Any:
-        check_is_fitted(self)
-        return as_source(self, X, fitting=False)[0]
-
-    def _decoded(self, z: np.ndarray) -> np.ndarray:
-        rows = inference.decode(self._fitted, z.astype(float))
-        return rows.reshape(len(z), *self.input_shape_).astype(self._dtype)
-
-    def _result_type(self, dtype: Any) -> np.dtype:
-        return np.dtype(np.float64 if dtype == np.float64 else np.float32)
-
-    def _require_prior(self, method: str) -> None:
-        if (self._fitted.model.prior if hasattr(self, "_fitted") else self.prior) is None:
-            raise InputError(
-                f"{method} needs a prior, and this model has none. "
-                "Fit one with prior='realnvp' (--prior realnvp), 'vamp', 'vhp' or 'normal'."
-            )
-        check_is_fitted(self)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
+from jlpae._data import rows
 from jlpae._lpae.fitted.calibration import calibrate
-from jlpae._lpae.fitted.inference import FittedAutoEncoder, full_precision
+from jlpae._lpae.fitted.inference import Ending, FittedAutoEncoder, full_precision
 from jlpae._lpae.fitted.novelty import score_some
 from jlpae._lpae.methods.anchors import fit_anchors
 from jlpae._lpae.methods.choice import choose_plan
@@ -60,7 +62,8 @@ def _prepare(task: Task, run: Run, checkpoints: Checkpoints | None) -> Job:
 
 
 def _finish(job: Job, trained: Trained) -> FitResult:
-    task, outcome = job.task, trained.outcome
+    task, plan, outcome = job.task, job.plan, trained.outcome
+    is_shaped = plan.is_held or plan.emphasis > 0 or plan.settings.batches != "uniform"
     fitted = FittedAutoEncoder(
         job.plan.architecture,
         job.model,
@@ -68,7 +71,11 @@ def _finish(job: Job, trained: Trained) -> FitResult:
         job.reader.preprocessing,
         task.row_shape,
         devices=own_devices(len(job.run.devices)),
+        model_state=jax.device_get(outcome.state.model_state),
+        ending=Ending(float(jax.device_get(outcome.state).scale), is_shaped),
     )
+    if fitted.model.likelihood == "bernoulli":  # its features are not centred
+        fitted = fitted._replace(mean=rows.column_statistics(task.source, moments=True).mean)
     unit = task.previous.fitted.unit if task.previous else None
     fitted, z = calibrate(fitted, task.source, job.pool, task.parameters.metric, unit)
     try:
@@ -90,4 +97,6 @@ def _held_out_scores(
         return task.previous.fitted.held_out_scores
     if not task.habits.holds_out or trained.outcome.stop_reason not in ("finished", "callback"):
         return ()
+    if any("decoder" in collection for collection in fitted.model_state.values()):
+        return ()  # a spare decoder would have no state of its own
     return rehearse(job, fitted, z / fitted.unit, trained.outcome.step)

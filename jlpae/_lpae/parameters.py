@@ -15,6 +15,8 @@ from jlpae._math.distances import ANGULAR_METRICS, Metric, check_metric
 from jlpae._math.graphs import knn_graph, spanning_tree_graph
 from jlpae._math.losses import GraphFn
 from jlpae._models.architectures import PRESETS, PRIORS
+from jlpae._models.calling import as_linen
+from jlpae._models.likelihoods import LIKELIHOODS
 from jlpae._models.priors.base import Prior
 from jlpae._support.errors import (
     InputError,
@@ -45,6 +47,7 @@ class Parameters:
     n_components: int
     graph: str | GraphFn | None
     prior: str | Prior | None
+    likelihood: str
     recipe: str
     n_neighbors: int
     metric: Metric
@@ -102,6 +105,7 @@ def as_parameters(parameters: dict[str, Any]) -> Parameters:
     for name in ("n_components", "n_neighbors"):
         check_integer(name, given[name])
     check_choice("recipe", given["recipe"], ("auto", "paper"))
+    check_choice("likelihood", given["likelihood"], LIKELIHOODS)
     check_choice("architecture", given["architecture"], ("auto", *PRESETS))
     check_choice("warm_start", given["warm_start"], _BOOLEANS)
     for name in ("label_weight", "density_weight"):
@@ -121,10 +125,10 @@ def as_parameters(parameters: dict[str, Any]) -> Parameters:
     if isinstance(given["encoder"], str):
         check_choice("encoder", given["encoder"], ("anchors", "network"))
         given["encoder_kind"], given["encoder"] = given["encoder"], None
-    for name, kind in [("encoder", nn.Module), ("decoder", nn.Module), ("settings", Settings)]:
-        if not isinstance(given[name], kind | None):
-            wanted = "a Flax Linen module" if kind is nn.Module else "a jlpae.Settings"
-            raise InputError(f"{name} must be {wanted} or None, not {given[name]!r}.")
+    for name in ("encoder", "decoder"):
+        given[name] = None if given[name] is None else as_linen(name, given[name])
+    if not isinstance(given["settings"], Settings | None):
+        raise InputError(f"settings must be a jlpae.Settings or None, not {given['settings']!r}.")
     for name in ("encoder", "decoder", "prior", "graph", "metric"):
         try:
             hash(given[name])
@@ -149,6 +153,9 @@ def as_parameters(parameters: dict[str, Any]) -> Parameters:
     if not automatic("neighbor_emphasis"):
         check_number("neighbor_emphasis", given["neighbor_emphasis"], high=1, closed=True)
     _check_combination(given)
+    if given["likelihood"] == "bernoulli":
+        _check_bernoulli(given)
+        given |= {"standardize": False, "normalize_counts": False}
     given = {k: v.item() if isinstance(v, np.generic) else v for k, v in given.items()}
     given["settings"] = given["settings"] or Settings()
     return Parameters(**{name: given[name] for name in Parameters.__dataclass_fields__})
@@ -178,6 +185,15 @@ def _as_init(init: Any, n_components: int) -> np.ndarray | str | None:
     if z.shape[1] != n_components:
         raise InputError(f"init has {z.shape[1]} columns, but n_components={n_components}.")
     return z
+
+
+def _check_bernoulli(given: dict[str, Any]) -> None:
+    is_scaled = given["standardize"] or given["normalize_counts"]
+    if is_scaled or given["metric"] in ANGULAR_METRICS or given["encoder_kind"] == "anchors":
+        raise InputError(
+            "likelihood='bernoulli' needs a network that sees the cells as they are. Leave out "
+            "standardize, normalize_counts, encoder='anchors', and a cosine or correlation metric."
+        )
 
 
 def _check_combination(given: dict[str, Any]) -> None:

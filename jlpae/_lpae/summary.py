@@ -58,9 +58,8 @@ def summarise_fit(
             )
     if outcome.stop_reason == "finished":
         _warn_if_pca_is_as_good(job, results["reconstruction"].value)
-    preprocessing = fitted.preprocessing
-    cell_variance = float(outcome.state.variance) / len(preprocessing.center)
-    cell_variance *= (preprocessing.scale * (preprocessing.row_length or 1)) ** 2
+    n_columns = len(fitted.preprocessing.center)
+    cell_variance = float(outcome.state.variance) / n_columns * fitted.cell_unit**2
     history = {**history, "step": history["step"].astype(int)}
     noise_variance = results["reconstruction"].value * cell_variance
     return FitSummary(

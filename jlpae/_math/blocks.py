@@ -37,6 +37,15 @@ def valid_pairs(shape: tuple[int, ...], valid: Array | None, axis_name: str | No
     return pairs & valid[:, None] & gather(valid, axis_name)
 
 
+def without_filler(rows: Array, valid: Array | None, axis_name: str | None) -> Array:
+    """Padding may hold anything. A copy of a real row is harmless to every metric and network."""
+    if valid is None:
+        return rows
+    rows, valid = jnp.asarray(rows), jnp.asarray(valid, bool)
+    first_real = gather(rows, axis_name)[jnp.argmax(gather(valid, axis_name))]
+    return jnp.where(jnp.expand_dims(valid, tuple(range(1, rows.ndim))), rows, first_real)
+
+
 def weighted_mean(values: Array, weights: Array | None, axis_name: str | None) -> Array:
     """Mean over all devices; 0 if nothing has weight."""
     weights = jnp.ones_like(values) if weights is None else weights.astype(values.dtype)

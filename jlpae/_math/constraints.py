@@ -17,19 +17,24 @@ from jlpae._support.errors import InputError, check_number
 Number = float | Array
 Bound = Number | Callable[[Array], ArrayLike]
 
+# At the default rate, a violation of 1 brings λ back from its floor in 700 steps.
+_FLOOR_SHARE = 1e-3
+
 
 class Constraint(NamedTuple):
     """The requirement `value <= bound`, and how its multiplier λ moves.
 
     Attributes
     ----------
-    bound : float or optax schedule
+    bound : float, array or optax schedule
         ξ, in the unit of the value. A schedule maps the number of updates so far to a bound.
+        A value that is a vector needs a bound of its shape, and gets a λ for each entry.
     rate : float
         η. Each step multiplies λ by exp(η ĉ), where ĉ is the moving average of `value - bound`.
         About 0.01 divided by the size of the value is a good start.
     initial, minimum, maximum : float
-        λ starts at `initial` and is clipped to the other two.
+        λ starts at `initial` and is clipped to the other two. The default `minimum` is a
+        thousandth of `initial`, so that λ comes back soon however long the constraint was slack.
     wait : bool
         Hold λ at `initial` until the constraint is first met, as Algorithm 1 does. If the bound
         is out of reach at that weight, λ then never moves.
@@ -38,7 +43,7 @@ class Constraint(NamedTuple):
     bound: Bound
     rate: Number = 0.01
     initial: Number = 1.0
-    minimum: Number = 0.0
+    minimum: Number | None = None
     maximum: Number = 1e4
     wait: bool | Array = False
 
@@ -126,11 +131,12 @@ def lagrange_multipliers(
 
     def init(params: optax.Params) -> MultiplierState:
         arrays = {name: _at(rule, jnp.int32(0)) for name, rule in rules.items()}
+        zeros = {name: jnp.zeros_like(rule.bound) for name, rule in arrays.items()}
         return MultiplierState(
-            log_multipliers={name: jnp.log(rule.initial) for name, rule in arrays.items()},
-            violations={name: jnp.float32(0) for name in rules},
-            ever_met={name: jnp.bool_(False) for name in rules},
-            averaging={name: jnp.bool_(False) for name in rules},
+            log_multipliers={name: zeros[name] + jnp.log(arrays[name].initial) for name in rules},
+            violations=zeros,
+            ever_met=optax.tree.zeros_like(zeros, bool),
+            averaging=optax.tree.zeros_like(zeros, bool),
             objective_on=jnp.logical_not(delay_objective),
             rules=arrays,
             smoothing=jnp.float32(smoothing),
@@ -163,7 +169,7 @@ def lagrangian(
     Parameters
     ----------
     objective : scalar
-    constraints : mapping from name to scalar
+    constraints : mapping from name to scalar or array
         The measured value of each constraint.
     state : optax state
         That of `lagrange_multipliers`, or of any optimiser that contains it.
@@ -171,7 +177,7 @@ def lagrangian(
     now = _advance(find_multipliers(state), constraints)
     loss = jnp.where(now.objective_on, objective, 0)
     for name, multiplier in now.multipliers.items():
-        loss += multiplier * (constraints[name] - now.rules[name].bound)
+        loss += (multiplier * (constraints[name] - now.rules[name].bound)).sum()
     return loss
 
 
@@ -210,9 +216,10 @@ def _advance(state: MultiplierState, values: Mapping[str, ArrayLike]) -> Multipl
         )
     logs, violations, ever_met, averaging = {}, {}, {}, {}
     for name, rule in state.rules.items():
-        if jnp.shape(values[name]) != ():
+        if (shape := jnp.shape(values[name])) != rule.bound.shape:
             raise InputError(
-                f"The value of {name!r} must be a scalar, not of shape {jnp.shape(values[name])}."
+                f"The value of {name!r} has shape {shape}, but its bound has {rule.bound.shape}. "
+                f"For a multiplier on each entry, give the bound as jnp.full({shape}, bound)."
             )
         violation = jax.lax.stop_gradient(jnp.float32(values[name])) - rule.bound
         finite = jnp.isfinite(violation)
@@ -225,7 +232,7 @@ def _advance(state: MultiplierState, values: Mapping[str, ArrayLike]) -> Multipl
         moved = jnp.clip(moved, jnp.log(rule.minimum), jnp.log(rule.maximum))
         moving = finite & (ever_met[name] | ~rule.wait)
         logs[name] = jnp.where(moving, moved, state.log_multipliers[name])
-    objective_on = state.objective_on | jnp.array(list(ever_met.values()), bool).all()
+    objective_on = state.objective_on | jnp.array([m.all() for m in ever_met.values()], bool).all()
     return state._replace(
         log_multipliers=logs,
         violations=violations,
@@ -246,9 +253,11 @@ def checked_rules(constraints: Mapping[str, Constraint | Bound]) -> dict[str, Co
             _check_if_known(f"The bound of {name!r}", rule.bound, low=-jnp.inf)
         _check_if_known(f"The rate of {name!r}", rule.rate, closed=True)
         _check_if_known(f"The initial multiplier of {name!r}", rule.initial)
+        if rule.minimum is None:
+            rule = rules[name] = rule._replace(minimum=_FLOOR_SHARE * rule.initial)
         limits = (0, rule.minimum, rule.initial, rule.maximum)
         known = [np.float32(limit) for limit in limits if not isinstance(limit, jax.core.Tracer)]
-        if not all(low <= high for low, high in itertools.pairwise(known)):
+        if not all(np.all(low <= high) for low, high in itertools.pairwise(known)):
             raise InputError(
                 f"The multiplier of {name!r} needs 0 <= minimum <= initial <= maximum."
             )
@@ -260,6 +269,5 @@ def _check_if_known(
 ) -> None:
     if isinstance(value, jax.core.Tracer):
         return
-    is_boxed = isinstance(value, Array | np.ndarray) and value.size == 1
-    number = np.asarray(value).item() if is_boxed else value
-    check_number(name, number, low=low, high=high, closed=closed)
+    for number in np.ravel(value).tolist() if isinstance(value, Array | np.ndarray) else [value]:
+        check_number(name, number, low=low, high=high, closed=closed)

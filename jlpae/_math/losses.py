@@ -9,13 +9,18 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jlpae._math.blocks import gather, valid_pairs, weighted_mean
+from jlpae._math.blocks import gather, valid_pairs, weighted_mean, without_filler
 from jlpae._math.distances import Metric, pairwise_distances
 from jlpae._math.graphs import cknn_graph, is_spanning_tree
 from jlpae._math.meshes import on_any_mesh
 from jlpae._support.errors import InputError
 
 GraphFn = Callable[..., Array]
+
+# The data's extent is judged from each row's distances to this many rows, which is enough.
+_N_PROBE_ROWS = 4
+# No graph's mean squared edge counts as shorter than this share of the squared extent.
+_LEAST_EDGE_SQUARE = 1e-4
 
 
 @functools.partial(jax.jit, static_argnames="axis_name")
@@ -57,14 +62,15 @@ def masked_distance_loss(
     return weighted_mean((d_x - scale * d_z) ** 2, weights, axis_name)
 
 
-@functools.partial(jax.jit, static_argnames=("graph_fn", "metric", "axis_name"))
+@functools.partial(jax.jit, static_argnames=("graph_fn", "normalize", "metric", "axis_name"))
 @on_any_mesh
 def local_distance_loss(
     x: Array,
     z: Array,
     *,
     graph_fn: GraphFn = cknn_graph,
-    scale: ArrayLike = 1.0,
+    scale: ArrayLike | None = None,
+    normalize: bool = False,
     metric: Metric = "euclidean",
     valid: Array | None = None,
     axis_name: str | None = None,
@@ -81,8 +87,11 @@ def local_distance_loss(
     graph_fn : callable, static
         Maps distances to a boolean graph. Bind its options with `functools.partial`, once,
         outside your training loop. It is given `valid` and `axis_name` only if they are set.
-    scale : float
-        γ.
+    scale : float, optional
+        γ. By default 1 or, with `normalize`, the one that fits this batch best.
+    normalize : bool, static
+        Divide by the mean squared edge of the data's graph, as `make_trainer` does. One weight
+        for the loss then suits data of any scale.
     metric : a name or callable as in `pairwise_distances`, static
         For `x`; the latent space is Euclidean.
     valid : bool array (n,), optional
@@ -96,11 +105,16 @@ def local_distance_loss(
     >>> x = jax.random.normal(jax.random.key(0), (20, 2))
     >>> float(local_distance_loss(x, x / 2, scale=2.0))
     0.0
+    >>> round(float(local_distance_loss(1000 * x, x, normalize=True)), 6)
+    0.0
     """
     d_x, d_z = _both_distances(x, z, metric, valid, axis_name)
     data_graph, latent_graph = (build_graph(graph_fn, d, valid, axis_name) for d in (d_x, d_z))
     weights = edge_weights(data_graph, latent_graph, valid, axis_name)
-    return masked_distance_loss(d_x, d_z, weights, scale=scale, axis_name=axis_name)
+    if scale is None:
+        scale = best_scale(d_x, d_z, weights, axis_name) if normalize else 1.0
+    loss = masked_distance_loss(d_x, d_z, weights, scale=scale, axis_name=axis_name)
+    return loss / mean_edge_square(d_x, d_x, data_graph, valid, axis_name) if normalize else loss
 
 
 @functools.partial(jax.jit, static_argnames=("metric", "axis_name"))
@@ -138,16 +152,31 @@ def sne_divergence(d_x: Array, d_z: Array, valid: Array | None, axis_name: str |
     return weighted_mean(((p - q) * (jnp.log(p) - jnp.log(q))).sum(axis=1) / 2, valid, axis_name)
 
 
+def best_scale(d_x: Array, d_z: Array, weights: Array, axis_name: str | None) -> Array:
+    """The γ that minimises equation 1, or 0 if the map is one point. It needs no gradient."""
+    product, square = (weighted_mean(d * d_z, weights, axis_name) for d in (d_x, d_z))
+    return jax.lax.stop_gradient(product / jnp.where(square > 0, square, 1))
+
+
+def mean_edge_square(
+    distances: Array, lengths: Array, weights: Array, valid: Array | None, axis_name: str | None
+) -> Array:
+    """The unit of equation 1, from a batch's `distances` and its edges' `lengths`."""
+    probes = distances[:, :_N_PROBE_ROWS]
+    if valid is not None:
+        is_filler = gather(jnp.logical_not(valid), axis_name)
+        probes = distances[:, jnp.argsort(is_filler)[:_N_PROBE_ROWS]]
+    # Where most rows are copies of each other, all edges may have length 0.
+    floor = _LEAST_EDGE_SQUARE * weighted_mean((probes**2).max(axis=1), valid, axis_name)
+    square = jnp.maximum(weighted_mean(lengths**2, weights, axis_name), floor)
+    return jnp.where(square > 0, square, 1)
+
+
 def block_distances(
     rows: Array, valid: Array | None, axis_name: str | None, metric: Metric = "euclidean"
 ) -> Array:
     """Distances from this device's rows to those of the whole batch."""
-    if valid is not None:
-        # Padding may hold anything. A copy of a real row is harmless under every metric.
-        is_real = jnp.expand_dims(jnp.asarray(valid, bool), tuple(range(1, rows.ndim)))
-        everyone = gather(jnp.asarray(valid, bool), axis_name)
-        first_real = gather(jnp.asarray(rows), axis_name)[jnp.argmax(everyone)]
-        rows = jnp.where(is_real, rows, first_real)
+    rows = without_filler(rows, valid, axis_name)
     return pairwise_distances(rows, gather(rows, axis_name), metric=metric)
 
 

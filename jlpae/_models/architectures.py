@@ -44,6 +44,7 @@ class Architecture:
     initial_std: float = 0.02
     n_anchors: int = 0  # if any, they take the place of the projected encoder
     sharpness: float = 3.0  # of their weights
+    likelihood: str = "gaussian"
 
     @property
     def n_decoded_axes(self) -> int:
@@ -111,7 +112,7 @@ def build_model(
     elif architecture.networks == "convolutional":
         networks = (
             ConvEncoder(n_outputs, channels=32),
-            ConvDecoder(architecture.feature_shape, channels=32),
+            ConvDecoder(architecture.feature_shape, 32, architecture.likelihood == "gaussian"),
         )
     else:
         networks = (
@@ -120,6 +121,5 @@ def build_model(
         )
     if prior is None and architecture.prior is not None:
         prior = PRIORS[architecture.prior](architecture)
-    return AutoEncoder(
-        encoder or networks[0], decoder or networks[1], prior, architecture.initial_std
-    )
+    parts = encoder or networks[0], decoder or networks[1], prior
+    return AutoEncoder(*parts, architecture.initial_std, architecture.likelihood)

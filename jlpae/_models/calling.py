@@ -1,32 +1,55 @@
-"""Calling a user's network with what it asks for: side data, and whether this is training."""
+"""Calling a user's network, linen or NNX, with what it asks for, and in the right mode."""
 
+import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import flax.linen as nn
+import jax
 from flax.linen.module import InterceptorContext
 from jax import Array
 
 from jlpae._math.trees import Aux, PyTree
+from jlpae._models.modes import MODE_FLAGS, Mode, Network, over_whole_batch
 from jlpae._support.errors import InputError
 
-Network = Callable[..., Array]
 
-
-def call_network(role: str, network: Network, rows: Array, aux: Aux, train: bool) -> Array:
-    """Apply the "encoder" or the "decoder", with its dropout on only if `train`."""
-    wanted = _parameters(network).get("aux")
-    if aux is None and wanted is not None and wanted.default is wanted.empty:
+def as_linen(role: str, network: Any) -> nn.Module:
+    """The "encoder" or the "decoder", unless it could not be trained."""
+    if isinstance(network, nn.Module):
+        _refuse_nested(role, network)
+        return network
+    if not _is_of_nnx(network):
         raise InputError(
-            f"The {role} takes aux, but got none. Pass aux=... along with the rows. "
-            "A VampPrior has none for its pseudo-inputs, so condition only the decoder."
+            f"The {role} must be a Flax module, linen or NNX, not {network!r:.60}: no other "
+            "kind of function has weights that could be trained."
         )
-    options = accepted_keywords(
-        network, aux=aux, train=train, training=train, deterministic=not train
-    )
-    with nn.intercept_methods(_dropout_switch(train)):
-        return network(rows, **options)
+    return _from_nnx().bridged(role, network)
+
+
+def call_network(role: str, network: Network, rows: Array, aux: Aux, train: Mode) -> Array:
+    """Apply the "encoder" or the "decoder". Outside training, no row affects another."""
+
+    def call(network: Network, rows: Array, **more: Any) -> Array:
+        wanted = _parameters(network).get("aux")
+        if aux is None and wanted is not None and wanted.default is wanted.empty:
+            raise InputError(
+                f"The {role} takes aux, but got none. Pass aux=... along with the rows. "
+                "A VampPrior has none for its pseudo-inputs, so condition only the decoder."
+            )
+        flags = dict.fromkeys(("train", "training"), bool(train))
+        flags |= dict.fromkeys(MODE_FLAGS, not train)
+        return network(rows, **accepted_keywords(network, aux=aux, **flags, **more))
+
+    def call_nnx(module: Any, rows: Array) -> Array:
+        return call(module, rows, rngs=_from_nnx().rngs_of(network))
+
+    with nn.intercept_methods(functools.partial(_switch_layer, train)):
+        if _is_of_nnx(network):
+            return network(rows, nnx_method=call_nnx)
+        return call(network, rows)
 
 
 def accepted_keywords(network: Callable[..., PyTree], **offered: PyTree) -> dict[str, PyTree]:
@@ -49,22 +72,51 @@ def _parameters(network: Callable[..., PyTree]) -> Mapping[str, inspect.Paramete
     return inspect.signature(function).parameters
 
 
-def _dropout_switch(train: bool) -> Callable[..., PyTree]:
-    """Reach the `nn.Dropout` layers that no flag is handed down to, as in an `nn.Sequential`."""
-
-    def switch(
-        method: Callable[..., PyTree],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        context: InterceptorContext,
-    ) -> PyTree:
-        layer = context.module
-        if not isinstance(layer, nn.Dropout) or context.method_name != "__call__":
-            return method(*args, **kwargs)
-        given = inspect.signature(layer.__call__).bind(*args, **kwargs).arguments
+def _switch_layer(
+    train: Mode, method: Network, args: Any, kwargs: dict[str, Any], context: InterceptorContext
+) -> PyTree:
+    """Reach the layers that no flag is handed down to, as in an `nn.Sequential`."""
+    layer = context.module
+    is_switched = isinstance(layer, nn.Dropout | nn.BatchNorm) or _is_of_nnx(layer)
+    if not is_switched or context.method_name != "__call__":
+        return method(*args, **kwargs)
+    if _is_of_nnx(layer):
+        inner = kwargs.get("nnx_method") or "__call__"
+        switched = functools.partial(_from_nnx().call_in_mode, layer, train, inner)
+        return method(*args, **{**kwargs, "nnx_method": switched})
+    given = inspect.signature(layer.__call__).bind(*args, **kwargs).arguments
+    if isinstance(layer, nn.Dropout):
         if layer.deterministic is None and given.get("deterministic") is None:
             given["deterministic"] = not train
         has_key = layer.has_rng(layer.rng_collection) or given.get("rng") is not None
         return method(**given) if train or has_key else given["inputs"]
+    is_frozen = vars(layer)["use_running_average"] or given.pop("use_running_average", False)
+    # This is the layer's bound copy. Flax would refuse a flag that contradicts its own.
+    object.__setattr__(layer, "use_running_average", bool(is_frozen) or not train)
+    return over_whole_batch(train, method, given["x"], mask=given.get("mask"))
 
-    return switch
+
+def _refuse_nested(role: str, network: nn.Module) -> None:
+    """Linen takes an NNX module among its fields for a constant."""
+    names = [field.name for field in dataclasses.fields(network) if field.name != "parent"]
+    fields = [vars(network).get(name) for name in names]
+    for part in jax.tree.leaves(fields, is_leaf=_is_of_nnx):
+        if isinstance(part, nn.Module):
+            _refuse_nested(role, part)
+        elif _is_of_nnx(part):
+            raise InputError(
+                f"The {role} is a linen module that holds an NNX {type(part).__name__}, which "
+                "would never be trained. Write it all in NNX, or use nnx.bridge.to_linen."
+            )
+
+
+def _is_of_nnx(thing: Any) -> bool:
+    """An NNX module or, among linen modules, the bridge around one."""
+    return any(kind.__module__.startswith("flax.nnx.") for kind in type(thing).__mro__)
+
+
+def _from_nnx() -> Any:
+    """Only for those who use NNX: beside a new JAX it may fail to load where linen works."""
+    from jlpae._models import from_nnx
+
+    return from_nnx

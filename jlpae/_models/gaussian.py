@@ -11,7 +11,7 @@ _MIN_STD = 1e-5
 
 
 class Gaussian(NamedTuple):
-    """q(z; x). Without a prior it is a point, and `std` is 0."""
+    """q(z; x): a `mean` and a `std`, each (..., n_components). Without a prior, `std` is 0."""
 
     mean: Array
     std: Array
@@ -25,3 +25,10 @@ def positive_std(raw: Array, at_zero: float) -> Array:
 def row_noise(keys: Array, shape: tuple[int, ...]) -> Array:
     """Standard normal noise (n, *shape). One key a row makes it the same on any device."""
     return jax.vmap(lambda key: jax.random.normal(key, shape))(keys)
+
+
+def row_keys(keys: Array, n: int) -> Array:
+    """`n` keys along one axis, from a single key or from `n` of any shape."""
+    is_typed = jnp.issubdtype(keys.dtype, jax.dtypes.prng_key)
+    keys = keys if is_typed else jax.random.wrap_key_data(keys)
+    return keys.reshape(n) if keys.ndim else jax.random.split(keys, n)

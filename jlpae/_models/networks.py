@@ -74,16 +74,19 @@ class ConvEncoder(nn.Module):
 
 
 class ConvDecoder(nn.Module):
-    """The mirror image of `ConvEncoder`. It ends in tanh, so its images lie in (-1, 1).
+    """The mirror image of `ConvEncoder`.
 
     Attributes
     ----------
     image_shape : (height, width, channels)
     channels : int
+    tanh : bool
+        End in tanh, so that the images lie in (-1, 1). Logits need False.
     """
 
     image_shape: tuple[int, ...]
     channels: int = 32
+    tanh: bool = True
 
     @nn.compact
     def __call__(self, z: Array) -> Array:
@@ -94,4 +97,4 @@ class ConvDecoder(nn.Module):
             x = nn.gelu(nn.ConvTranspose(channels, (3, 3), (2, 2), name=f"up_{i}")(x))
             x = nn.gelu(nn.Conv(channels, (3, 3), name=f"conv_{i}")(x))
         x = nn.ConvTranspose(depth, (3, 3), (2, 2), name="output")(x)
-        return jnp.tanh(x[:, :height, :width])
+        return jnp.tanh(x[:, :height, :width]) if self.tanh else x[:, :height, :width]

@@ -7,7 +7,7 @@ from types import ModuleType
 # The fields of these named tuples are pickled by position, so new ones go last, with a default.
 MOVED = {
     "_estimators.lpae:LPAE": "_lpae.estimator:LPAE",
-    "_estimators.lpae:Interpolation": "_lpae.estimator:Interpolation",
+    "_estimators.lpae:Interpolation": "_lpae.fitted.methods:Interpolation",
     "_estimators.lllvm:LLLVM": "lllvm._estimator:LLLVM",
     "_estimators.lllvm_file:Fitted": "lllvm._model_file:FittedLLLVM",
     "_estimators.loading:load": "_storage.loading:load",

@@ -21,10 +21,10 @@ def data_parallel(
 ) -> Callable[..., Result]:
     """Spread a trainer's `step` over devices with `jax.pmap`.
 
-    The result is called like `step` and gives what `step` would, up to rounding: the graph is
-    that of the whole batch. Each device takes an equal block of the rows and of `aux`, with padding
-    if they do not divide evenly, and the state needs no replicating. Only dropout differs: each
-    device draws masks of its own.
+    The result is called like `step` and gives what `step` would, up to rounding: the graph and
+    BatchNorm's statistics are those of the whole batch, and any other state of the networks is
+    averaged. Each device takes an equal block of the rows, `aux` and `valid`, with padding if they
+    do not divide evenly. Only dropout differs: each device draws masks of its own.
 
     Parameters
     ----------
@@ -43,8 +43,10 @@ def data_parallel(
         on_one_device, AXIS_NAME, in_axes=(None, None, 0), out_axes=None, devices=devices
     )
 
-    def parallel_step(key: Array, state: PyTree, x: Batch | Array, aux: Aux = None) -> Result:
-        blocks = split_batch(as_batch(x, aux), len(devices))
+    def parallel_step(
+        key: Array, state: PyTree, x: Batch | Array, aux: Aux = None, *, valid: Array | None = None
+    ) -> Result:
+        blocks = split_batch(as_batch(x, aux, valid), len(devices))
         return wait_on_cpu(mapped(key, state, blocks), devices)
 
     return parallel_step
@@ -61,12 +63,13 @@ def split_batch(batch: Batch, n_blocks: int) -> Batch:
     n = len(batch.x)
     if extra := -n % n_blocks:
         valid = jnp.ones(n, bool) if batch.valid is None else batch.valid
+        padding = Padding(extra, is_all=batch.valid is None)
         geometry = batch.geometry and _pad_geometry(batch.geometry, extra)
         # Copies of a real row cannot upset the networks.
         batch = jax.tree.map(
             lambda field: jnp.concatenate([field, field[-1:].repeat(extra, axis=0)]),
             batch._replace(geometry=None),
-        )._replace(valid=jnp.pad(valid, (0, extra)), geometry=geometry, padding=Padding(extra))
+        )._replace(valid=jnp.pad(valid, (0, extra)), geometry=geometry, padding=padding)
     return jax.tree.map(lambda field: field.reshape(n_blocks, -1, *field.shape[1:]), batch)
 
 

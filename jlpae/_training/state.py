@@ -7,7 +7,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from jlpae._math.trees import Params
+from jlpae._math.trees import Params, Variables
 
 # Adam moves every parameter at one pace, and γ has to keep up with a whole network.
 _SCALE_PACE = 5.0
@@ -21,16 +21,18 @@ class TrainState(NamedTuple):
     step : int32 scalar
         How many steps have been taken.
     params : dict
-        The model's parameters, for ``model.apply({"params": state.params}, ...)``, and any
-        entries of your own.
+        The model's parameters, and any entries of your own.
     raw_scale : scalar
         What the optimiser moves to learn γ. Read γ as `scale`.
     opt_state : optax state
         A pair: the state of the multipliers, and that of your optimiser for `params`.
     variance : scalar
-        The data's total variance, which is the unit of the squared reconstruction error.
+        The data's total variance, which is the unit of the squared reconstruction error. Under
+        the Bernoulli likelihood, the nats that predicting the mean would lose.
     scale_opt_state : optax state
         That of your optimiser for γ.
+    model_state : dict
+        What the networks hold beside parameters, by Flax collection, such as "batch_stats".
     """
 
     step: Array
@@ -39,6 +41,12 @@ class TrainState(NamedTuple):
     opt_state: optax.OptState
     variance: Array
     scale_opt_state: optax.OptState
+    model_state: Variables
+
+    @property
+    def variables(self) -> Variables:
+        """`params` and `model_state` together, for ``model.apply(state.variables, ...)``."""
+        return {"params": self.params, **self.model_state}
 
     @property
     def scale(self) -> Array:
@@ -51,7 +59,7 @@ class TrainState(NamedTuple):
 
 
 class TrainInfo(NamedTuple):
-    """What one step measured on its batch, before it moved the parameters. All are scalars.
+    """What one step measured on its batch, before it moved the parameters.
 
     Attributes
     ----------
@@ -60,7 +68,7 @@ class TrainInfo(NamedTuple):
         negative, and it rises when a multiplier does.
     reconstruction : scalar
         A row's mean squared error as a share of the data's variance, so that predicting the mean
-        scores 1. With a term of this name, that term's value.
+        scores 1, as it does under the Bernoulli likelihood. With a term of this name, its value.
     topology : scalar
         Equation 1 as a share of the mean squared edge length in the data. For SNE, nats a row.
         0 without a graph.

@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jlpae._math.blocks import gather
-from jlpae._math.trees import Aux, Params
 from jlpae._models.autoencoder import Pass
+from jlpae._models.calling import accepted_keywords
+from jlpae._models.gaussian import Gaussian
 from jlpae._support.errors import InputError
 from jlpae._training.batch import Batch, Geometry
 from jlpae._training.state import TrainState
@@ -18,7 +20,7 @@ _RESERVED_NAMES = ("loss", "topology", "kl")
 
 
 class Output(NamedTuple):
-    """What a term is told of one step. The arrays cover the whole batch, without padding."""
+    """What a term is told of one step. The arrays cover the whole batch."""
 
     z: Array
     reconstruction: Array
@@ -26,9 +28,10 @@ class Output(NamedTuple):
     distances: Array | None  # (n, n), in the data; None without a graph
     scale: Array
     step: Array
+    posterior: Gaussian | None  # None if a subclass of `AutoEncoder` has a pass of its own
 
 
-TermFn = Callable[[Params, Output, Array, Aux], Array]
+TermFn = Callable[..., Array]  # (params, output, x, aux), and perhaps the keyword `valid`
 
 
 def constraint_names(has_prior: bool, has_graph: bool) -> tuple[str, ...]:
@@ -61,6 +64,7 @@ def measure_terms(
     terms: Mapping[str, TermFn],
     state: TrainState,
     result: Pass,
+    posterior: Gaussian | None,
     batch: Batch,
     geometry: Geometry | None,
     axis_name: str | None,
@@ -73,21 +77,34 @@ def measure_terms(
         rows = gather(block, axis_name)
         return rows[: len(rows) - batch.padding.n_rows]
 
-    result, x, aux = jax.tree.map(whole, (result, batch.x, batch.aux))
+    x = batch.x if batch.raw is None else batch.raw
+    result, posterior, x, aux = jax.tree.map(whole, (result, posterior, x, batch.aux))
+    valid = jnp.ones(len(x), bool) if batch.valid is None else whole(batch.valid)
     distances = None if geometry is None else whole(geometry.distances)[:, : len(x)]
-    output = Output(result.z, result.reconstruction, result.kl, distances, state.scale, state.step)
+    output = Output(
+        result.z, result.reconstruction, result.kl, distances, state.scale, state.step, posterior
+    )
     values = {}
     for name, term_fn in terms.items():
-        value = _as_scalar(name, term_fn(state.params, output, x, aux))
+        options = accepted_keywords(term_fn, valid=valid)
+        if batch.is_masked and not options:
+            raise InputError(
+                f"The term {name!r} would count the batch's padding. Give it a parameter `valid`, "
+                "and leave out the rows where that is False, as jnp.mean(..., where=valid) does."
+            )
+        value = term_fn(state.params, output, x, aux, **options)
+        if not isinstance(value, Array | np.ndarray | np.number | float | int):
+            raise InputError(f"The term {name!r} must return a scalar or an array, not {value!r}.")
+        value = jnp.asarray(value, jnp.result_type(value, jnp.float32))
         # The devices agree already, but `shard_map` must be shown that they do.
         values[name] = value if axis_name is None else jax.lax.pmean(value, axis_name)
     return values
 
 
-def _as_scalar(name: str, value: Array | float) -> Array:
-    if not jnp.isscalar(value):
-        found = f"shape {value.shape}" if hasattr(value, "shape") else type(value).__name__
+def as_scalar(name: str, value: Array) -> Array:
+    if value.ndim:
         raise InputError(
-            f"The term {name!r} must return a scalar, such as a mean over the rows, not {found}."
+            f"The term {name!r} must return a scalar, such as a mean over the rows, not shape "
+            f"{value.shape}. Only one that has a constraint may return a vector."
         )
-    return jnp.asarray(value, jnp.result_type(value, jnp.float32))
+    return value

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlpae._math.blocks import weighted_mean
 from jlpae._math.distances import Metric
 from jlpae._math.edge_lists import cknn_edges, union_with_latent_edges
 from jlpae._math.graphs import cknn_graph, knn_graph
@@ -17,15 +16,11 @@ from jlpae._math.losses import (
     build_graph,
     edge_weights,
     masked_distance_loss,
+    mean_edge_square,
     sne_divergence,
 )
 from jlpae._support.errors import InputError, check_integer
 from jlpae._training.batch import Batch, Geometry
-
-# The data's extent is judged from each row's distances to this many rows, which is enough.
-_N_PROBE_ROWS = 4
-# No graph's mean squared edge counts as shorter than this share of the squared extent.
-_LEAST_EDGE_SQUARE = 1e-4
 
 
 class ListedCkNN(NamedTuple):
@@ -108,11 +103,9 @@ def topology_loss(
 
 
 def _edge_square(geometry: Geometry, valid: Array | None, axis_name: str | None) -> Array:
-    lengths, weights, edges = geometry
-    # Where most rows are copies of each other, all edges may have length 0.
-    extent_square = weighted_mean((lengths[:, :_N_PROBE_ROWS] ** 2).max(axis=1), valid, axis_name)
-    floor = _LEAST_EDGE_SQUARE * extent_square
-    if edges is not None:
-        lengths, weights = jnp.take_along_axis(lengths, edges.ends, axis=1), edges.counts
-    square = jnp.maximum(weighted_mean(lengths**2, weights, axis_name), floor)
-    return jnp.where(square > 0, square, 1)
+    distances, graph, edges = geometry
+    if edges is None:
+        assert graph is not None
+        return mean_edge_square(distances, distances, graph, valid, axis_name)
+    lengths = jnp.take_along_axis(distances, edges.ends, axis=1)
+    return mean_edge_square(distances, lengths, edges.counts, valid, axis_name)

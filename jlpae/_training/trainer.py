@@ -3,13 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jlpae._math.blocks import row_indices, weighted_mean
+from jlpae._math.blocks import gather, row_indices, weighted_mean
 from jlpae._math.constraints import (
     Bound,
     Constraint,
@@ -22,15 +21,18 @@ from jlpae._math.constraints import (
 from jlpae._math.distances import Metric
 from jlpae._math.losses import GraphFn
 from jlpae._math.meshes import on_any_mesh
-from jlpae._math.trees import Aux, Params
+from jlpae._math.trees import Aux, Params, Variables, as_variables, state_of
 from jlpae._models.autoencoder import AutoEncoder, Pass
 from jlpae._models.calling import accepted_keywords
+from jlpae._models.gaussian import Gaussian
+from jlpae._models.likelihoods import check_range, error_of_the_mean, row_errors
+from jlpae._models.modes import Training
 from jlpae._support.errors import InputError
 from jlpae._training import initial
-from jlpae._training.batch import Batch, as_batch
+from jlpae._training.batch import Batch, as_batch, made_harmless
 from jlpae._training.optimizers import clip_prior, share_hyperparams, split_optimizer
 from jlpae._training.state import TrainInfo, TrainState, to_raw_scale
-from jlpae._training.terms import TermFn, check_names, constraint_names, measure_terms
+from jlpae._training.terms import TermFn, as_scalar, check_names, constraint_names, measure_terms
 from jlpae._training.topology import choose_regularizer, data_geometry, topology_loss
 
 # Each row's key is the step's key folded with its index, and no row has this one.
@@ -66,24 +68,25 @@ def make_trainer(
     Parameters
     ----------
     model : AutoEncoder
-        Its networks may use dropout, and be conditioned on `aux`.
+        Its networks may use dropout, hold state such as BatchNorm's, and be conditioned on `aux`.
     optimizer : optax transformation
         For `state.params`: write masks and labels for that tree. It is given the loss as `value`,
         for `reduce_on_plateau`. It also trains γ, with a second state. The multipliers are added
         for you.
     constraints : mapping from name to `Constraint`, or to just its bound
-        Required: "reconstruction", a share of the data's variance. With both a prior and a graph,
-        also "topology", a share of the mean squared edge length (for SNE, nats). Any other name
-        is that of a term, and its bound has that term's unit. A bound may be an optax schedule.
-        A bare bound gets the rate 0.01, which suits values of about 1.
+        Required: "reconstruction", a share of what predicting the mean would lose. With both a
+        prior and a graph, also "topology", a share of the mean squared edge length (for SNE,
+        nats). Any other name is that of a term, and its bound has that term's unit and shape. A
+        bound may be an optax schedule. A bare one gets the rate 0.01, for values of about 1.
     terms : mapping from name to ``fn(params, output, x, aux)``, optional
-        Each returns a scalar. One that is named in `constraints` is held to its bound, and any
-        other is added to the objective. One named "reconstruction" replaces the squared error,
-        is not divided by the variance, and needs no constraint.
+        One that is named in `constraints` is held to its bound, and may return a vector. Any other
+        returns a scalar, which is added to the objective. One named "reconstruction" replaces the
+        built-in error, is not divided by the variance, and needs no constraint.
 
-        A term sees the whole batch, also on several devices. `output` has `z` (with a prior, a
-        draw from the posterior), `reconstruction` (what the decoder returns), `kl` (for each
-        row), `distances` (between the rows of `x`; None without a graph), `scale` and `step`.
+        A term sees the whole batch, also on several devices. For padded batches it must take the
+        keyword `valid`. `output` has `z` (with a prior, a draw), `posterior` (a `Gaussian`),
+        `reconstruction` (what the decoder returns), `kl` (for each row), `distances` (between the
+        rows of `x`; None without a graph), `scale` and `step`.
     graph_fn : "cknn", "sne", callable or None
         A callable is as in `local_distance_loss`, and None is no regulariser. For δ ≤ 1, "cknn"
         works on lists of neighbours. That is faster than `cknn_graph`, and equal to it unless
@@ -98,16 +101,17 @@ def make_trainer(
     Returns
     -------
     init : callable
-        ``init(key, x, variance=None, *, params=None, aux=None)`` gives a `TrainState`. The
-        variance defaults to that of `x`, summed over columns, so pass many rows. The entries of
-        `params` replace the random ones, and γ starts where it fits a given encoder. Entries that
-        the model does not know, such as a classifier's weights, are kept and trained.
+        ``init(key, x, variance=None, *, params=None, aux=None, valid=None)`` gives a `TrainState`.
+        The variance defaults to that of `x`, summed over columns, so pass many rows. The entries of
+        `params`, or of Flax variables, replace the random ones, and γ starts where it fits a given
+        encoder. Entries that the model does not know, such as a classifier's, are trained too.
     step : callable
-        ``step(key, state, x, aux=None, *, axis_name=None)`` gives the next `TrainState` and a
-        `TrainInfo`. `aux` is any pytree of arrays that have an entry for each row.
+        ``step(key, state, x, aux=None, *, valid=None, axis_name=None)`` gives the next `TrainState`
+        and a `TrainInfo`. `aux` is any pytree of arrays that have an entry for each row. Rows
+        where `valid` is False are padding: they may hold anything, and count for nothing.
     prepare : callable
-        ``prepare(x)`` builds the data's graph once, for a batch that every step uses. Give its
-        result to `step` in place of `x`.
+        ``prepare(x, *, valid=None)`` builds the data's graph once, for a batch that every step
+        uses. Give its result to `step` in place of `x`.
 
     Examples
     --------
@@ -145,18 +149,22 @@ def make_trainer(
         *,
         params: Params = None,
         aux: Aux = None,
+        valid: Array | None = None,
     ) -> TrainState:
-        batch = as_batch(x, aux)
-        start, result = initial.new_params(key, model, batch)
+        batch = initial.real_rows_first(as_batch(x, aux, valid))
+        variables, result = initial.new_variables(key, model, batch)
         if "reconstruction" not in terms:
-            _check_decoded_shape(result.reconstruction, batch.x)
+            check_range(model.likelihood, batch.x)
+            row_errors(model.likelihood, result.reconstruction, batch.x[:2])  # checks the shapes
         scale = initial.scale_for_unit_spread(batch, result.z.shape[1], metric)
         if params is not None:
-            start = initial.merge_params(start, params)
-            if "encoder" in params:
-                scale = initial.scale_for_encoder(model, start, batch, metric, scale)
-        raw_scale, optimizers = to_raw_scale(scale), split_optimizer(optimizer, start)
-        total = jnp.float32(batch.x.var(axis=0).sum() if variance is None else variance)
+            variables = initial.merge_variables(variables, params)
+            if "encoder" in as_variables(params)["params"]:
+                scale = initial.scale_for_encoder(model, variables, batch, metric, scale)
+        if variance is None:
+            variance = error_of_the_mean(model.likelihood, batch.x, batch.valid)
+        start, raw_scale, total = variables["params"], to_raw_scale(scale), jnp.float32(variance)
+        optimizers = split_optimizer(optimizer, start)
         return TrainState(
             step=jnp.int32(0),
             params=start,
@@ -164,21 +172,26 @@ def make_trainer(
             opt_state=(multipliers.init(start), optimizers.model.init(start)),
             variance=jnp.where(total > 0, total, 1),
             scale_opt_state=optimizers.scale.init(raw_scale),
+            model_state=state_of(variables),
         )
 
-    def measure(key: Array, state: TrainState, batch: Batch, axis: str | None) -> dict[str, Array]:
-        """Every term by name, built in or not."""
-        result = _training_pass(key, model, state.params, batch, axis)
+    def measure(
+        key: Array, state: TrainState, batch: Batch, axis: str | None
+    ) -> tuple[dict[str, Array], Variables]:
+        """Every term by name, built in or not, and the networks' next state."""
+        result, posterior, model_state = _training_pass(key, model, state, batch, axis)
         values = {"topology": jnp.float32(0), "kl": weighted_mean(result.kl, batch.valid, axis)}
         if "reconstruction" not in terms:
-            values["reconstruction"] = _squared_error(result, batch, axis) / state.variance
+            errors = row_errors(model.likelihood, result.reconstruction, batch.x)
+            values["reconstruction"] = weighted_mean(errors, batch.valid, axis) / state.variance
         geometry = None
         if regularizer is not None:
             geometry = data_geometry(batch, regularizer, metric, axis)
             values["topology"] = topology_loss(
                 geometry, result.z, state.scale, regularizer, batch.valid, axis
             )
-        return values | measure_terms(terms, state, result, batch, geometry, axis)
+        values |= measure_terms(terms, state, result, posterior, batch, geometry, axis)
+        return values, model_state
 
     @on_any_mesh
     def step(
@@ -187,26 +200,29 @@ def make_trainer(
         x: Batch | Array,
         aux: Aux = None,
         *,
+        valid: Array | None = None,
         axis_name: str | None = None,
     ) -> tuple[TrainState, TrainInfo]:
-        batch = as_batch(x, aux)
+        batch = made_harmless(as_batch(x, aux, valid), axis_name)
         multiplier_state = with_rules(find_multipliers(state.opt_state), rules)
 
-        def loss_fn(params: Params, raw_scale: Array) -> tuple[Array, dict[str, Array]]:
+        def loss_fn(
+            params: Params, raw_scale: Array
+        ) -> tuple[Array, tuple[dict[str, Array], Variables]]:
             now = state._replace(params=params, raw_scale=raw_scale)
-            values = measure(key, now, batch, axis_name)
+            values, model_state = measure(key, now, batch, axis_name)
             objective = 0.0 if goal in added else values[goal]
             loss = lagrangian(objective, {name: values[name] for name in rules}, multiplier_state)
-            return sum((values[name] for name in added), loss), values
+            loss = sum((as_scalar(name, values[name]) for name in added), loss)
+            return loss, (values, model_state)
 
-        (loss, values), gradients = jax.value_and_grad(loss_fn, (0, 1), has_aux=True)(
-            state.params, state.raw_scale
-        )
+        gradient_fn = jax.value_and_grad(loss_fn, (0, 1), has_aux=True)
+        (loss, (values, model_state)), gradients = gradient_fn(state.params, state.raw_scale)
         if axis_name is not None:
             gradients = jax.lax.pmean(gradients, axis_name)
         constrained = {name: values[name] for name in rules}
         state = _descend(state, gradients, optimizer, multipliers, loss, constrained)
-        return state, TrainInfo(
+        return state._replace(model_state=model_state), TrainInfo(
             loss=loss,
             reconstruction=values["reconstruction"],
             topology=values["topology"],
@@ -216,8 +232,8 @@ def make_trainer(
         )
 
     @on_any_mesh
-    def prepare(x: Batch | Array) -> Batch:
-        batch = as_batch(x)
+    def prepare(x: Batch | Array, *, valid: Array | None = None) -> Batch:
+        batch = as_batch(x, valid=valid)
         if regularizer is None:
             return batch
         return batch._replace(geometry=data_geometry(batch, regularizer, metric, None))
@@ -226,20 +242,34 @@ def make_trainer(
 
 
 def _training_pass(
-    key: Array, model: AutoEncoder, params: Params, batch: Batch, axis_name: str | None
-) -> Pass:
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, row_indices(len(batch.x), axis_name))
+    key: Array, model: AutoEncoder, state: TrainState, batch: Batch, axis_name: str | None
+) -> tuple[Pass, Gaussian | None, Variables]:
+    indices = row_indices(len(batch.x), axis_name)
+    if batch.valid is not None:  # a row's noise is the same wherever the padding lies
+        indices = jnp.cumsum(gather(batch.valid, axis_name))[indices] - batch.valid
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, indices)
     device = 0 if axis_name is None else jax.lax.axis_index(axis_name)
-    dropout_key = jax.random.fold_in(jax.random.fold_in(key, _DROPOUT_INDEX), device)
+    rngs = {"dropout": jax.random.fold_in(jax.random.fold_in(key, _DROPOUT_INDEX), device)}
     inputs = batch.x if batch.inputs is None else batch.inputs
-    options = accepted_keywords(model, aux=batch.aux, train=True)
-    return model.bind({"params": params}, rngs={"dropout": dropout_key})(keys, inputs, **options)
+    options = accepted_keywords(model, aux=batch.aux, train=Training(batch.valid, axis_name))
+    mutable = ["intermediates", *state.model_state]
+    both: Any = model.apply(state.variables, keys, inputs, **options, rngs=rngs, mutable=mutable)
+    result, changed = both
+    [posterior] = changed.pop("intermediates", {}).get("posterior", [None])
+    if len(jax.tree.leaves(changed)) != len(jax.tree.leaves(state.model_state)):
+        raise InputError(
+            f"The networks add to {sorted(changed)} at each call, but a state must keep its shape. "
+            'Sow into "intermediates", or give sow a reduce_fn.'
+        )
+    if axis_name is not None:
+        changed = jax.tree.map(lambda leaf: _agreed(leaf, axis_name), changed)
+    return result, posterior, changed
 
 
-def _squared_error(result: Pass, batch: Batch, axis_name: str | None) -> Array:
-    chex.assert_equal_shape([result.reconstruction, batch.x])
-    errors = ((result.reconstruction - batch.x) ** 2).reshape(len(batch.x), -1).sum(axis=1)
-    return weighted_mean(errors, batch.valid, axis_name)
+def _agreed(leaf: Array, axis_name: str) -> Array:
+    """One value for all devices. A count stays a whole number."""
+    reduce = jax.lax.pmean if jnp.issubdtype(leaf.dtype, jnp.inexact) else jax.lax.pmax
+    return reduce(leaf, axis_name)
 
 
 def _descend(
@@ -267,11 +297,3 @@ def _descend(
         opt_state=opt_state,
         scale_opt_state=scale_opt_state,
     )
-
-
-def _check_decoded_shape(decoded: Array, x: Array) -> None:
-    if decoded.shape != x[:2].shape:
-        raise InputError(
-            f"The decoder returns rows of shape {decoded.shape[1:]}, "
-            f"but the data's have shape {x.shape[1:]}."
-        )

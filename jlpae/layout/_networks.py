@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike
 
 from jlpae._math.meshes import on_any_mesh
 from jlpae._math.programs import program
-from jlpae._math.trees import Params
+from jlpae._math.trees import Params, state_of
 from jlpae._models.anchors import AnchorEncoder
 from jlpae._models.autoencoder import AutoEncoder
+from jlpae._models.likelihoods import row_errors
 from jlpae._support.errors import InputError
 
 _BATCH_ROWS, _ROUND_STEPS = 128, 25
@@ -54,7 +55,8 @@ def fit_networks(
     """Teach any encoder to map the rows `x` to their layout `z`, and the decoder to map it back.
 
     Start a trainer from the result. From random weights, a rolled-up sheet stays folded and a loop
-    twisted. Both `x` and `z` should be centred, with a spread of about 1.
+    twisted. Both `x` and `z` should be centred, with a spread of about 1. BatchNorm's running
+    averages are left for the trainer to learn.
 
     Examples
     --------
@@ -87,14 +89,26 @@ def fit_networks(
 def _steps(
     state: Any, fixed: Params, *batches: Array, model: AutoEncoder, names: tuple[str, ...]
 ) -> tuple[Params, optax.OptState]:
-    def loss_fn(taught: Params, x: Array, z: Array) -> Array:
-        bound = model.bind({"params": {**fixed, **taught}})
-        error = ((bound.decode(z) - x) ** 2).sum()
-        return error + (((bound.encode(x).mean - z) ** 2).sum() if "encoder" in names else 0)
+    key, logits = jax.random.key(0), {"logits": True} if model.likelihood == "bernoulli" else {}
+
+    def errors(bound: AutoEncoder, x: Array, z: Array, **mode: bool) -> Array:
+        error = row_errors(model.likelihood, bound.decode(z, **mode, **logits), x).sum()
+        if "encoder" in names:
+            error += ((bound.encode(x, **mode).mean - z) ** 2).sum()
+        return error
+
+    model_state = state_of(model.init(key, batches[0][0], batches[1][0], method=errors))
+
+    def loss_fn(taught: Params, x: Array, z: Array, count: Array) -> Array:
+        variables = {"params": {**fixed, **taught}, **model_state}
+        if not model_state:
+            return errors(model.bind(variables), x, z)
+        rngs = {"dropout": jax.random.fold_in(key, count)}
+        return errors(model.bind(variables, rngs=rngs, mutable=[*model_state]), x, z, train=True)
 
     def step(state: Any, batch: tuple[Array, ...]) -> tuple[Any, None]:
         (taught, moments), (x, z, rate) = state, batch
-        updates, moments = _ADAM.update(jax.grad(loss_fn)(taught, x, z), moments)
+        updates, moments = _ADAM.update(jax.grad(loss_fn)(taught, x, z, moments.count), moments)
         return (optax.apply_updates(taught, optax.tree.scale(-rate, updates)), moments), None
 
     return jax.lax.scan(step, state, batches)[0]

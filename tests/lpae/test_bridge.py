@@ -54,7 +54,7 @@ def test_a_module_of_ones_own_becomes_an_estimator_in_the_datas_units(tmp_path):
     assert model.score_samples(x + np.array([0, 0, 1])).max() < model.score_samples(x).min()
     assert max(model.export(tmp_path / "m.onnx").values()) < 1e-4
     with pytest.raises(ValueError, match="does not fit the module"):
-        jlpae.LPAE.from_flax(module, {"params": params}, x)
+        jlpae.LPAE.from_flax(module, {"encoder": params["encoder"]}, x)
 
 
 def test_the_functions_take_one_row_so_that_jacobians_can_be_mapped():

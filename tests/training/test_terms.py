@@ -197,7 +197,8 @@ def test_the_blocks_take_rows_that_are_sharded_on_an_explicit_mesh(block):
     ids=lambda prior: type(prior).__name__,
 )
 def test_priors_and_models_start_like_any_flax_module(prior):
-    density, _ = jax.eval_shape(prior.init_with_output, KEY, X[:, :2])
+    init = functools.partial(prior.init_with_output, encode=lambda x: (x[:, :2], x[:, :2] ** 2))
+    density, _ = jax.eval_shape(init, KEY, X[:, :2])
     chex.assert_shape(density, (32,))
     result, _ = jax.eval_shape(MODEL.clone(prior=prior).init_with_output, KEY, X)
     chex.assert_shape(list(result), [(32, 2), (32, 5), (32,)])

@@ -139,6 +139,3 @@ def test_mistakes_are_named():
         jlpae.make_trainer(model, RECORDER, {"topology": 1.0})
     with pytest.raises(ValueError, match=r"decoder returns rows of shape \(4,\)"):
         jax.eval_shape(jlpae.make_trainer(model, RECORDER, {"reconstruction": 1.0}).init, KEY, X)
-    model = jlpae.AutoEncoder(nn.BatchNorm(False), jlpae.MLP((), 5))
-    with pytest.raises(ValueError, match="LayerNorm"):
-        jax.eval_shape(jlpae.make_trainer(model, RECORDER, {"reconstruction": 1.0}).init, KEY, X)

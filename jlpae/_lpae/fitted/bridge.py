@@ -6,31 +6,32 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.core import unfreeze
 from jax import Array
+from scipy.special import expit
 
 from jlpae._data import rows
-from jlpae._data.preprocessing import Preprocessing, from_features, to_features
+from jlpae._data.preprocessing import from_features, to_features
 from jlpae._lpae.fitted import inference
 from jlpae._lpae.fitted.calibration import calibrate
 from jlpae._lpae.fitted.inference import FittedAutoEncoder, full_precision
-from jlpae._lpae.fitted.novelty import squared_errors
+from jlpae._lpae.fitted.novelty import errors_of
 from jlpae._lpae.parameters import as_parameters
+from jlpae._lpae.prepare.features import unchanged
 from jlpae._lpae.prepare.pool import Reader, make_pool
 from jlpae._lpae.prepare.selection import select_rows
 from jlpae._lpae.run import Run
 from jlpae._lpae.summary import FitSummary
-from jlpae._math.trees import Aux, Params
+from jlpae._math.trees import Aux, Params, Variables, as_variables, state_of
 from jlpae._models.architectures import Architecture
 from jlpae._models.autoencoder import AutoEncoder
 from jlpae._models.gaussian import Gaussian
-from jlpae._support.errors import InputError
+from jlpae._models.modes import Mode
+from jlpae._support.errors import InputError, warn
 from jlpae.metrics._judging import judged_sample
-
-_NO_REACH = 1e300  # no row counts as an outlier
 
 
 @dataclasses.dataclass(frozen=True, eq=False)  # hashed by identity, as it holds arrays
@@ -47,17 +48,20 @@ class RawAutoEncoder(AutoEncoder):
 
     origin: Origin = dataclasses.field(kw_only=True, repr=False)
 
-    def encode(self, x: Array, *, aux: Aux = None, train: bool = False) -> Gaussian:
-        mean, std = self._encode_features(self._features(x), aux, train)
+    def encode(self, x: Array, *, aux: Aux = None, train: Mode = False) -> Gaussian:
+        mean, std = self._encode_features(as_features(self.origin.fitted, x), aux, train)
         return Gaussian(mean * self._unit(), std * self._unit())
 
-    def decode(self, z: Array, *, aux: Aux = None, train: bool = False) -> Array:
+    def decode(
+        self, z: Array, *, aux: Aux = None, train: Mode = False, logits: bool = False
+    ) -> Array:
         with full_precision():
-            return self._rows(super().decode(z / self._unit(), aux=aux, train=train))
+            features = super().decode(z / self._unit(), aux=aux, train=train, logits=logits)
+            return as_raw_rows(self.origin.fitted, features)
 
     def log_density(self, z: Array) -> Array:
-        density = self._required_prior().log_density(z / self._unit(), self._encode_features)
-        return density - z.shape[1] * math.log(self._unit())
+        density = self._required_prior()(z / self._unit(), self._encode_features)
+        return density - z.shape[-1] * math.log(self._unit())
 
     def sample(self, key: Array, n: int) -> Array:
         return self._required_prior().sample(key, n, self._encode_features) * self._unit()
@@ -68,37 +72,37 @@ class RawAutoEncoder(AutoEncoder):
         posterior = Gaussian(posterior.mean / unit, posterior.std / unit)
         return self._required_prior().kl(keys, z / unit, posterior, self._encode_features)
 
-    def _encode_features(self, features: Array, aux: Aux = None, train: bool = False) -> Gaussian:
+    def _encode_features(self, features: Array, aux: Aux = None, train: Mode = False) -> Gaussian:
         with full_precision():
             return super().encode(features, aux=aux, train=train)
 
     def _unit(self) -> float:
         return self.origin.fitted.unit
 
-    def _features(self, x: Array) -> Array:
-        fitted, x = self.origin.fitted, jnp.asarray(x)
-        features = to_features(fitted.preprocessing, x.reshape(len(x), -1))
-        return features.reshape(len(x), *fitted.architecture.feature_shape)
 
-    def _rows(self, features: Array) -> Array:
-        fitted, n = self.origin.fitted, len(features)
-        return from_features(fitted.preprocessing, features.reshape(n, -1)).reshape(
-            n, *fitted.row_shape
-        )
+def as_features(fitted: FittedAutoEncoder, x: Array) -> Array:
+    features = to_features(fitted.preprocessing, jnp.asarray(x).reshape(len(x), -1))
+    return features.reshape(len(x), *fitted.architecture.feature_shape)
+
+
+def as_raw_rows(fitted: FittedAutoEncoder, features: Array) -> Array:
+    flat = from_features(fitted.preprocessing, features.reshape(len(features), -1))
+    return flat.reshape(len(features), *fitted.row_shape)
 
 
 def to_flax(
     fitted: FittedAutoEncoder, parameters: Mapping[str, Any], emphasis: float
-) -> tuple[AutoEncoder, Params]:
+) -> tuple[AutoEncoder, Params | Variables]:
     model = fitted.model
-    parts = model.encoder, model.decoder, model.prior, model.initial_std
+    parts = model.encoder, model.decoder, model.prior, model.initial_std, model.likelihood
     module = RawAutoEncoder(*parts, origin=Origin(fitted, parameters, emphasis))
-    return module, jax.tree.map(jnp.array, fitted.params)
+    weights = fitted.variables if fitted.model_state else fitted.params
+    return module, jax.tree.map(jnp.array, weights)
 
 
 def from_flax(
     module: AutoEncoder,
-    params: Params,
+    params: Params | Variables,
     source: rows.Source,
     row_shape: tuple[int, ...],
     defaults: Mapping[str, Any],
@@ -106,16 +110,20 @@ def from_flax(
     """The estimator's parameters that are not defaults, the calibrated model, and a summary."""
     if not isinstance(module, AutoEncoder):
         raise InputError(f"module must be a jlpae.AutoEncoder, not a {type(module).__name__}.")
-    statistics = rows.column_statistics(source, moments=True)
     if isinstance(module, RawAutoEncoder):
         fitted, parameters = module.origin.fitted, dict(module.origin.parameters)
         if rows.n_columns(source) != math.prod(fitted.row_shape):
             raise InputError(f"The module takes rows of shape {fitted.row_shape}, not {row_shape}.")
+        fitted = _with_variables(fitted, as_variables(params))
     else:
-        fitted = _around(module, row_shape)._replace(mean=statistics.mean)
-        parameters = {name: getattr(module, name) for name in ("encoder", "decoder", "prior")}
+        fitted = _with_variables(_around(module, row_shape), as_variables(params))
+        statistics = rows.column_statistics(source, moments=True)
+        if statistics.low.min() >= 0 and statistics.high.max() <= 1:
+            fitted = _recognise_logits(fitted, rows.dense(judged_sample(source)))
+        fitted = fitted._replace(mean=statistics.mean)
+        names = "encoder", "decoder", "prior", "likelihood"
+        parameters = {name: getattr(fitted.model, name) for name in names}
         parameters["n_components"] = fitted.architecture.n_components
-    fitted = fitted._replace(params=jax.device_put(_used_params(fitted, params)), unit=1.0)
     used = as_parameters({**defaults, **parameters})
     reader = Reader(
         source, fitted.preprocessing, fitted.architecture.feature_shape, used.own_metric
@@ -133,7 +141,7 @@ def _around(module: AutoEncoder, row_shape: tuple[int, ...]) -> FittedAutoEncode
             f"A {type(module).__name__} could not be loaded again. Pass a plain jlpae.AutoEncoder, "
             "with your own code in its encoder, decoder and prior."
         )
-    d, row = math.prod(row_shape), jax.ShapeDtypeStruct((1, *row_shape), np.float32)
+    row = jax.ShapeDtypeStruct((1, *row_shape), np.float32)
     init = functools.partial(module.init_with_output, jax.random.key(0))
     architecture = Architecture(
         networks="dense",
@@ -141,31 +149,53 @@ def _around(module: AutoEncoder, row_shape: tuple[int, ...]) -> FittedAutoEncode
         feature_shape=row_shape,
         prior=None if module.prior is None else "own",
         initial_std=module.initial_std,
+        likelihood=module.likelihood,
     )
-    unchanged = Preprocessing(np.zeros(d), np.ones(d), 0.0, np.zeros(d), 1.0, None, _NO_REACH)
-    return FittedAutoEncoder(architecture, module, None, unchanged, row_shape)
+    preprocessing = unchanged(math.prod(row_shape))
+    return FittedAutoEncoder(architecture, module, None, preprocessing, row_shape)
 
 
-def _used_params(fitted: FittedAutoEncoder, params: Params) -> Params:
-    wanted = inference.weight_shapes(fitted.model, fitted.architecture)
-    used = {name: params.get(name) for name in wanted}
-    found, needed = (
-        jax.tree.map(np.shape, nn.FrozenDict(tree).unfreeze()) for tree in (used, wanted)
-    )
+def _with_variables(fitted: FittedAutoEncoder, given: Variables) -> FittedAutoEncoder:
+    """With those that its model uses."""
+    wanted, given = inference.variable_shapes(fitted.model, fitted.architecture), unfreeze(given)
+    used = {
+        collection: {name: unfreeze(given.get(collection, {})).get(name) for name in entries}
+        for collection, entries in wanted.items()
+    }
+    found, needed = (jax.tree.map(np.shape, tree) for tree in (used, wanted))
     if found != needed:
         raise InputError(
             f"params does not fit the module on these rows: it needs the shapes {needed}. "
-            'Pass state.params, or variables["params"].'
+            "Pass state.variables, or Flax's variables."
         )
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(used)):
         raise InputError("params holds NaN or infinity.")
-    return jax.tree.map(lambda leaf: np.array(leaf, np.float32), nn.FrozenDict(used).unfreeze())
+    used = jax.tree.map(_storable, used)
+    return fitted._replace(params=used["params"], model_state=state_of(used), unit=1.0)
+
+
+def _storable(leaf: Any) -> Array:
+    """A model file holds no bfloat16, and a count stays a whole number."""
+    return jnp.array(
+        leaf, np.float32 if jnp.issubdtype(jnp.result_type(leaf), np.floating) else None
+    )
+
+
+def _recognise_logits(fitted: FittedAutoEncoder, x: np.ndarray) -> FittedAutoEncoder:
+    """A decoder may have learnt logits from a term of the user's. Its rows would be nonsense."""
+    decoded = inference.decode(fitted, inference.encode(fitted, x)[0])
+    as_rows, as_logits = (((y - x) ** 2).mean() for y in (decoded, expit(decoded)))
+    if not as_logits < x.var(axis=0).mean() < as_rows:
+        return fitted
+    warn("The decoder gives logits of these rows, so the model takes likelihood='bernoulli'.")
+    architecture = dataclasses.replace(fitted.architecture, likelihood="bernoulli")
+    model = fitted.model.clone(likelihood="bernoulli")
+    return fitted._replace(model=model, architecture=architecture)
 
 
 def _summary(fitted: FittedAutoEncoder, source: rows.Source, emphasis: float) -> FitSummary:
     """No step was taken here, so there is no history, and no constraint to report."""
-    sample, preprocessing = judged_sample(source), fitted.preprocessing
-    errors = squared_errors(fitted, sample, inference.encode(fitted, sample)[0])
-    unit = preprocessing.scale * (preprocessing.row_length or 1)
-    noise_variance = float(errors.mean()) * unit**2 / rows.n_columns(source)
+    sample = judged_sample(source)
+    errors = errors_of(fitted, sample, inference.encode(fitted, sample)[0])
+    noise_variance = float(errors.mean()) * fitted.cell_unit**2 / rows.n_columns(source)
     return FitSummary({}, {"step": np.zeros(0, int)}, "finished", emphasis, noise_variance, 1)

@@ -1,6 +1,6 @@
 """A trained model, as functions of rows in the user's units."""
 
-import contextlib
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -16,8 +16,10 @@ from jlpae._data.preprocessing import Preprocessing, check_counts, from_features
 from jlpae._data.sizes import Sizes
 from jlpae._math.meshes import on_each
 from jlpae._math.programs import program
+from jlpae._math.trees import Variables
 from jlpae._models.architectures import Architecture
 from jlpae._models.autoencoder import AutoEncoder
+from jlpae._models.likelihoods import check_range
 from jlpae._support.errors import InputError
 
 # On each device the networks always see so many rows. So each compiles once, and a row's result
@@ -32,6 +34,27 @@ class Mixture(NamedTuple):
     weights: np.ndarray  # (m,)
     means: np.ndarray  # (m, n_components)
     stds: np.ndarray
+
+
+class Ending(NamedTuple):
+    """What training further needs to know, beside the history."""
+
+    scale: float  # γ
+    is_shaped: bool  # by a layout or by batches of neighbours, which equation 1 alone would undo
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Networks:
+    """What maps between features and the latent space, as a pytree."""
+
+    variables: Variables
+    mixture: Mixture | None
+    model: AutoEncoder = dataclasses.field(metadata={"static": True})
+    architecture: Architecture = dataclasses.field(metadata={"static": True})
+
+    def apply(self, *args: Any, **options: Any) -> Any:
+        return self.model.apply(self.variables, *args, **options)
 
 
 class FittedAutoEncoder(NamedTuple):
@@ -49,26 +72,26 @@ class FittedAutoEncoder(NamedTuple):
     held_out_scores: tuple[float, ...] = ()  # see `holding_out.py`
     glimpse: str = ""  # of the training rows
     devices: tuple[jax.Device, ...] = ()  # that share the rows
+    model_state: Variables = None  # such as BatchNorm's statistics
+    ending: Ending | None = None
 
+    @property
+    def variables(self) -> Variables:
+        return {"params": self.params, **(self.model_state or {})}
 
-class Functions(NamedTuple):
-    encode: Callable[[Array], Array]
-    decode: Callable[[Array], Array]
-    log_density: Callable[[Array], Array]
+    @property
+    def networks(self) -> Networks:
+        return Networks(self.variables, self.mixture, self.model, self.architecture)
+
+    @property
+    def cell_unit(self) -> float:
+        """The length, in the standardised data, of 1 in the features."""
+        return self.preprocessing.scale * (self.preprocessing.row_length or 1)
 
 
 def encode(fitted: FittedAutoEncoder, source: rows.Source) -> tuple[np.ndarray, np.ndarray]:
     """The posterior's mean and standard deviation for each row."""
-    parts = []
-    for part in rows.block_slices(source):
-        block = rows.take(source, part)
-        rows.check_finite(block, part)
-        check_counts(fitted.preprocessing, block)
-        with np.errstate(over="ignore", invalid="ignore"):
-            features = to_features(fitted.preprocessing, block)
-            parts.append(_in_blocks(_posterior, fitted, features))
-        _check_result(parts[-1], part.start, "X")
-    both = np.concatenate(parts).astype(float) * fitted.unit
+    both = _of_rows(posterior_of, fitted, source) * fitted.unit
     return both[:, 0], both[:, 1]
 
 
@@ -83,122 +106,127 @@ def decode(fitted: FittedAutoEncoder, z: np.ndarray) -> np.ndarray:
     return from_features(fitted.preprocessing, decode_features(fitted, z))
 
 
-def decode_features(fitted: FittedAutoEncoder, z: np.ndarray) -> np.ndarray:
-    features = _in_blocks(_decode, fitted, z / fitted.unit)
+def decode_features(fitted: FittedAutoEncoder, z: np.ndarray, logits: bool = False) -> np.ndarray:
+    features = _in_blocks(_logits_at if logits else features_at, fitted, z / fitted.unit)
     _check_result(features, 0, "Z")
     return features.astype(float)
 
 
 def log_density(fitted: FittedAutoEncoder, z: np.ndarray) -> np.ndarray:
-    return _in_blocks(_log_density, fitted, z / fitted.unit).astype(float) - _log_volume(fitted)
+    density = _in_blocks(log_density_at, fitted, z / fitted.unit).astype(float)
+    return density - z.shape[1] * math.log(fitted.unit)
+
+
+def log_likelihood(
+    fitted: FittedAutoEncoder, source: rows.Source, noise_variance: float, seed: int, n_samples: int
+) -> np.ndarray:
+    """In the data's units, where a cell's noise has this variance after `standardize`."""
+    preprocessing, likelihood = fitted.preprocessing, fitted.model.likelihood
+    if preprocessing.counts or preprocessing.row_length:
+        raise InputError(
+            "This model ignores each row's total or length, so it gives rows no likelihood. "
+            "Fit one without normalize_counts, and under another metric."
+        )
+    for part in rows.block_slices(source):
+        check_range(likelihood, rows.take(source, part))
+    variance = noise_variance / preprocessing.scale**2
+    arguments = np.uint32(seed), np.float32(variance)
+    nats = _of_rows(_log_likelihood, fitted, source, *arguments, n_samples=n_samples)
+    if likelihood == "bernoulli":
+        return nats
+    # One feature is the length of all that the axes leave out, where each dimension has its noise.
+    n_left_out = len(preprocessing.center) - math.prod(fitted.architecture.feature_shape)
+    log_volume = np.log(preprocessing.scale * preprocessing.column_scale).sum()
+    return nats - n_left_out * math.log(2 * math.pi * variance) / 2 - log_volume
 
 
 def sample_latents(fitted: FittedAutoEncoder, seed: int, n: int) -> np.ndarray:
     starts = np.arange(0, n, _SAMPLED_ROWS)
-    blocks = [_sample(fitted.params, np.uint32(seed), at, model=fitted.model) for at in starts]
+    blocks = [_sample(fitted.networks, np.uint32(seed), at) for at in starts]
     return np.concatenate(blocks)[:n].astype(float) * fitted.unit
 
 
-def pure_functions(fitted: FittedAutoEncoder) -> Functions:
-    """`encode`, `decode` and `log_density` in JAX alone."""
-    preprocessing, architecture = fitted.preprocessing, fitted.architecture
-    parts = fitted.model, fitted.params, fitted.mixture, architecture
-
-    def encode(x: Array) -> Array:
-        return _posterior(*parts, to_features(preprocessing, x))[:, 0] * fitted.unit
-
-    def decode(z: Array) -> Array:
-        features = _decode(*parts, z / fitted.unit)
-        return from_features(preprocessing, features).reshape(z.shape[0], *fitted.row_shape)
-
-    def log_density(z: Array) -> Array:
-        return _log_density(*parts, z / fitted.unit) - _log_volume(fitted)
-
-    point = (architecture.n_components,)
-    return Functions(
-        _on_one_or_many(encode, fitted.row_shape, "x"),
-        _on_one_or_many(decode, point, "z"),
-        _on_one_or_many(log_density, point, "z"),
-    )
-
-
-def weight_shapes(model: AutoEncoder, architecture: Architecture) -> Any:
-    """The tree of the model's parameters, with shapes in place of arrays."""
+def variable_shapes(model: AutoEncoder, architecture: Architecture) -> Variables:
+    """The tree of the model's variables, with shapes in place of arrays."""
 
     def init(x: Array) -> Any:
         key = jax.random.key(0)
-        return model.init(key, key[None], x).get("params", {})
+        return {"params": {}, **model.init(key, key[None], x)}
 
     return jax.eval_shape(init, jax.ShapeDtypeStruct((1, *architecture.feature_shape), np.float32))
 
 
-def full_precision() -> contextlib.AbstractContextManager[Any]:
+def full_precision() -> Any:
     """For training and inference alike: accelerators would round away a map's fine detail."""
     return jax.default_matmul_precision("highest")
 
 
-def _on_one_or_many(
-    function: Callable[[Array], Array], row_shape: tuple[int, ...], name: str
-) -> Callable[[Array], Array]:
-    """Let a function of flat rows take shaped rows, and a single row, as `vmap` passes it."""
-    size = math.prod(row_shape)
-
-    @functools.wraps(function)
-    def flexible(values: Array) -> Array:
-        values = jnp.asarray(values)
-        with full_precision():
-            if values.ndim > 1 and math.prod(values.shape[1:]) == size:
-                return function(values.reshape(values.shape[0], size))
-            if values.shape in (row_shape, (size,)):
-                return function(values.reshape(1, size))[0]
-        raise InputError(f"{name} must be rows of {size} numbers, not of shape {values.shape}.")
-
-    return flexible
+def posterior_of(networks: Networks, x: Array) -> Array:
+    x = x.reshape(x.shape[0], *networks.architecture.feature_shape)
+    return jnp.stack(networks.apply(x, method="encode"), axis=1)
 
 
-def _log_volume(fitted: FittedAutoEncoder) -> float:
-    return fitted.architecture.n_components * math.log(fitted.unit)
+def features_at(networks: Networks, z: Array, logits: bool = False) -> Array:
+    features = networks.apply(z, logits=logits, method="decode")
+    return features.reshape(z.shape[0], math.prod(networks.architecture.feature_shape))
 
 
-def _posterior(
-    model: AutoEncoder, params: Any, _: Any, architecture: Architecture, x: Array
-) -> Array:
-    x = x.reshape(x.shape[0], *architecture.feature_shape)
-    posterior: Any = model.apply({"params": params}, x, method="encode")
-    return jnp.stack(posterior, axis=1)
+_logits_at = functools.partial(features_at, logits=True)
 
 
-def _decode(model: AutoEncoder, params: Any, _: Any, architecture: Architecture, z: Array) -> Array:
-    features: Any = model.apply({"params": params}, z, method="decode")
-    return features.reshape(z.shape[0], math.prod(architecture.feature_shape))
-
-
-def _log_density(
-    model: AutoEncoder, params: Any, mixture: Mixture | None, architecture: Architecture, z: Array
-) -> Any:
-    if mixture is None:
-        return model.apply({"params": params}, z, method="log_density")
+def log_density_at(networks: Networks, z: Array) -> Array:
+    if (mixture := networks.mixture) is None:
+        return networks.apply(z, method="log_density")
     each = jax.scipy.stats.norm.logpdf(z[:, None], mixture.means, mixture.stds).sum(axis=2)
     return jax.nn.logsumexp(each + jnp.log(mixture.weights), axis=1)
 
 
-@functools.partial(program, static=("model",))
-def _sample(params: Any, seed: Array, start: Array, *, model: AutoEncoder) -> Any:
+def _log_likelihood(
+    networks: Networks, x: Array, seed: Array, variance: Array, *, n_samples: int
+) -> Array:
+    x = x.reshape(x.shape[0], *networks.architecture.feature_shape)
+    key = jax.random.key(seed)
+    return networks.apply(key, x, n_samples, noise_variance=variance, method="log_likelihood")
+
+
+@program
+def _sample(networks: Networks, seed: Array, start: Array) -> Array:
     key = jax.random.fold_in(jax.random.key(seed), start)
     with full_precision():
-        return model.apply({"params": params}, key, _SAMPLED_ROWS, method="sample")
+        return networks.apply(key, _SAMPLED_ROWS, method="sample")
 
 
 @functools.cache
 def _compiled(function: Callable[..., Array]) -> Callable[..., Array]:
-    def apply(params: Any, mixture: Any, block: Array, *, model: Any, architecture: Any) -> Array:
-        return function(model, params, mixture, architecture, block)
+    return program(function, static=("n_samples",))
 
-    return program(apply, static=("model", "architecture"))
+
+def _of_rows(
+    function: Callable[..., Array],
+    fitted: FittedAutoEncoder,
+    source: rows.Source,
+    *args: Any,
+    **static: Any,
+) -> np.ndarray:
+    """A function of the networks and of features, for all of the user's rows."""
+    parts = []
+    for part in rows.block_slices(source):
+        block = rows.take(source, part)
+        rows.check_finite(block, part)
+        check_counts(fitted.preprocessing, block)
+        with np.errstate(over="ignore", invalid="ignore"):
+            features = to_features(fitted.preprocessing, block)
+            parts.append(_in_blocks(function, fitted, features, *args, **static))
+        _check_result(parts[-1], part.start, "X")
+    return np.concatenate(parts).astype(float)
 
 
 def _in_blocks(
-    function: Callable[..., Array], fitted: FittedAutoEncoder, inputs: np.ndarray
+    function: Callable[..., Array],
+    fitted: FittedAutoEncoder,
+    inputs: np.ndarray,
+    *args: Any,
+    **static: Any,
 ) -> np.ndarray:
     n, devices = len(inputs), fitted.devices
     size = _ROWS_ON_CPU if jax.default_backend() == "cpu" else _ROWS_ON_ACCELERATOR
@@ -206,12 +234,9 @@ def _in_blocks(
     padded = np.zeros((math.ceil(n / size), size, inputs.shape[1]), np.float32)
     with np.errstate(over="ignore"):
         padded.reshape(-1, inputs.shape[1])[:n] = inputs
-    arrays = on_each(devices, (fitted.params, fitted.mixture))
-    apply = functools.partial(
-        _compiled(function), *arrays, model=fitted.model, architecture=fitted.architecture
-    )
+    apply = functools.partial(_compiled(function), on_each(devices, fitted.networks), **static)
     with full_precision():
-        results = [apply(on_each(devices, block, split=True)) for block in padded]
+        results = [apply(on_each(devices, block, split=True), *args) for block in padded]
     return np.concatenate([np.asarray(result) for result in results])[:n]
 
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import jax
 import numpy as np
-from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jlpae._data.preprocessing import Preprocessing
 from jlpae._data.sizes import Sizes
-from jlpae._lpae.fitted.inference import FittedAutoEncoder, Mixture, weight_shapes
+from jlpae._lpae.fitted.inference import Ending, FittedAutoEncoder, Mixture, variable_shapes
 from jlpae._lpae.parameters import is_code
 from jlpae._lpae.settings import Settings
 from jlpae._lpae.summary import ConstraintResult, FitSummary
+from jlpae._math.trees import PyTree, Variables, state_of
 from jlpae._models.architectures import Architecture, build_model
 from jlpae._models.autoencoder import AutoEncoder
 from jlpae._storage.model_file import Arrays, take_array
@@ -51,10 +51,12 @@ def pack(
         "sizes": fitted.sizes,
         "held_out_scores": fitted.held_out_scores,
         "glimpse": fitted.glimpse,
+        "ending": fitted.ending,
         "report": {**summary._asdict(), "history": list(summary.history)},
     }
     groups: dict[str, Any] = {
-        "weights": flatten_dict(fitted.params, sep="/"),
+        "weights": _by_name(fitted.params),
+        "state": _by_name(fitted.model_state),
         "preprocessing": {
             n: getattr(preprocessing, n) for n in ("shift", "column_scale", "center")
         },
@@ -88,10 +90,11 @@ def unpack(
             weights, *(take_array(arrays, f"mixture/{name}", shape) for name in ("means", "stds"))
         )
     usual_error, usual_density, spread = map(float, header["novelty"])
+    shapes, ending = _shapes(model, architecture, is_ours=not code), header.get("ending")
     fitted = FittedAutoEncoder(
         architecture,
         model,
-        _weights(_weight_shapes(model, architecture, is_ours=not code), arrays),
+        _take_tree(arrays, "weights", shapes["params"]),
         _preprocessing(header["preprocessing"], arrays, architecture, math.prod(row_shape)),
         row_shape,
         _positive("unit", header["unit"]),
@@ -101,6 +104,8 @@ def unpack(
         Sizes(*map(float, header["sizes"])) if header.get("sizes") else None,
         tuple(map(float, header.get("held_out_scores", ()))),
         str(header.get("glimpse", "")),
+        model_state=_take_tree(arrays, "state", state_of(shapes)),
+        ending=ending and Ending(_positive("γ", ending[0]), bool(ending[1])),
     )
     summary = FitSummary(**header["report"])
     n_records = len(take_array(arrays, "history/step", (None,)))
@@ -111,11 +116,9 @@ def unpack(
     return parameters, fitted, summary
 
 
-def _weight_shapes(
-    model: AutoEncoder, architecture: Architecture, *, is_ours: bool
-) -> dict[str, Any]:
+def _shapes(model: AutoEncoder, architecture: Architecture, *, is_ours: bool) -> Variables:
     try:
-        return flatten_dict(weight_shapes(model, architecture), sep="/")
+        return variable_shapes(model, architecture)
     except (TypeError, AttributeError) as error:
         if not is_ours:
             raise
@@ -126,12 +129,18 @@ def _weight_shapes(
         ) from error
 
 
-def _weights(shapes: Mapping[str, Any], arrays: Arrays) -> Any:
+def _by_name(tree: PyTree) -> dict[str, Any]:
+    named = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in named}
+
+
+def _take_tree(arrays: Arrays, group: str, like: PyTree) -> PyTree:
+    shapes = {f"{group}/{name}": leaf.shape for name, leaf in _by_name(like).items()}
     for name in arrays:
-        if name.startswith("weights/") and name.removeprefix("weights/") not in shapes:
+        if name.startswith(f"{group}/") and name not in shapes:
             raise InputError(f"the networks have no place for the array {name}")
-    found = {name: take_array(arrays, f"weights/{name}", s.shape) for name, s in shapes.items()}
-    return jax.device_put(unflatten_dict(found, sep="/"))
+    found = [take_array(arrays, name, shape) for name, shape in shapes.items()]
+    return jax.device_put(jax.tree.unflatten(jax.tree.structure(like), found))
 
 
 def _preprocessing(

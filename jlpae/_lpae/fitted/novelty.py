@@ -1,11 +1,13 @@
 """How typical a row is, by its reconstruction error and the latent density at its encoding."""
 
 import numpy as np
+from scipy.special import entr
 
 from jlpae._data import rows
 from jlpae._data.preprocessing import to_features, unproject
 from jlpae._lpae.fitted import inference
 from jlpae._lpae.fitted.inference import FittedAutoEncoder
+from jlpae._models.likelihoods import check_range
 
 # The error tells novel rows apart far better than the density does.
 _DENSITY_WEIGHT = 0.25
@@ -23,19 +25,32 @@ def squared_errors(fitted: FittedAutoEncoder, source: rows.Source, z: np.ndarray
     return np.concatenate(errors)
 
 
+def errors_of(fitted: FittedAutoEncoder, source: rows.Source, z: np.ndarray) -> np.ndarray:
+    """Each row's reconstruction error, as the likelihood has it in training."""
+    if fitted.model.likelihood == "gaussian":
+        return squared_errors(fitted, source, z)
+    errors = []
+    for part in rows.block_slices(source):
+        x = rows.dense(rows.take(source, part))
+        check_range(fitted.model.likelihood, x)
+        logits = inference.decode_features(fitted, z[part], logits=True)
+        errors.append((np.logaddexp(0, logits) - x * logits - entr(x) - entr(1 - x)).sum(axis=1))
+    return np.concatenate(errors)
+
+
 def fit_novelty(fitted: FittedAutoEncoder, source: rows.Source, z: np.ndarray) -> tuple[float, ...]:
     """The usual error and log density of the training rows, and the spread of the latter."""
-    errors, densities = squared_errors(fitted, source, z), inference.log_density(fitted, z)
+    errors, densities = errors_of(fitted, source, z), inference.log_density(fitted, z)
     low, middle, high = np.quantile(densities, [0.16, 0.5, 0.84])
     return max(float(np.median(errors)), 1e-12), float(middle), max(float(high - low) / 2, 0.5)
 
 
 def typicality(fitted: FittedAutoEncoder, source: rows.Source) -> np.ndarray:
-    """About 0 for a usual row, and 1 lower for each factor of e in its squared error."""
+    """About 0 for a usual row, and 1 lower for each factor of e in its error."""
     usual_error, usual_density, spread = fitted.novelty
     z = inference.encode(fitted, source)[0]
     # The added part keeps an exact reconstruction from making up for an empty place on the map.
-    error = np.log((squared_errors(fitted, source, z) / usual_error + 0.5) / 1.5)
+    error = np.log((errors_of(fitted, source, z) / usual_error + 0.5) / 1.5)
     if fitted.architecture.n_anchors:
         # Anchors put even a strange row inside a cluster, so the density there would only mislead.
         return -error

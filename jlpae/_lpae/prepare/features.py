@@ -12,6 +12,7 @@ from jlpae._lpae.parameters import Parameters
 from jlpae._lpae.prepare.task import Task
 from jlpae._lpae.settings import given_or
 from jlpae._models.architectures import PRESETS, Architecture
+from jlpae._models.likelihoods import check_range
 from jlpae._models.networks import ConvDecoder
 from jlpae._models.priors.vamp import VampPrior
 from jlpae._support.errors import InputError, warn
@@ -20,6 +21,8 @@ SAMPLE_ROWS = 8192
 _HINT_ROWS = 256
 _AXES_AT_A_TIME = 16
 _LARGEST_VALUE = 1e100  # squares, and their sums, must fit into float64
+_NO_REACH = 1e300  # no row counts as an outlier
+_BERNOULLI_HIDDEN = (256, 256)
 
 
 def choose_architecture(task: Task) -> Architecture:
@@ -40,6 +43,8 @@ def choose_architecture(task: Task) -> Architecture:
     n_axes = d if d <= max(128, 2 * size + 1) else max(127, 2 * size)
     width = max(128, 2 * size)
     encoder, decoder = PRESETS[preset] if preset else ((width,) * 4, (width,) * 2)
+    if preset is None and parameters.likelihood == "bernoulli":  # it needs a logit for each cell
+        preset, encoder, decoder = "dense", _BERNOULLI_HIDDEN, _BERNOULLI_HIDDEN
     feature_shape = row_shape if preset else (n_axes + (n_axes < d),)
     if isinstance(parameters.prior, VampPrior) and parameters.prior.input_shape != feature_shape:
         raise InputError(
@@ -59,6 +64,7 @@ def choose_architecture(task: Task) -> Architecture:
         prior_width=256 if paper or size > 16 else 64,
         n_pseudo_inputs=settings.n_pseudo_inputs,
         widen_prior=not paper,
+        likelihood=parameters.likelihood,
     )
 
 
@@ -76,6 +82,9 @@ def choose_features(task: Task, architecture: Architecture, seed: int) -> Prepro
     extent = max(np.abs(statistics.low).max(), np.abs(statistics.high).max())
     if not 1 / _LARGEST_VALUE < extent < _LARGEST_VALUE:
         raise InputError(f"X reaches {extent:.0e}. Scale it to between 1e-100 and 1e100.")
+    if parameters.likelihood == "bernoulli":
+        check_range(parameters.likelihood, np.stack([statistics.low, statistics.high]))
+        return unchanged(len(statistics.low))
     if task.previous and task.habits.keeps_features:
         return task.previous.fitted.preprocessing
     if task.previous and standardize:
@@ -99,6 +108,10 @@ def choose_features(task: Task, architecture: Architecture, seed: int) -> Prepro
         spread=_what_is_scaled_to_one(parameters, architecture),
         n_axes=architecture.n_axes if architecture.is_projected else None,
     )
+
+
+def unchanged(d: int) -> Preprocessing:
+    return Preprocessing(np.zeros(d), np.ones(d), 0.0, np.zeros(d), 1.0, None, _NO_REACH)
 
 
 def count_signal_axes(

@@ -21,6 +21,7 @@ from jlpae._support.errors import InputError, warn
 _FIXED_IN_AN_UPDATE = (
     "n_components",
     "prior",
+    "likelihood",
     "recipe",
     "metric",
     "architecture",

@@ -6,14 +6,16 @@ import jax
 import numpy as np
 
 from jlpae._geometry.search import distances_between
+from jlpae._lpae.prepare.features import SAMPLE_ROWS
 from jlpae._lpae.train.job import Job
 from jlpae._lpae.train.problem import Problem, build_trainer, make_problem
 from jlpae._math.programs import program
+from jlpae._models.likelihoods import error_of_the_mean
 from jlpae._support.errors import InputError
 from jlpae._training.batch import Batch
 from jlpae._training.state import TrainState
 
-_SAMPLE_ROWS = 512
+_START_ROWS = 512
 _EDGES_OF_A_ROW = 15
 
 
@@ -22,12 +24,17 @@ def blank_state(job: Job) -> TrainState:
     pool, x = job.pool, job.pool.x.reshape(len(job.pool.x), -1)
     # The features are centred already, except for the length of what the projection leaves out.
     variance = np.average(np.einsum("ij,ij->i", x, x), weights=pool.weights)
-    some = np.resize(pool.typical(_SAMPLE_ROWS), _SAMPLE_ROWS)
+    if job.plan.architecture.likelihood == "bernoulli":
+        variance = error_of_the_mean("bernoulli", x[pool.typical(SAMPLE_ROWS)])
+    some = np.resize(pool.typical(_START_ROWS), _START_ROWS)
     batch = jax.tree.map(lambda field: field[some], Batch(pool.x, points=pool.own_points))
     if job.task.parameters.encoder is not None:
         _check_encoder(job)
     seed = np.uint32(job.run.seed)
-    return jax.device_get(_init(make_problem(job), batch, np.float32(variance), seed))
+    state = _init(make_problem(job), batch, np.float32(variance), seed)
+    if job.task.previous and state.model_state:
+        state = state._replace(model_state=job.task.previous.fitted.model_state)
+    return jax.device_get(state)
 
 
 def first_scale(job: Job, z: np.ndarray, state: TrainState) -> TrainState:
@@ -37,7 +44,7 @@ def first_scale(job: Job, z: np.ndarray, state: TrainState) -> TrainState:
         return state  # the trainer's own suits those
     indices, distances = (part[:, :_EDGES_OF_A_ROW] for part in pool.neighbors)
     if plan.start != "isomap":
-        some = np.unique(pool.typical(_SAMPLE_ROWS // 2))
+        some = np.unique(pool.typical(_START_ROWS // 2))
         among = distances_between(pool.points[some], pool.points[some], pool.metric)
         indices = np.argsort(among, axis=1)[:, :_EDGES_OF_A_ROW]
         z, distances = z[some], np.take_along_axis(among, indices, axis=1)

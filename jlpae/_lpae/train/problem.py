@@ -12,7 +12,7 @@ from jax import Array
 
 from jlpae import layout
 from jlpae._lpae.parameters import GRAPHS, Parameters
-from jlpae._lpae.train.job import Job, Plan
+from jlpae._lpae.train.job import Job
 from jlpae._math.constraints import Constraint
 from jlpae._math.distances import Metric, pairwise_distances
 from jlpae._math.losses import GraphFn
@@ -71,7 +71,10 @@ def make_problem(job: Job) -> Problem:
     settings, has_prior = plan.settings, parameters.prior is not None
     assert settings.batches and settings.learning_rate
     bounds = plan.bounds or dict.fromkeys(parameters.constraints, _TYPICAL_BOUND)
-    rules = {name: _constraint(parameters, plan, name, bound) for name, bound in bounds.items()}
+    rule_for = functools.partial(
+        make_constraint, parameters, settings.multiplier_rate or 0, plan.emphasis
+    )
+    rules = {name: rule_for(name, bound) for name, bound in bounds.items()}
     if plan.bounds is None:  # a bound that cannot be met keeps a delayed objective out
         rules = {name: rule._replace(bound=-1.0, rate=0.0) for name, rule in rules.items()}
     odds = plan.emphasis / max(1 - plan.emphasis, 0.05)
@@ -95,9 +98,6 @@ def make_problem(job: Job) -> Problem:
 
 
 def build_trainer(problem: Problem) -> Trainer:
-    graph: dict[str, Any] = {"graph_fn": problem.graph}
-    if isinstance(problem.graph, str):
-        graph = GRAPHS[problem.graph](problem.n_neighbors, problem.delta)
     return make_trainer(
         problem.model,
         _optimizer(problem),
@@ -105,8 +105,12 @@ def build_trainer(problem: Problem) -> Trainer:
         terms=terms_of(problem),
         metric=problem.metric,
         delay_objective=problem.delay_objective,
-        **graph,
+        **graph_options(problem.graph, problem.n_neighbors, problem.delta),
     )
+
+
+def graph_options(graph: str | GraphFn | None, n_neighbors: int, delta: float) -> dict[str, Any]:
+    return GRAPHS[graph](n_neighbors, delta) if isinstance(graph, str) else {"graph_fn": graph}
 
 
 def terms_of(problem: Problem) -> dict[str, TermFn]:
@@ -117,16 +121,18 @@ def terms_of(problem: Problem) -> dict[str, TermFn]:
     return {}
 
 
-def _constraint(parameters: Parameters, plan: Plan, name: str, bound: float) -> Constraint:
+def make_constraint(
+    parameters: Parameters, rate: float, emphasis: float, name: str, bound: float
+) -> Constraint:
     """How a multiplier starts and moves."""
-    paper, rate = parameters.recipe == "paper", (plan.settings.multiplier_rate or 0) / bound
+    paper, rate = parameters.recipe == "paper", rate / bound
     if parameters.prior is not None:
         # Where the KL's pull on the posterior's width would balance an error of this size.
         balance = float(np.clip(parameters.n_components / (2 * bound), 1, _MAX_WEIGHT_OVER_KL))
-        least = 0.0 if paper else _least_weight_over_kl(plan, name)
+        least = 0.0 if paper else _least_weight_over_kl(emphasis, name)
         rule = Constraint(bound, rate, max(balance, least), least, _MAX_WEIGHT_OVER_KL)
     elif paper:
-        rule = Constraint(bound, rate, maximum=_MAX_WEIGHT)
+        rule = Constraint(bound, rate, minimum=0.0, maximum=_MAX_WEIGHT)
     else:
         rate *= min(bound / _TIGHT_BOUND, 1)
         rule = Constraint(bound, rate, minimum=_LEAST_RECONSTRUCTION_WEIGHT, maximum=_MAX_WEIGHT)
@@ -135,10 +141,10 @@ def _constraint(parameters: Parameters, plan: Plan, name: str, bound: float) -> 
     )
 
 
-def _least_weight_over_kl(plan: Plan, name: str) -> float:
+def _least_weight_over_kl(emphasis: float, name: str) -> float:
     """With a prior, the neighbour loss must not outweigh the rest more than it does without."""
     share = 1 if name == "topology" else _LEAST_RECONSTRUCTION_WEIGHT
-    return _WEIGHT_OVER_KL * share if plan.emphasis else 1.0
+    return _WEIGHT_OVER_KL * share if emphasis else 1.0
 
 
 def _optimizer(problem: Problem) -> optax.GradientTransformation:
@@ -172,11 +178,15 @@ def _all_but_fixed(params: Params) -> Params:
 
 
 def _layout(problem: Problem, params: Params, output: Output, x: Array, aux: Aux) -> Array:
-    return layout.loss(output.z, aux["place"]) * (_WEIGHT_OVER_KL if problem.model.prior else 1)
+    return layout_term(problem.model, output.z, aux["place"])
+
+
+def layout_term(model: AutoEncoder, z: Array, places: Array) -> Array:
+    return layout.loss(z, places) * (_WEIGHT_OVER_KL if model.prior else 1)
 
 
 def _neighbors(problem: Problem, params: Params, output: Output, x: Array, aux: Aux) -> Array:
-    assert output.distances is not None
+    assert output.distances is not None and problem.neighbor_weight is not None
     loss = neighbor_loss(
         output.distances,
         pairwise_distances(output.z),

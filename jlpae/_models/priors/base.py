@@ -7,20 +7,21 @@ from types import ModuleType
 from typing import Any
 
 import flax.linen as nn
-import jax.numpy as jnp
 from jax import Array
 
 from jlpae._math.trees import Params
 from jlpae._models.gaussian import Gaussian
+from jlpae._support.errors import InputError
 from jlpae._support.threads import FILTERS_LOCK
 
-EncodeFn = Callable[[Array], Gaussian]
+EncodeFn = Callable[[Array], Gaussian] | None
 
 
 class Prior(nn.Module):
     """Base class of the priors p(z). A new one needs `log_density` and `sample`.
 
-    Every method gets `encode`, the model's own encoder, which maps rows to a `mean` and a `std`.
+    Every method gets `encode`, the model's own encoder, which maps rows to a `Gaussian`. Of the
+    built-in priors only `VampPrior` needs it. They take points with any leading axes.
 
     Attributes
     ----------
@@ -30,29 +31,23 @@ class Prior(nn.Module):
 
     n_components: int
 
-    def __call__(self, z: Array, encode: EncodeFn | None = None) -> Array:
-        """`log_density`, so that ``prior.init(key, z)`` and ``prior.apply(variables, z)`` work.
+    def __call__(self, z: Array, encode: EncodeFn = None) -> Array:
+        """`log_density` of (..., n_components), for `init` and `apply`."""
+        if z.shape[-1:] != (self.n_components,):
+            raise InputError(f"z must have shape (..., {self.n_components}), not {z.shape}.")
+        return self.log_density(z.reshape(-1, self.n_components), encode).reshape(z.shape[:-1])
 
-        Without `encode`, a prior that needs an encoder gets one that keeps a row's first columns.
-        """
-        return self.log_density(z, encode or self._first_columns)
-
-    @nn.nowrap
-    def _first_columns(self, x: Array) -> Gaussian:
-        mean = x.reshape(len(x), -1)[:, : self.n_components]
-        return Gaussian(mean, jnp.ones_like(mean))
-
-    def log_density(self, z: Array, encode: EncodeFn) -> Array:
+    def log_density(self, z: Array, encode: EncodeFn = None) -> Array:
         """log p(z) of each row of (n, n_components)."""
         raise NotImplementedError
 
-    def sample(self, key: Array, n: int, encode: EncodeFn) -> Array:
+    def sample(self, key: Array, n: int, encode: EncodeFn = None) -> Array:
         """Draw (n, n_components)."""
         raise NotImplementedError
 
-    def kl(self, keys: Array, z: Array, posterior: Gaussian, encode: EncodeFn) -> Array:
-        """Estimate each row's KL(q || p) from its draw `z` of `posterior`, with a key a row."""
-        return -normal(*posterior).entropy() - self.log_density(z, encode)
+    def kl(self, keys: Array, z: Array, posterior: Gaussian, encode: EncodeFn = None) -> Array:
+        """Estimate each row's KL(q || p) from its draw `z`, with one key or a key a row."""
+        return -normal(*posterior).entropy() - self(z, encode)
 
     @nn.nowrap
     def start_at(self, key: Array, params: Params, x: Array) -> Params:

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlpae._models.gaussian import Gaussian, positive_std, row_noise
+from jlpae._models.gaussian import Gaussian, positive_std, row_keys, row_noise
 from jlpae._models.priors.base import EncodeFn, Prior, normal
 from jlpae._models.priors.normal import standard_normal
 
@@ -38,28 +38,29 @@ class HierarchicalPrior(Prior):
         # Stored, so that a saved model does not depend on JAX's random number generator.
         self.density_noise = self.param("density_noise", _balanced_noise, shape)
 
-    def log_density(self, z: Array, encode: EncodeFn) -> Array:
-        return self._bound(z, jax.lax.stop_gradient(self.density_noise)[None])
+    def log_density(self, z: Array, encode: EncodeFn = None) -> Array:
+        return self._bound(z, jax.lax.stop_gradient(self.density_noise))
 
-    def sample(self, key: Array, n: int, encode: EncodeFn) -> Array:
+    def sample(self, key: Array, n: int, encode: EncodeFn = None) -> Array:
         top_key, key = jax.random.split(key)
         top = standard_normal(self.n_components).sample(seed=top_key, sample_shape=n)
         return normal(*self.generator(top)).sample(seed=key)
 
-    def kl(self, keys: Array, z: Array, posterior: Gaussian, encode: EncodeFn) -> Array:
-        noise = row_noise(keys, (self.n_samples, self.n_components))
+    def kl(self, keys: Array, z: Array, posterior: Gaussian, encode: EncodeFn = None) -> Array:
+        shape = self.n_samples, self.n_components
+        noise = row_noise(row_keys(keys, z[..., 0].size), shape).reshape(*z.shape[:-1], *shape)
         return -normal(*posterior).entropy() - self._bound(z, noise)
 
     def _bound(self, z: Array, noise: Array) -> Array:
-        """The importance-weighted lower bound on log p(z), from noise (n, samples, dimensions)."""
-        mean, std = self.proposal(z[:, None])
+        """The importance-weighted lower bound on log p(z), from noise (..., samples, size)."""
+        mean, std = self.proposal(z[..., None, :])
         top = mean + std * noise
         log_weights = (
-            normal(*self.generator(top)).log_prob(z[:, None])
+            normal(*self.generator(top)).log_prob(z[..., None, :])
             + standard_normal(self.n_components).log_prob(top)
             - normal(mean, std).log_prob(top)
         )
-        return jax.nn.logsumexp(log_weights, axis=1) - jnp.log(noise.shape[1])
+        return jax.nn.logsumexp(log_weights, axis=-1) - jnp.log(noise.shape[-2])
 
 
 def _balanced_noise(key: Array, shape: tuple[int, int]) -> Array:

@@ -41,11 +41,11 @@ class RealNVPPrior(Prior):
             for i in range(self.n_couplings)
         ]
 
-    def log_density(self, z: Array, encode: EncodeFn) -> Array:
+    def log_density(self, z: Array, encode: EncodeFn = None) -> Array:
         noise, log_det = self._flow().inverse_and_log_det(z)
         return standard_normal(self.n_components).log_prob(noise) + log_det
 
-    def sample(self, key: Array, n: int, encode: EncodeFn) -> Array:
+    def sample(self, key: Array, n: int, encode: EncodeFn = None) -> Array:
         noise = standard_normal(self.n_components).sample(seed=key, sample_shape=n)
         return self._flow().forward(noise)
 

@@ -10,6 +10,7 @@ from jax import Array
 from jlpae._models.gaussian import Gaussian, positive_std
 from jlpae._models.priors.base import EncodeFn, Prior, normal
 from jlpae._models.priors.blends import blend_rows
+from jlpae._support.errors import InputError
 
 
 class VampPrior(Prior):
@@ -39,11 +40,11 @@ class VampPrior(Prior):
         if self.widen:
             self.widths = self.param("widths", nn.initializers.zeros, (count, self.n_components))
 
-    def log_density(self, z: Array, encode: EncodeFn) -> Array:
-        each = normal(*self._components(encode)).log_prob(z[:, None])
-        return jax.nn.logsumexp(each, axis=1) - jnp.log(self.n_pseudo_inputs)
+    def log_density(self, z: Array, encode: EncodeFn = None) -> Array:
+        each = normal(*self._components(encode)).log_prob(z[..., None, :])
+        return jax.nn.logsumexp(each, axis=-1) - jnp.log(self.n_pseudo_inputs)
 
-    def sample(self, key: Array, n: int, encode: EncodeFn) -> Array:
+    def sample(self, key: Array, n: int, encode: EncodeFn = None) -> Array:
         choice_key, noise_key = jax.random.split(key)
         chosen = jax.random.randint(choice_key, (n,), 0, self.n_pseudo_inputs)
         mean, std = self._components(encode)
@@ -54,6 +55,11 @@ class VampPrior(Prior):
         return {**params, "pseudo_inputs": blend_rows(key, x, self.n_pseudo_inputs)}
 
     def _components(self, encode: EncodeFn) -> Gaussian:
+        if encode is None:
+            raise InputError(
+                "A VampPrior is a mixture of your encoder's posteriors, so it needs that encoder. "
+                "Pass encode=, a function from rows to jlpae.Gaussian(mean, std)."
+            )
         mean, std = encode(self._inputs())
         return Gaussian(mean, std + positive_std(self.widths, 0.1) if self.widen else std)
 
