@@ -67,7 +67,7 @@ def _finish(job: Job, trained: Trained) -> FitResult:
     fitted = FittedAutoEncoder(
         job.plan.architecture,
         job.model,
-        outcome.params,
+        jax.device_put(outcome.params),  # NumPy arrays take no traced index
         job.reader.preprocessing,
         task.row_shape,
         devices=own_devices(len(job.run.devices)),

@@ -83,7 +83,7 @@ def test_the_log_likelihood_is_the_integral_over_the_map_in_the_datas_units():
     model = small(prior="normal", graph=None, standardize=True, reconstruction_bound=0.75)
     module, params = quietly(model, wide).to_flax()
     # Wide posteriors cover the true ones, however short the fit was.
-    model = jlpae.LPAE.from_flax(module, params | {"shared_std": np.full(2, 5.0)}, wide)
+    model = jlpae.LPAE.from_flax(module, params | {"shared_std": np.full(2, 3.5)}, wide)
     x, spreads = wide[:8], model.sample(500, 0, latent=True).std(axis=0)
     axes = [np.linspace(-6 * spread, 6 * spread, 120) for spread in spreads]
     grid = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 2)
@@ -91,7 +91,7 @@ def test_the_log_likelihood_is_the_integral_over_the_map_in_the_datas_units():
     joint = [norm.logpdf(row, decoded, noise).sum(axis=1) for row in x]
     area = np.prod([axis[1] - axis[0] for axis in axes])
     expected = logsumexp(joint + model.latent_log_density(grid), axis=1) + np.log(area)
-    assert np.median(abs(model.log_likelihood(x, 1000) - expected)) < 0.2
+    assert np.median(abs(model.log_likelihood(x, 2000) - expected)) < 0.2
 
 
 def test_the_log_likelihood_of_a_linear_gaussian_model_rises_to_the_closed_form():
