@@ -129,6 +129,8 @@ def test_a_trainer_goes_on_where_the_fit_ended(options, tmp_path):
         return jnp.abs(output.posterior.mean - places).mean() + 0 * rows.sum()
 
     free = {"moved": jlpae.Constraint(1e3, rate=0.0, initial=1e-9)}
+    if options:
+        free["topology"] = model.constraints_["topology"].bound
     trainer, state = model.to_trainer(constraints=free, terms={"moved": moved})
 
     def step(state, key):

@@ -51,10 +51,14 @@ def to_trainer(
     delta = settings.kernel_length if parameters.graph == "sne" else settings.delta
     was_met = all(result.met for result in summary.constraints.values())
     delays = given_or(settings.delay_objective, parameters.recipe == "paper")
+    rules: dict[str, Any] = _last_rules(parameters, summary)
+    for name, rule in constraints.items():
+        is_new_bound = name in rules and not isinstance(rule, Constraint)
+        rules[name] = rules[name]._replace(bound=rule) if is_new_bound else rule
     inner = make_trainer(
         fitted.model,
         optimizer or optax.adam(_GENTLE_RATE),
-        {**_last_rules(parameters, summary), **constraints},
+        rules,
         terms=terms,
         metric=parameters.own_metric or "euclidean",
         delay_objective=delays and not was_met,

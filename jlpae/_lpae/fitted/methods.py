@@ -270,8 +270,9 @@ class FittedMethods(TransformerMixin):
         optimizer : optax transformation, optional
             It starts afresh. The default is Adam, at a rate that rises to 2e-4 in 50 steps.
         constraints, terms : mappings, optional
-            As in `make_trainer`. They join the fit's, or replace those of the same name. A term
-            sees raw rows and the map's units; `distances` and `scale` are of the networks' inputs.
+            As in `make_trainer`. They join the fit's, or replace those of the same name; a bare
+            bound keeps its multiplier. A term sees raw rows and the map's units, except that
+            `distances` and `scale` are those of the networks' inputs.
         hold : bool, optional
             Add the term "layout", which holds rows to the fitted map. By default, this is done if
             a layout or neighbours shaped the map, since equation 1 alone would undo that.

@@ -27,11 +27,11 @@ def blank_state(job: Job) -> TrainState:
     if job.plan.architecture.likelihood == "bernoulli":
         variance = error_of_the_mean("bernoulli", x[pool.typical(SAMPLE_ROWS)])
     some = np.resize(pool.typical(_START_ROWS), _START_ROWS)
-    batch = jax.tree.map(lambda field: field[some], Batch(pool.x, points=pool.own_points))
+    x, points = jax.tree.map(lambda field: field[some], (pool.x, pool.own_points))
     if job.task.parameters.encoder is not None:
         _check_encoder(job)
     seed = np.uint32(job.run.seed)
-    state = _init(make_problem(job), batch, np.float32(variance), seed)
+    state = _init(make_problem(job), Batch(x, points=points), np.float32(variance), seed)
     if job.task.previous and state.model_state:
         state = state._replace(model_state=job.task.previous.fitted.model_state)
     return jax.device_get(state)
