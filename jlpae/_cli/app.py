@@ -8,7 +8,7 @@ import typer
 from jlpae import __version__
 from jlpae._cli import flags
 from jlpae._cli.commands import app, command
-from jlpae._cli.flags import PLOT, SEED, Data, ModelPath, Output, Reading, flag
+from jlpae._cli.flags import FEATURES, PLOT, SEED, Data, ModelPath, Output, Reading, flag
 from jlpae._support.errors import InputError
 
 
@@ -144,20 +144,27 @@ def evaluate(
     reading: Reading,
     json: bool = flag("Print one JSON object.", None, "--json"),
 ) -> None:
-    """Measure how well a model's map keeps DATA."""
+    """Measure how well a model's map keeps DATA, and name the top features of each --label."""
     from jlpae._cli import judging, models
 
     fitted = models.load(model)
-    judging.evaluate(fitted, fitted.read(data, reading), as_json=json)
+    judging.evaluate(
+        fitted,
+        fitted.read(data, reading),
+        as_json=json,
+        by_class=bool(reading.label or reading.labels),
+    )
 
 
 @command(writes="report")
-def report(model: ModelPath, data: Data, output: Output, reading: Reading) -> None:
-    """Write one HTML file with a zoomable map and its quality."""
-    from jlpae._cli import models, reporting
+def report(
+    model: ModelPath, data: Data, output: Output, reading: Reading, features: bool = FEATURES
+) -> None:
+    """Write one HTML file in which to explore the map, and to see its quality."""
+    from jlpae._cli import judging, models
 
     fitted = models.load(model)
-    reporting.write(output, fitted, fitted.read(data, reading), data)
+    judging.report(output, fitted, fitted.read(data, reading), data, bool(features))
 
 
 @command(writes="export")

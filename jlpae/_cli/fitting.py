@@ -15,19 +15,19 @@ from jlpae._cli.models import RATES, Model, Record
 from jlpae._cli.replacing import wrote
 from jlpae._data import names, rows
 from jlpae._data.cells import Cells
-from jlpae._data.units import Units, explain_units
+from jlpae._data.units import explain_units
 from jlpae._files.table import Table
 from jlpae._storage import checkpoints
 from jlpae._storage.model_file import read_model_file
 from jlpae._support.errors import InputError
 from jlpae._support.thresholds import thresholds
-from jlpae.metrics._judging import MIN_ROWS
+from jlpae.metrics._judging import MIN_ROWS, judged_rows
 
 _PARAMETERS = {"dim": "n_components", "seed": "random_state"}
 _PARAMETERS |= {name: f"n_{name}" for name in ("steps", "neighbors", "devices")}
+_ANY_METHOD = ("holdout", "features")
 _EXIT_STATUS = {"interrupted": INTERRUPTED, "non-finite": 1}
 _HOLDS_THE_ROWS = "It holds all training rows, as an LL-LVM must: share it as you would the table."
-_DOMINANT_SHARE = 0.9
 _MOST_CLASSES, _MOST_CODES = 200, 20  # more whole numbers than that may be a measurement
 _SCORED_ROWS = 10_000  # for the thresholds of `jlpae score`
 
@@ -36,6 +36,8 @@ def fit(data: Sequence[str], reading: Reading, method: Method, given: Given, pat
     for path in filter(None, paths):
         if given.checkpoint_dir and checkpoints.uses(given.checkpoint_dir, path):
             raise InputError(f"Cannot write {path}: --checkpoint-dir needs that name.")
+    if given.features and not paths.report:
+        raise InputError("--features needs --report. To choose the features, use --columns.")
     previous = models.load(given.warm_start, "--warm-start") if given.warm_start else None
     estimator = _estimator(method, given, previous)
     table = previous.read(data, reading) if previous else read_data(data, reading)
@@ -70,12 +72,10 @@ def fit(data: Sequence[str], reading: Reading, method: Method, given: Given, pat
     if paths.embedding or paths.plot:
         outputs.write_map(model, table, paths.embedding, paths.plot)
     if paths.report:
-        from jlpae._cli import reporting
-
-        reporting.write(paths.report, model, table, data)
-    if not previous:
-        _say_units(model, training)
-    judging.summarise(model, judged, training)
+        judging.report(paths.report, model, table, data, bool(given.features))
+    for line in () if previous else explain_units(estimator):
+        say(line)
+    judging.summarise(model, table)
     return _EXIT_STATUS.get(getattr(estimator, "stop_reason_", ""), 0)
 
 
@@ -86,7 +86,7 @@ def _estimator(method: Method, given: Given, previous: Model | None) -> Any:
     estimator: Any = (jlpae.LPAE if kind == "lpae" else jlpae.LLLVM)(random_state=0)
     foreign = [name for name in flags if _PARAMETERS.get(name, name) not in estimator.get_params()]
     if kind != "lpae":
-        foreign += [n for n in typed(given) if n != "holdout" and not hasattr(estimator, n)]
+        foreign += [n for n in typed(given) if n not in _ANY_METHOD and not hasattr(estimator, n)]
     if foreign:
         raise InputError(f"--{foreign[0].replace('_', '-')} does not apply to --method {kind}.")
     if previous:
@@ -125,7 +125,9 @@ def _save(model: Model, path: Path, judged: Table, *, is_update: bool) -> Model:
     estimator.save(path, notes={**notes, models.NOTE: record._asdict()})
     # An update's held-out rows may be old ones. An LL-LVM scores a training row without itself.
     if (record.n_held_out and not is_update) or not model.is_autoencoder:
-        scores = estimator.score_samples(judging.sample(judged, _SCORED_ROWS).values)
+        scores = estimator.score_samples(
+            judged.take(judged_rows(judged.values, _SCORED_ROWS)).values
+        )
         record = record._replace(n_scored=len(scores), thresholds=thresholds(scores, RATES))
         estimator.save(path, notes={**notes, models.NOTE: record._asdict()})
     wrote(path, "model", "" if model.is_autoencoder else _HOLDS_THE_ROWS)
@@ -150,26 +152,6 @@ def _is_free_for_a_cut_fit(path: Path) -> bool:
         return read_model_file(path)[0]["report"]["stop_reason"] in _EXIT_STATUS
     except (InputError, OSError, KeyError):
         return False
-
-
-def _say_units(model: Model, table: Table) -> None:
-    """What "auto" chose or, of columns that were taken as they are, whether one decides the map."""
-    estimator = model.estimator
-    for line in explain_units(estimator):
-        say(line)
-    is_scaled = any(getattr(estimator, f"{name}_", False) for name in Units._fields)
-    if is_scaled or len(table.values.shape) > 2 or table.values.shape[1] < 2:
-        return
-    values = rows.dense(rows.take(judging.sample(table).values, slice(None)))
-    variances = (values / (np.abs(values).max() or 1)).var(axis=0)
-    top = int(variances.argmax())
-    if variances[top] > _DOMINANT_SHARE * variances.sum():
-        say(
-            f"warning: Column {table.names[top] if table.names else top + 1} holds "
-            f"{variances[top] / variances.sum():.0%} of the variance, so the map will show little "
-            "else. If it is a clock, a count or a code, leave it out with --exclude. If the "
-            "columns have different units, pass --standardize."
-        )
 
 
 def _count_held_out(n_rows: int, share: float | None, for_report: bool) -> int:

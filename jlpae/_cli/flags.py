@@ -28,6 +28,7 @@ Data = Annotated[
 ]
 _OUTPUT = "The file to write, in the format of its ending. A table can go to - as CSV."
 Output = Annotated[Path, Option("--output", "-o", metavar="FILE", help=_OUTPUT)]
+FEATURES = flag("Put the rows' feature values in the report.", None, "--features")
 PLOT = flag("Draw the map (.png, .pdf or .svg).", "FILE")
 SEED = flag("Fixes every random choice.  [default: 0]", "N", min=0, max=2**31 - 1)
 
@@ -113,3 +114,4 @@ class Given(NamedTuple):
         "Keep rows out, to judge the map.  [default: 0; 0.1 with --report]", "SHARE", min=0, max=0.5
     )
     checkpoint_dir: Path | None = _training("Save progress here, and resume from it.", "FOLDER")
+    features: bool = FEATURES

@@ -11,10 +11,14 @@ INTERRUPTED = 130  # the exit status after Ctrl-C, which Typer gives too
 
 
 def say(message: str) -> None:
-    """Write one line to standard error. Text from a file cannot send codes to the terminal."""
-    line = " ".join(message.splitlines())
+    """Write one line to standard error."""
     with contextlib.suppress(BrokenPipeError):  # nobody is listening, but the work may still count
-        print("".join(c if c.isprintable() else " " for c in line), file=sys.stderr)
+        print(printable(message), file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """One line, in which text from a file cannot send codes to the terminal."""
+    return "".join(c if c.isprintable() else " " for c in " ".join(text.splitlines()))
 
 
 @contextlib.contextmanager

@@ -62,10 +62,6 @@ class Model(NamedTuple):
     def names(self) -> tuple[str, ...] | None:
         return tuple(getattr(self.estimator, "feature_names_in_", ())) or None
 
-    @property
-    def metric(self) -> str:
-        return getattr(self.estimator, "metric", "euclidean")
-
     def read(self, data: Sequence[str], reading: Reading) -> Table:
         """Read as the fit did, except where a flag is typed."""
         record, estimator, again = self.record, self.estimator, dict[str, Any]()

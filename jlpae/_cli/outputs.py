@@ -41,7 +41,7 @@ def check_outputs(outputs: Sequence[tuple[Path, str]], inputs: Sequence[str | Pa
         if kind in _TABLES:
             check_output(path, kind)
         if kind == "report":
-            from jlpae._report import check_report
+            from jlpae._report.page import check_report
 
             check_report(path)
         check_writable(path)

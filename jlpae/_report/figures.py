@@ -2,22 +2,35 @@
 
 import base64
 import io
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from jlpae._report.content import Distances
-from jlpae.plot import _style
+from jlpae._report.rows import Rows
+from jlpae.metrics._distances import distance_blocks
+from jlpae.metrics._judging import N_NEIGHBORS
+from jlpae.plot import _style, history
 
-_NEIGHBORS = 9
-_MAX_PAIRS = 20_000
+_DISTANCE_ROWS, _MAX_PAIRS = 5000, 20_000
 
 
-def distance_figure(distances: Distances) -> Figure:
-    """Data distance against map distance, for neighbours and for all pairs."""
-    in_data, on_map = distances
+def training(model: Any) -> Figure:
+    if hasattr(model, "elbo_history_"):
+        curves = {"step": np.arange(model.n_iter_) + 1, "ELBO": model.elbo_history_}
+        return history(curves, figure=Figure())
+    return history(model.history_, model.constraints_, figure=Figure())
+
+
+def distances(data: Rows) -> Figure:
+    """Data distance against map distance, from some rows to their neighbours and to all."""
+    some = data.sample(data.all, _DISTANCE_ROWS)
+    z = np.asarray(data.ask("transform", some), float)
+    order = np.random.default_rng(0).permutation(len(some))
+    in_data = next(distance_blocks(data.ask("standardized", some)[order], data.metric))[1]
+    on_map = next(distance_blocks(z[order], "euclidean"))[1]
     m, n = in_data.shape
-    k = min(_NEIGHBORS, n - 1)
+    k = min(N_NEIGHBORS, n - 1)
     nearest = np.argpartition(np.where(np.eye(m, n), np.inf, in_data), k - 1, axis=1)[:, :k]
     pairs = {
         f"Each row and its {k} nearest in the data": (np.repeat(range(m), k), nearest.ravel()),

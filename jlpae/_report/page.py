@@ -1,90 +1,158 @@
-"""Putting the page together. Every text from the user's files is escaped here or in the script."""
+"""Putting the page together. Every text of the user's is escaped here, or set as text by script."""
 
-import json
 import math
 import string
+from dataclasses import dataclass, field
 from html import escape
 from importlib import resources
-from types import ModuleType
+from typing import Any
 
-from matplotlib.figure import Figure
+import numpy as np
+import pandas as pd
 
-from jlpae import __version__, plot
-from jlpae._report.content import Quality, Report
-from jlpae._report.figures import data_url, distance_figure
+from jlpae import __version__
+from jlpae._data.units import Units
+from jlpae._report import figures, verdicts
 from jlpae._report.points import describe_points
+from jlpae._report.rows import Rows
 from jlpae._support.atomic import PathLike, atomic_path, check_writable
-from jlpae._support.errors import InputError, import_extra
+from jlpae._support.errors import InputError, as_input_error, check_choice
+from jlpae.metrics._contrast import as_mask
+from jlpae.metrics._judging import MIN_ROWS, has_classes
+from jlpae.plot import _style
 
-# Each figure's meaning, and whether higher is better.
-_FIGURES = {
-    "accuracy": ("Share of the labels that a vote of the 10 nearest on the map gets right", True),
-    "accuracy_in_data": ("The same in the data itself, which a map can hardly beat", True),
-    "trustworthiness": ("Neighbours on the map are near in the data", True),
-    "continuity": ("Neighbours in the data are near on the map", True),
-    "recall": ("Share of the true neighbours that the map keeps", True),
-    "local": ("Short distances agree (correlation)", True),
-    "density": ("Dense and sparse regions stay so (correlation)", True),
-    "global": ("All distances keep their order (rank correlation)", True),
-    "mrre_zx": ("Rank error of the neighbours on the map", False),
-    "mrre_xz": ("Rank error of the neighbours in the data", False),
-    "reconstruction": ("Share of the variance lost on the way back from the map", False),
-}
+_ERRORS = ("mrre_zx", "mrre_xz", "reconstruction")  # the figures of which lower is better
+_SETTINGS = ["n_components", "graph", "prior", "n_neighbors", "metric", *Units._fields, "recipe"]
+_NAMED_FEATURES = 40
+
+
+@dataclass(frozen=True)
+class Report:
+    """What `model.report` returns."""
+
+    html: str = field(repr=False)
+
+    def save(self, path: PathLike) -> None:
+        """Write the page as one file."""
+        check_report(path)
+        with atomic_path(path) as temporary:
+            temporary.write_text(self.html, "utf-8", errors="replace")
+
+    def _repr_html_(self) -> str:
+        # In a frame of its own, so that neither the page nor the notebook can disturb the other.
+        return (
+            '<iframe title="jlpae report" sandbox="allow-scripts allow-downloads" '
+            f'style="width: 100%; height: 900px; border: 0" srcdoc="{escape(self.html)}"></iframe>'
+        )
 
 
 def check_report(path: PathLike) -> None:
     """Raise now if a report could not be written later."""
     if not str(path).lower().endswith((".html", ".htm")):
         raise InputError(f"Cannot write {path}: a report's name must end in .html.")
-    _import_plotly()
     check_writable(path)
 
 
-def write_report(path: PathLike, report: Report) -> None:
-    curves = plot.history(report.history, report.constraints, figure=Figure())
+def make_report(
+    data: Rows, columns: Any, features: bool, label: str | None, held_out: Any, title: str
+) -> Report:
+    check_choice("features", features, (False, True))
+    model, table = data.model, _as_table(columns, data)
+    if label is None:
+        label = next((n for n, c in table.items() if _style.classes(c) and has_classes(c)), None)
+    else:
+        check_choice("label", label, list(table))
+    judged, training, note = _split(data, held_out)
+    labels = data.classes(table.get(label), judged)
+    ours, by_pca = data.ask("evaluate", judged, labels), data.judge_pca(judged, training)
+    if ours["n_rows"] < len(judged):
+        note += f" The figures use a seeded sample of {ours['n_rows']:,}."
+    found = [*verdicts.of_counts(data), *verdicts.of_columns(data), *verdicts.of_fit(model)]
+    found.append(verdicts.of_decoder(ours, by_pca))
+    if labels is not None:
+        found.append(verdicts.of_accuracy(ours, labels))
+        if getattr(model, "label_weight", 0) and len(judged) == len(data.all):
+            found.append((False, verdicts.SUPERVISED))
     page = string.Template(_resource("page.html")).substitute(
-        title=escape(report.title),
+        title=escape(title),
         version=__version__,
-        facts="".join(f"<dt>{escape(k)}</dt><dd>{escape(v)}</dd>" for k, v in report.facts.items()),
         verdicts="".join(
             f'<li class="{"good" if good else "bad"}">{escape(text)}</li>'
-            for good, text in report.verdicts
+            for good, text in sorted(found, key=lambda verdict: verdict[0])
         ),
-        map_note=escape(report.map_note),
-        quality_note=escape(report.quality.rows),
-        quality=_quality_rows(report.quality),
-        distances=data_url(distance_figure(report.distances)),
-        curves=data_url(curves),
-        # Without a literal <, no text can close the script element.
-        points=json.dumps(describe_points(report), allow_nan=False).replace("<", "\\u003c"),
+        holds="every feature value of its rows" if features else "no row's feature values",
+        quality_note=note,
+        **{name: _cells(name, ours[name], by_pca[name]) for name in by_pca},
+        distances=figures.data_url(figures.distances(data)),
+        curves=figures.data_url(figures.training(model)),
+        facts="".join(f"<dt>{k}</dt><dd>{escape(str(v))}</dd>" for k, v in _facts(data).items()),
+        points=describe_points(data, table, label, features),
         style=_resource("page.css"),
-        plotly=_import_plotly().get_plotlyjs(),
-        script=_resource("page.js"),
+        script="\n".join(map(_resource, ["data.js", "map.js", "page.js"])),
     )
-    with atomic_path(path) as temporary:
-        temporary.write_text(page, "utf-8", errors="replace")
+    return Report(page)
 
 
-def _quality_rows(quality: Quality) -> str:
-    rows = []
-    for name, (meaning, higher) in _FIGURES.items():
-        if name not in quality.figures:
-            continue
-        pair = [figures.get(name, math.nan) for figures in (quality.figures, quality.pca_figures)]
-        ours, theirs = (round(value if higher else -value, 3) for value in pair)
-        cells = _cell(pair[0], best=ours > theirs) + _cell(pair[1], best=theirs > ours)
-        direction = "higher" if higher else "lower"
-        rows.append(f"<tr><th>{name}</th>{cells}<td>{direction}</td><td>{meaning}</td></tr>")
-    return "\n".join(rows)
+def _as_table(columns: Any, data: Rows) -> pd.DataFrame:
+    names = [columns] if isinstance(columns, str) else columns
+    own = getattr(data.X, "obs", data.X)
+    if hasattr(own, "iloc") and isinstance(names, list) and len(names) < len(data.all):
+        for name in names:
+            check_choice("A name in columns", name, list(own))
+        columns = own[names]
+    elif columns is None:
+        columns = pd.DataFrame(index=data.all)
+    elif np.ndim(columns) == 1:
+        columns = {getattr(columns, "name", None) or "label": columns}
+    with as_input_error():
+        table = pd.DataFrame(columns).rename(columns=str)
+    if len(table) != len(data.all):
+        raise InputError(f"columns has {len(table)} rows, but X has {len(data.all)}.")
+    if table.columns.has_duplicates:
+        raise InputError("Each of the columns needs a name of its own.")
+    return table
 
 
-def _cell(value: float, *, best: bool) -> str:
-    text = "–" if math.isnan(value) else f"{value:.3f}"
-    return f'<td class="number{" best" if best else ""}">{text}</td>'
+def _split(data: Rows, held_out: Any) -> tuple[np.ndarray, np.ndarray, str]:
+    """The rows to judge on, the rows to fit PCA on, and a sentence that says which they are."""
+    if held_out is None:
+        note = (
+            f"Measured on the {len(data.all):,} rows given. They count as held out if the model "
+            "was not trained on them. PCA is fitted on these very rows, which favours it."
+        )
+        return data.all, data.all, note
+    if len(held_out) < MIN_ROWS:
+        note = (
+            f"Measured on the {len(data.all):,} training rows; new rows will do worse. Fit with "
+            "--holdout, or report on other rows, to see by how much."
+        )
+        return data.all, data.all, note
+    mask = as_mask(held_out, len(data.all), "held_out")
+    if mask.all():
+        return _split(data, None)
+    note = f"Measured on {mask.sum():,} held-out rows. Neither the model nor PCA saw them."
+    return data.all[mask], data.all[~mask], note
 
 
-def _import_plotly() -> ModuleType:
-    return import_extra("plotly.offline", extra="report", purpose="A report")
+def _facts(data: Rows) -> dict[str, Any]:
+    settings = data.model.get_params(deep=False)
+    settings |= {name: getattr(data.model, f"{name}_") for name in Units._fields}
+    more = ", …" if len(data.names) > _NAMED_FEATURES else ""
+    return {
+        "model": type(data.model).__name__,
+        **{name: settings[name] for name in _SETTINGS if name in settings},
+        "rows": f"{len(data.all):,}",
+        "features": f"{len(data.names):,}: {', '.join(data.names[:_NAMED_FEATURES])}{more}",
+    }
+
+
+def _cells(name: str, *pair: float) -> str:
+    cells = ""
+    for value, other in (pair, pair[::-1]):
+        is_best = (round(value, 3) - round(other, 3)) * (-1 if name in _ERRORS else 1) > 0
+        text = "–" if math.isnan(value) else f"{value:.3f}"
+        cells += f'<td class="number{" best" if is_best else ""}">{text}</td>'
+    return cells
 
 
 def _resource(name: str) -> str:

@@ -1,91 +1,138 @@
-"""The map's data, as the page's script takes it. All colours are chosen here."""
+"""The map's rows, as the page's script takes them. All colours are chosen here."""
 
 import base64
+import contextlib
+import json
+import zlib
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
+from scipy import sparse
 
-from jlpae._report.content import Report
+from jlpae._data.rows import affordable_rows, sample_indices
+from jlpae._report.rows import Rows
+from jlpae.metrics._judging import N_NEIGHBORS
+from jlpae.metrics._scores import stretch, trust, trust_groups
 from jlpae.plot import _style
 
-_SHADES = 24
+_MOST_ROWS, _MOST_VALUES, _MOST_BYTES = 200_000, 4_000_000, 49_000_000
+_STRETCH_ROWS = 10_000
+_TOP_FEATURES = 10
+_LEAST_CLASS = 5  # the means of fewer rows would give their values away
 
 
-def describe_points(report: Report) -> dict[str, Any]:
-    points, axes = _style.plane(report.z)
-    columns = {str(name): column for name, column in report.carried.items()}
-    stretch = _style.log_stretch(report.stretch)
-    colorings = [
-        {
-            "name": "nothing",
-            "codes": _pack(np.zeros(len(points)), "u1"),
-            "colors": _style.PALETTE[:1],
-        },
-        *(_by_column(name, column) for name, column in columns.items()),
-        _ramp("distortion: stretch", stretch, "coolwarm", (-2, 2), list(_style.STRETCH_TICKS)),
-        _ramp("distortion: false neighbours", report.false_neighbors, "viridis", (0, 1)),
-    ]
-    details = [*columns.items(), ("stretch", report.stretch.round(2))]
-    details.append(("false neighbours", report.false_neighbors.round(2)))
-    limits = _style.color_range(report.scores)
-    colorings.append(_ramp("novelty", report.scores, "viridis_r", limits, ["novel", "typical"]))
-    details.append(("score", report.scores))
-    return {
-        "x": _pack(points[:, 0], "<f8"),
-        "y": _pack(points[:, 1], "<f8"),
-        "axes": axes,
-        "equalAxes": report.z.shape[1] > 1,
-        "rows": _pack(report.carried.index.get_level_values(-1), "<i4"),
-        "colorings": colorings,
-        "first": _first_coloring(colorings, report.label),
-        "details": [_detail(name, values) for name, values in details],
+def describe_points(data: Rows, columns: pd.DataFrame, label: str | None, features: bool) -> str:
+    """JSON of a seeded sample of the rows: all of them, if the page has room."""
+    count = min(
+        len(data.all), _MOST_ROWS, int(_MOST_VALUES / data.width) if features else _MOST_ROWS
+    )
+    index = sample_indices(len(data.all), count, 0)
+    z, measures = _measure(data, index)
+    while True:
+        kept = sample_indices(len(index), count, 0)
+        found = _describe(data, index[kept], z[kept], measures[:, kept], columns, features)
+        # Without a literal <, no text can close the script element.
+        text = json.dumps(found | {"label": label}, allow_nan=False).replace("<", "\\u003c")
+        if len(text) <= _MOST_BYTES or count == 1:
+            return text
+        count = max(int(0.9 * count * _MOST_BYTES / len(text)), 1)
+
+
+def _measure(data: Rows, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows' places, and their trust, stretch and score. Few are held at a time."""
+    z, measures = np.empty((len(index), data.model.n_components)), np.full((3, len(index)), np.nan)
+    options: dict[str, Any] = {
+        "n_neighbors": min(N_NEIGHBORS, len(index) - 1),
+        "metric": data.metric,
     }
+    for group in trust_groups(len(index), most=affordable_rows(data.source, len(index))):
+        z[group] = data.ask("transform", index[group])
+        measures[0, group] = trust(data.ask("standardized", index[group]), z[group], **options)
+        measures[2, group] = data.ask("score_samples", index[group])
+    some = data.sample(np.arange(len(index)), _STRETCH_ROWS)
+    measures[1, some] = stretch(data.ask("standardized", index[some]), z[some], **options)
+    return z, measures.astype(np.float32)
 
 
-def _first_coloring(colorings: list[dict[str, Any]], label: str | None) -> int:
-    names = [coloring["name"] for coloring in colorings]
-    return names.index(label, 1) if label in names[1:] else 0
-
-
-def _by_column(name: str, column: pd.Series) -> dict[str, Any]:
-    if column.dtype.kind == "M" and column.notna().any():
-        days = ((column - column.min()) / pd.Timedelta(days=1)).to_numpy(float)
-        ends = [str(column.min().date()), str(column.max().date())]
-        return _ramp(name, days, "viridis", (0, np.nanmax(days)), ends)
-    if (classes := _style.classes(column)) is None:
-        values = _style.as_numbers(column)
-        return _ramp(name, values, "viridis", _style.color_range(values))
-    codes = _pack(classes.codes, "u1")
-    return {"name": name, "codes": codes, "colors": classes.colors, "classes": classes.names}
-
-
-def _ramp(
-    name: str,
-    values: np.ndarray,
-    colormap: str,
-    limits: tuple[float, float],
-    ticks: list[str] | None = None,
+def _describe(
+    data: Rows,
+    index: np.ndarray,
+    z: np.ndarray,
+    measures: np.ndarray,
+    columns: pd.DataFrame,
+    features: bool,
 ) -> dict[str, Any]:
-    """Numbers in a few shades, since a few groups draw much faster than a colour a point."""
-    shades = np.digitize(values, np.linspace(*limits, _SHADES + 1)[1:-1])
-    colors = [to_hex(color) for color in colormaps[colormap](np.linspace(0, 1, _SHADES))]
+    plane, columns = _style.plane(z), columns.iloc[index]
+    classes = [None if c.dtype.kind == "M" else _style.classes(c) for _, c in columns.items()]
+    described = [_column(*pair) for pair in zip(columns.items(), classes, strict=True)]
+    some = data.affordable(np.arange(len(index)))
+    if not features and (codes := {j: c.codes[some] for j, c in enumerate(classes) if c}):
+        tops = data.top_features(index[some], list(codes.values()), _TOP_FEATURES)
+        for j, top in zip(codes, tops, strict=True):
+            sizes = np.minimum(np.bincount(codes[j]), len(some) - np.bincount(codes[j]))
+            described[j]["top"] = [
+                t * int(n >= _LEAST_CLASS) for t, n in zip(top, sizes, strict=True)
+            ]
+    ids = columns.index.get_level_values(-1).to_series()
     return {
-        "name": name,
-        "codes": _pack(np.where(np.isnan(values), _SHADES, shades), "u1"),
-        "colors": [*colors, "#ececec"],
-        "ticks": ticks or [f"{tick:.4g}" for tick in np.linspace(*limits, 3)],
+        "totalRows": len(data.all),
+        "contrastedRows": len(some),
+        "dimensions": z.shape[1],
+        "axes": [
+            {"name": n, "values": _pack(v)}
+            for n, v in zip(plane.names, plane.points.T, strict=True)
+        ],
+        "box": plane.box.tolist(),
+        "ids": _column((str(ids.name or "row"), ids), None),
+        "columns": described,
+        "measures": [_pack(values) for values in measures],
+        "features": _features(data.features(index), data.names) if features else None,
+        "logCounts": bool(data.model.normalize_counts_),
+        "ramps": {name: _ramp(name) for name in ("viridis", "coolwarm")},
+        "plain": _style.PALETTE[0],
     }
 
 
-def _detail(name: str, values: Any) -> dict[str, Any]:
-    """A column for the tooltip: its distinct texts, and which of them each row has (-1: none)."""
-    codes, distinct = pd.Series(values).factorize()
-    texts = [f"{v:.6g}" if isinstance(v, float) else str(v) for v in distinct.tolist()]
-    return {"name": name, "codes": _pack(codes, "<i4"), "texts": texts}
+def _column(named: tuple[Any, pd.Series], classes: _style.Classes | None) -> dict[str, Any]:
+    """`values` are numbers, or the codes of classes. `texts` are what numbers cannot say."""
+    name, column = named
+    found: dict[str, Any] = {"name": name}
+    if column.dtype.kind == "M":
+        found["values"] = _pack((column - column.min()).dt.total_seconds())
+        found["ticks"] = [str(end)[:10] for end in (column.min(), column.max())]
+    elif classes:
+        found |= {
+            "values": _pack(classes.codes),
+            "classes": classes.names,
+            "colors": classes.colors,
+        }
+    else:
+        with contextlib.suppress(ValueError, TypeError):  # an index may hold anything
+            found["values"] = _pack(_style.as_numbers(column))
+    is_plain = column.dtype == float or (column.dtype == int and column.abs().max() < 2**53)
+    if classes or not is_plain:
+        codes, distinct = column.astype("string").factorize()
+        found |= {"codes": _pack(codes, "<i4"), "texts": distinct.tolist()}
+    return found
 
 
-def _pack(values: Any, dtype: str) -> str:
-    return base64.b64encode(np.asarray(values).astype(dtype).tobytes()).decode()
+def _features(values: sparse.csc_array, names: list[str]) -> dict[str, Any]:
+    """Each feature's values other than 0 in rising order, from which the page reads their ranks."""
+    starts = values.indptr
+    order = [a + np.argsort(values.data[a:b], kind="stable") for a, b in pairwise(starts)]
+    rows, cells = values.indices[np.concatenate(order)], values.data[np.concatenate(order)]
+    arrays = {"starts": _pack(starts, "<i4"), "rows": _pack(rows, "<i4"), "values": _pack(cells)}
+    return {"names": names, **arrays}
+
+
+def _ramp(name: str) -> list[str]:
+    return [to_hex(color) for color in colormaps[name](np.linspace(0, 1, 64))]
+
+
+def _pack(values: Any, dtype: str = "<f8") -> dict[str, str]:
+    packed = zlib.compress(np.asarray(values, dtype).tobytes(), level=3)
+    return {"dtype": dtype, "packed": base64.b64encode(packed).decode()}

@@ -7,6 +7,6 @@ distance rank in the order in which they come. `label_accuracy`, and `distortion
 """
 
 from jlpae.metrics._labels import label_accuracy
-from jlpae.metrics._scores import Distortion, distortion, evaluate
+from jlpae.metrics._scores import Distortion, distortion, evaluate, trust
 
-__all__ = ["Distortion", "distortion", "evaluate", "label_accuracy"]
+__all__ = ["Distortion", "distortion", "evaluate", "label_accuracy", "trust"]

@@ -88,11 +88,6 @@ def distance_blocks(x: Any, metric: Metric) -> Iterator[tuple[int, np.ndarray]]:
         yield start, distances_fn(slice(start, start + size))
 
 
-def distances_from(x: Any, rows: slice, metric: Metric) -> np.ndarray:
-    """From some rows to all."""
-    return _distances_fn(x, metric)(rows)
-
-
 def _distances_fn(x: Any, metric: Metric) -> Callable[[slice], np.ndarray]:
     if callable(metric):
         x = dense(x)

@@ -23,11 +23,14 @@ _LABELLED_ROWS = 20_000
 N_NEIGHBORS = 9  # whatever the model's own graph, so that figures can be compared
 
 
+def sample_size(source: rows.Source, size: int = SAMPLE_ROWS) -> int:
+    """Fewer if dense rows are very wide."""
+    return size if rows.is_sparse(source) else rows.affordable_rows(source, size)
+
+
 def judged_rows(source: rows.Source, size: int = SAMPLE_ROWS) -> np.ndarray:
-    """A seeded sample, smaller if dense rows are very wide. A sample of a sample is all of it."""
-    if not rows.is_sparse(source):
-        size = rows.affordable_rows(source, size)
-    return rows.sample_indices(source.shape[0], size, seed=0)
+    """A seeded sample. A sample of a sample is all of it."""
+    return rows.sample_indices(source.shape[0], sample_size(source, size), seed=0)
 
 
 def judged_sample(source: rows.Source) -> rows.Block:
@@ -83,6 +86,20 @@ def judge_labels(
 def judge_each_row(x: rows.Block, z: np.ndarray, metric: Metric) -> Distortion:
     k = min(N_NEIGHBORS, max(len(z) - 1, 1))
     return distortion(x, z, n_neighbors=k, metric=metric)
+
+
+def has_classes(labels: Any) -> bool:
+    """Whether a Series' values repeat enough for an accuracy."""
+    if labels is None:
+        return False
+    codes = as_classes(labels.astype("string"), len(labels)).codes
+    return bool(codes.max() > 0 and (codes >= 0).sum() >= 2 * (codes.max() + 1))
+
+
+def accuracy_of_guessing(labels: Any) -> float:
+    """That of naming the commonest class for every row that has a label."""
+    codes = as_classes(labels, len(labels)).codes
+    return float(np.bincount(codes[codes >= 0]).max() / (codes >= 0).sum())
 
 
 def one_score(figures: Mapping[str, float]) -> float:

@@ -1,5 +1,6 @@
 """The scores of a map, from its rows and their places."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from jlpae._support.errors import InputError, check_integer
 from jlpae.metrics._distances import distance_blocks, list_distances, nearest_rows
 
 _GLOBAL_ROWS = 5000
+_TRUST_PAIRS, _LEAST_GROUP = 2**27, 1000
 
 
 class Distortion(NamedTuple):
@@ -23,12 +25,12 @@ class Distortion(NamedTuple):
     stretch : array (n,)
         The mean distance to the row's true neighbours on the map, over that in the data. 1 is
         faithful; far above 1, the map has torn the neighbourhood apart.
-    false_neighbors : array (n,)
-        The share of the row's neighbours on the map that are not its neighbours in the data.
+    trust : array (n,)
+        From 0 to 1, as `trust` gives it.
     """
 
     stretch: np.ndarray
-    false_neighbors: np.ndarray
+    trust: np.ndarray
 
 
 def evaluate(
@@ -93,12 +95,48 @@ def evaluate(
     return {name: float(value) for name, value in scores.items()}
 
 
+def trust(
+    x: ArrayLike, z: ArrayLike, *, n_neighbors: int = 9, metric: Metric = "euclidean"
+) -> np.ndarray:
+    """How well each row's place on the map reflects its place in the data, from 0 to 1.
+
+    The row's i-th nearest on the map has some rank r among its neighbours in the data. Trust is 1
+    less the mean of abs(log(r / i)), as a share of the most that it could be. So 1 means the same
+    neighbours in the same order, and a row that was put anywhere gets about 0.1.
+
+    Past 11,585 rows, each is judged within a seeded random group, of no fewer than about 1,000
+    rows, so that the time grows only with n. Arguments are as in `evaluate`.
+
+    Examples
+    --------
+    >>> x = np.arange(50.0)[:, None] ** 2
+    >>> z = np.vstack([x[1:], [[-1]]])  # the last row lies at the wrong end
+    >>> int(trust(x, z).argmin())
+    49
+    """
+    rows, points = _checked(x, z, n_neighbors, metric)
+    found, places = np.empty(len(points)), np.arange(1, n_neighbors + 1)
+    for group in trust_groups(len(points), least=2 * n_neighbors + 2):
+        blocks = _distances_to_others(rows[group], points[group], metric)
+        ranks = np.concatenate([_ranks(d_x, _nearest(d_z, n_neighbors)) for d_x, d_z in blocks])
+        worst = np.log(np.maximum((len(group) - 1) / places, places)).sum()
+        found[group] = 1 - np.abs(np.log(ranks / places)).sum(axis=1) / (worst or 1)
+    return found.clip(0)
+
+
+def trust_groups(n: int, *, least: int = 1, most: float = np.inf) -> list[np.ndarray]:
+    """Deal rows into groups, within which all pairs can be compared."""
+    size = max(min(max(_TRUST_PAIRS // n, _LEAST_GROUP), most), least)
+    shuffled = np.random.default_rng(0).permutation(n)
+    return [np.sort(group) for group in np.array_split(shuffled, np.ceil(n / size))]
+
+
 def distortion(
     x: ArrayLike, z: ArrayLike, *, n_neighbors: int = 9, metric: Metric = "euclidean"
 ) -> Distortion:
-    """Each row's local stretch and share of false neighbours. Arguments are as in `evaluate`.
+    """Each row's local stretch, and its `trust`. Arguments are as in `evaluate`.
 
-    Past 16,384 rows the neighbours are approximate, as in `nearest_neighbors`.
+    Past 16,384 rows the neighbours for the stretch are approximate, as in `nearest_neighbors`.
 
     Examples
     --------
@@ -106,19 +144,21 @@ def distortion(
     >>> float(distortion(x, 2 * x).stretch[0])
     2.0
     """
+    trusted = trust(x, z, n_neighbors=n_neighbors, metric=metric)
+    return Distortion(stretch(x, z, n_neighbors=n_neighbors, metric=metric), trusted)
+
+
+def stretch(x: ArrayLike, z: ArrayLike, *, n_neighbors: int, metric: Metric) -> np.ndarray:
     rows, points = _checked(x, z, n_neighbors, metric)
     if len(points) <= EXACT_ROWS:
-        found = _compare(rows, points, n_neighbors, metric)
-        x_edges, x_edges_in_z, outside = found.x_edges, found.x_edges_in_z, found.outside
+        blocks = _distances_to_others(rows, points, metric)
+        near = np.concatenate([_nearest(d_x, n_neighbors) for d_x, _ in blocks])
     else:
-        near_x, x_edges = nearest_rows(rows, n_neighbors, metric)
-        x_edges_in_z = list_distances(points, near_x, "euclidean")
-        near_z = nearest_rows(points, n_neighbors, "euclidean")[0]
-        outside = list_distances(rows, near_z, metric) > x_edges[:, -1:]
-    in_x, in_z = x_edges.mean(axis=1), x_edges_in_z.mean(axis=1)
+        near = nearest_rows(rows, n_neighbors, metric)[0]
+    in_x = list_distances(rows, near, metric).mean(axis=1)
+    in_z = list_distances(points, near, "euclidean").mean(axis=1)
     # A row whose neighbours are all copies of it has no length to stretch.
-    stretch = np.divide(in_z, in_x, out=np.ones_like(in_x), where=in_x > 0)
-    return Distortion(stretch, outside.mean(axis=1))
+    return np.divide(in_z, in_x, out=np.ones_like(in_x), where=in_x > 0)
 
 
 class _Comparison(NamedTuple):
@@ -129,29 +169,28 @@ class _Comparison(NamedTuple):
     x_edges: np.ndarray
     z_edges: np.ndarray
     x_edges_in_z: np.ndarray
-    outside: np.ndarray  # neighbours in z that lie beyond the k-th in x, ties forgiven
 
 
 def _compare(x: Any, z: np.ndarray, k: int, metric: Metric) -> _Comparison:
     parts = []
+    for d_x, d_z in _distances_to_others(x, z, metric):
+        near_x, near_z = _nearest(d_x, k), _nearest(d_z, k)
+        pairs = [(d_x, near_x), (d_z, near_z), (d_z, near_x)]
+        edges = [np.take_along_axis(distances, near, 1) for distances, near in pairs]
+        parts.append([_ranks(d_x, near_z), _ranks(d_z, near_x), *edges])
+    return _Comparison(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _distances_to_others(
+    x: Any, z: np.ndarray, metric: Metric
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Blocks of both distance matrices, in which a row is infinitely far from itself."""
     for (start, d_x), (_, d_z) in zip(
         distance_blocks(x, metric), distance_blocks(z, "euclidean"), strict=True
     ):
         own = np.arange(len(d_x))
         d_x[own, start + own] = d_z[own, start + own] = np.inf
-        near_x, near_z = _nearest(d_x, k), _nearest(d_z, k)
-        x_edges = np.take_along_axis(d_x, near_x, 1)
-        parts.append(
-            _Comparison(
-                _ranks(d_x, near_z),
-                _ranks(d_z, near_x),
-                x_edges,
-                np.take_along_axis(d_z, near_z, 1),
-                np.take_along_axis(d_z, near_x, 1),
-                np.take_along_axis(d_x, near_z, 1) > x_edges[:, -1:],
-            )
-        )
-    return _Comparison(*map(np.concatenate, zip(*parts, strict=True)))
+        yield d_x, d_z
 
 
 def _nearest(distances: np.ndarray, k: int) -> np.ndarray:

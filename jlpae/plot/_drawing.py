@@ -1,55 +1,66 @@
 """What the pictures of a map are made of: dots, axes and the names of classes."""
 
+import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.cbook import normalize_kwargs
+from matplotlib.collections import PathCollection
 from matplotlib.colors import to_rgb
 from matplotlib.lines import Line2D
 from matplotlib.patheffects import withStroke
 from numpy.typing import ArrayLike
+from scipy.ndimage import uniform_filter1d
 
 from jlpae._support.errors import InputError
 from jlpae.plot import _style
 
-_NAME_CELL = np.array([0.16, 0.018])  # the room of a name on the map, as shares of its extent
+_NAME_SIZE, _LINE_HEIGHT, _LETTER_WIDTH = 6, 7.5, 3.7  # in points
+_LEGEND_LINES = len(_style.PALETTE) + 1  # nobody can match more colours with a legend
 
 
-def dots(ax: Axes, points: np.ndarray, **options: Any) -> Any:
-    """In two dimensions or three."""
-    return ax.scatter(*points.T, **options)
-
-
-def scatter(ax: Axes, z: ArrayLike, colors: np.ndarray | None, **options: Any) -> Any:
-    points = frame(ax, z)
+def scatter(ax: Axes, z: ArrayLike, **options: Any) -> Any:
+    """Draw the rows. An option may hold a value for each of them."""
+    points, n = frame(ax, z), np.shape(z)[0]
+    defaults = {"s": np.clip(15_000 / n, 0.5, 24), "rasterized": n > 5000}
+    options = normalize_kwargs(options, PathCollection)
+    if not {"edgecolor", "marker"} & set(options):
+        defaults["linewidth"] = 0
     # In the file's order, the last class would hide the others.
-    order = np.random.default_rng(0).permutation(len(points))
-    return dots(
-        ax,
-        points[order],
-        c=None if colors is None else colors[order],
-        s=np.clip(15_000 / len(points), 0.5, 24),
-        linewidths=0,
-        rasterized=len(points) > 5000,
-        **options,
-    )
+    order = np.random.default_rng(0).permutation(n)
+    for name, value in options.items():
+        if not isinstance(value, tuple) and np.shape(value)[:1] == (n,):
+            options[name] = np.asarray(value)[order]
+    dots = ax.scatter(*points[order].T, **defaults | options)
+    wild = points[(points != _plane(ax, z).points).any(axis=1)]
+    if len(wild):
+        ax.plot(*wild.T, "^", color="black", fillstyle="none", markersize=9, clip_on=False)
+        ax.set_xlabel(f"{ax.get_xlabel()}\n△ far outside, and drawn at the edge: {len(wild):,}")
+    return dots
 
 
 def frame(ax: Any, z: ArrayLike) -> np.ndarray:
     """Name the axes and give them one scale. Returns the points' positions on them."""
-    points, (x_name, y_name) = _style.plane(z)
-    if ax.name == "3d" and np.shape(z)[1] == 3:
-        points = np.asarray(z, float)
-        ax.set(xlabel="z1", ylabel="z2", zlabel="z3")
+    plane = _plane(ax, z)
+    points = plane.points.clip(*plane.box)
+    if not ax.get_xlabel():
+        ax.set(**{f"{axis}label": name for axis, name in zip("xyz", plane.names, strict=False)})
+    if points.shape[1] == 3:
         ax.auto_scale_xyz(*points.T)
         ax.set_aspect("equal")
         return points
-    ax.set(xlabel=x_name, ylabel=y_name)
     ax.spines[["top", "right"]].set_visible(False)
+    if has_wild_rows := (points != plane.points).any():
+        ax.set(xlim=plane.box[:, 0], ylim=plane.box[:, 1])
     if np.shape(z)[1] > 1:
-        ax.set_aspect("equal", adjustable="datalim")
+        ax.set_aspect("equal", adjustable="box" if has_wild_rows else "datalim")
     return points
+
+
+def _plane(ax: Axes, z: ArrayLike) -> _style.Plane:
+    return _style.plane(z, 3 if ax.name == "3d" else 2)
 
 
 def beside(ax: Axes, z: ArrayLike, others: ArrayLike, name: str) -> np.ndarray:
@@ -59,31 +70,37 @@ def beside(ax: Axes, z: ArrayLike, others: ArrayLike, name: str) -> np.ndarray:
         raise InputError(f"{name} must have shape (m, {own.shape[1]}), not {more.shape}.")
     if own.shape[1] == 1:
         return np.column_stack([more, np.linspace(1, len(own), len(more))])
-    centre, points = own.mean(axis=0), frame(ax, own)
-    projection = np.linalg.lstsq(own - centre, points - points.mean(axis=0))[0]
-    return more if points.shape == own.shape else (more - centre) @ projection
+    plane = _plane(ax, own)
+    points = more @ plane.projection + (plane.points[0] - own[0] @ plane.projection)
+    return points if ax.get_autoscalex_on() else points.clip(*plane.box)
 
 
-def name_classes(ax: Axes, z: ArrayLike, classes: _style.Classes, title: str) -> None:
-    """Nobody can match more than about 20 colours with a legend."""
-    if len(classes.names) <= len(_style.PALETTE) + 1:
+def name_classes(ax: Any, z: ArrayLike, classes: _style.Classes, title: str) -> None:
+    """A legend or, for many classes, each name in the nearest free space, with a line to it."""
+    if len(classes.names) <= _LEGEND_LINES or ax.name == "3d":
         _legend(ax, classes, title)
         return
     points = frame(ax, z)
-    # A name that would lie on that of a larger class moves up or down.
-    cell, taken = np.ptp(points, axis=0)[:2].max() * _NAME_CELL, np.empty((0, 2))
+    ax.figure.figure.draw_without_rendering()  # settles the limits, and so the room a name takes
+    size = ax.bbox.size * 72 / ax.figure.dpi
+    shape = np.maximum(size // (_LETTER_WIDTH, _LINE_HEIGHT), 1).astype(int)
+    limits = np.sort([ax.get_xlim(), ax.get_ylim()])
+    # A grid with a cell for each letter. To hide a row of a small class costs most.
+    weights = 1 / np.bincount(classes.codes)[classes.codes]
+    cost, *edges = np.histogram2d(
+        points[:, 0], points[:, 1], bins=shape, range=limits, weights=weights
+    )
+    spots = np.stack(np.meshgrid(*((e[1:] + e[:-1]) / 2 for e in edges), indexing="ij"), axis=-1)
     for code in pd.Series(classes.codes).value_counts().index:
-        members = points[classes.codes == code]
-        place = members[
-            np.linalg.norm(members - np.median(members, axis=0), axis=1).argmin()
-        ].copy()
-        spots = [place[:2] + cell * (0, step) for step in (0, 1, -1, 2, -2, 3, -3)]
-        place[:2] = next(
-            (s for s in spots if (abs(taken - s) >= 0.99 * cell).any(axis=1).all()), spots[0]
-        )
-        taken = np.vstack([taken, place[:2]])
-        name = classes.names[code]
-        write(ax, place, name if len(name) <= 20 else f"{name[:19]}…", classes.colors[code], size=6)
+        members, name = points[classes.codes == code], _cut(classes.names[code], 20)
+        centre = members[np.linalg.norm(members - np.median(members, axis=0), axis=1).argmin()]
+        width = len(name) + 2
+        hidden = width * uniform_filter1d(cost, width, axis=0, mode="constant", cval=1)
+        away = np.linalg.norm((spots - centre) / np.ptp(limits, axis=1), axis=-1)
+        i, j = np.unravel_index((2 * hidden + away).argmin(), cost.shape)
+        cost[max(i - width // 2, 0) : i + width // 2, j] += 1
+        ax.plot(*np.transpose([centre, spots[i, j]]), color=classes.colors[code], lw=0.4, zorder=0)
+        write(ax, spots[i, j], name, classes.colors[code], size=_NAME_SIZE)
 
 
 def write(ax: Any, point: np.ndarray, text: str, color: str, **options: Any) -> None:
@@ -102,11 +119,16 @@ def _legend(ax: Axes, classes: _style.Classes, title: str) -> None:
         bbox_to_anchor=(1, 1),
         frameon=False,
         fontsize="small",
+        ncols=math.ceil(len(handles) / _LEGEND_LINES),
     )
     # Set afterwards, since matplotlib hides names that start with _ and typesets those with $.
     for text, name in zip(legend.get_texts(), classes.names, strict=True):
-        text.set(text=name if len(name) <= 32 else f"{name[:31]}…", parse_math=False)
+        text.set(text=_cut(name, 32), parse_math=False)
     legend.get_title().set_parse_math(False)
+
+
+def _cut(name: str, most: int) -> str:
+    return name if len(name) <= most else f"{name[: most - 1]}…"
 
 
 def check_rows(name: str, values: ArrayLike, z: ArrayLike) -> None:

@@ -1,9 +1,10 @@
 """Training curves."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -19,7 +20,7 @@ _MULTIPLIER = "_multiplier"
 
 
 def history(
-    history: "Mapping[str, ArrayLike] | TrainInfo",
+    history: "Mapping[str, ArrayLike] | TrainInfo | Sequence[TrainInfo]",
     constraints: Mapping[str, Any] | None = None,
     *,
     figure: Figure | None = None,
@@ -28,13 +29,16 @@ def history(
 
     Parameters
     ----------
-    history : mapping of names to arrays of one length, or TrainInfo
+    history : mapping of names to arrays of one length, TrainInfo, or list of TrainInfo
         ``"step"`` is the horizontal axis. Names that end in ``_multiplier`` share one panel.
-        A `TrainInfo` holds an entry for each step, as `jax.lax.scan` returns it.
+        A `TrainInfo` holds an entry for each step, as `jax.lax.scan` returns it. A list holds the
+        infos of a loop of your own, each of one step or of many.
     constraints : mapping of names to bounds, or to records with a ``bound``, optional
         Each bound is drawn in the panel of its name.
     figure : matplotlib Figure, optional
     """
+    if type(history) in (list, tuple) and len(history):
+        history = jax.tree.map(lambda *steps: np.hstack(steps), *history)
     if not isinstance(history, Mapping):
         history = _from_info(history)
     curves = {name: np.asarray(values, float) for name, values in history.items()}
@@ -56,9 +60,9 @@ def history(
     return figure
 
 
-def _from_info(info: "TrainInfo") -> dict[str, ArrayLike]:
+def _from_info(info: Any) -> dict[str, ArrayLike]:
     if np.ndim(getattr(info, "loss", 0)) != 1:
-        raise InputError("history must be a mapping, or the infos of many steps from jax.lax.scan.")
+        raise InputError("history must be a mapping, or the infos of many steps, as in a list.")
     # A model without a graph or a prior reports that term as 0.
     optional = {name: getattr(info, name) for name in ("topology", "kl")}
     return {
@@ -76,12 +80,7 @@ def _draw(ax: Axes, steps: np.ndarray, lines: dict[str, np.ndarray], constraint:
         label = None if name == ax.get_title() else name
         ax.plot(steps, values, label=label, linewidth=1.2, marker="." if len(steps) < 20 else "")
     if (bound := getattr(constraint, "bound", constraint)) is not None:
-        style: dict[str, Any] = {
-            "color": "black",
-            "linestyle": "--",
-            "linewidth": 1,
-            "label": "bound",
-        }
+        style: dict[str, Any] = {"c": "black", "ls": "--", "lw": 1, "label": "bound"}
         if callable(bound):
             ax.plot(steps, np.broadcast_to(bound(steps - 1), steps.shape), **style)
         else:

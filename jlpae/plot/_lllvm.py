@@ -46,7 +46,7 @@ def uncertainty(
         ax = _maps.embedding(embedding, labels, ax=_style.new_axes(ax))
         ax.set_title("No error bars: LLLVM(solver='gibbs') samples them", fontsize="medium")
         return ax
-    points, _ = _style.plane(embedding)
+    points, _, _, projection = _style.plane(embedding)
     z, spread = np.asarray(embedding, float), np.asarray(covariance, float)
     wanted = (*z.shape, z.shape[1])
     if spread.shape != wanted or np.isinf(spread).any():
@@ -61,10 +61,7 @@ def uncertainty(
         middle, row = points[shown].T
         ax.hlines(row, middle - reach, middle + reach, color=_style.GREY, lw=0.6, zorder=0)
         return ax
-    if z.shape[1] > 2:
-        axes = np.linalg.lstsq(z - z.mean(axis=0), points)[0]  # those that `plane` projected on
-        spread = axes.T @ spread @ axes
-    variances, directions = np.linalg.eigh(spread[shown])
+    variances, directions = np.linalg.eigh(projection.T @ spread[shown] @ projection)
     short, long = 2 * n_std * np.sqrt(variances.clip(0)).T
     ellipses = EllipseCollection(
         long,
@@ -79,7 +76,7 @@ def uncertainty(
         zorder=0,
     )
     ax.add_collection(ellipses, autolim=False)
-    reach = n_std * np.sqrt(np.diagonal(spread, axis1=1, axis2=2).clip(0))
+    reach = n_std * np.sqrt(np.einsum("ia,nij,ja->na", projection, spread, projection).clip(0))
     ax.update_datalim(np.vstack([points - reach, points + reach]))
     ax.autoscale_view()
     return ax

@@ -1,6 +1,7 @@
 """Pictures of a map."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,44 +12,66 @@ from numpy.typing import ArrayLike
 
 from jlpae._support.errors import InputError
 from jlpae.plot import _style
-from jlpae.plot._drawing import beside, check_rows, dots, frame, name_classes, scatter, write
+from jlpae.plot._drawing import beside, check_rows, frame, name_classes, scatter, write
 
 _GRID = 120
-_PALE = 0.25
+_PALE, _BLUE = 0.25, _style.PALETTE[0]
 _DENSITY_RANGE = 10  # nats under the peak that still get a shade
 
 
-def embedding(z: ArrayLike, labels: ArrayLike | None = None, *, ax: Axes | None = None) -> Axes:
+def embedding(
+    z: ArrayLike,
+    labels: ArrayLike | None = None,
+    *,
+    s: ArrayLike | None = None,
+    cmap: Any = None,
+    title: str | None = None,
+    ax: Axes | None = None,
+    **options: Any,
+) -> Axes:
     """Draw a map, with one scale on both axes so that its distances can be compared.
 
     Parameters
     ----------
     z : array (n, dimensions)
         Three dimensions are drawn in 3-D, unless `ax` is flat. More are projected on their two
-        principal axes, and one dimension is drawn against the row's number.
+        principal axes, and one dimension is drawn against the row's number. A row that lies far
+        outside the others is marked at the edge.
     labels : array or Series (n,), optional
-        Text, a few whole numbers, or numbers that count up from 0 or 1 are classes; other numbers
-        get a colour bar. Up to 20 classes get a legend, and up to 200 their names on the map. To
-        give two plots the same colours, pass categoricals with the same categories.
+        Text, categoricals and whole numbers that number classes are classes; counts and other
+        numbers get a colour bar. Up to 20 classes get a legend, and up to 200 their names on the
+        map. To give two plots the same colours, pass categoricals with the same categories.
+    s : float or array (n,), optional
+        The area of a dot, in points². By default it shrinks with n.
+    cmap : str or matplotlib Colormap, optional
+    title : str, optional
     ax : matplotlib Axes, optional
+    **options
+        For `matplotlib.axes.Axes.scatter`, such as ``alpha``, ``marker`` or ``vmin``.
     """
     if labels is not None:
         check_rows("labels", labels, z)
+        if {"c", "color"} & set(options):
+            raise InputError("labels choose the colours: pass cmap, and not c or color.")
     ax = _style.new_axes(ax, solid=np.shape(z)[1:] == (3,))
+    if title:
+        ax.set_title(title)
+    options |= {} if s is None else {"s": s}
+    name = str(getattr(labels, "name", None) or "")
     if labels is None:
-        scatter(ax, z, None, color=_style.PALETTE[0])
-        return ax
-    title = str(getattr(labels, "name", None) or "")
-    classes = _style.classes(labels)
-    if classes is None:
-        values = _style.as_numbers(labels)
-        low, high = _style.color_range(values)
-        colors = colormaps["viridis"].with_extremes(bad=_style.GREY)
-        dots = scatter(ax, z, values, cmap=colors, vmin=low, vmax=high, plotnonfinite=True)
-        ax.figure.colorbar(dots, ax=ax, shrink=0.8).set_label(title, parse_math=False)
+        scatter(ax, z, **({"cmap": cmap} if "c" in options else {"color": _BLUE}) | options)
+    elif classes := _style.classes(labels, cmap):
+        scatter(ax, z, c=np.array(classes.colors)[classes.codes], **options)
+        name_classes(ax, z, classes, name)
     else:
-        scatter(ax, z, np.array(classes.colors)[classes.codes])
-        name_classes(ax, z, classes, title)
+        values = _style.as_numbers(labels)
+        if "norm" not in options:
+            options = dict(zip(("vmin", "vmax"), _style.color_range(values), strict=True)) | options
+        colors = colormaps.get_cmap(cmap or "viridis").with_extremes(bad=_style.GREY)
+        dots = scatter(ax, z, c=values, cmap=colors, plotnonfinite=True, **options)
+        is_cut = (values < dots.norm.vmin).any() + 2 * (values > dots.norm.vmax).any()
+        extend = ("neither", "min", "max", "both")[is_cut]
+        ax.figure.colorbar(dots, ax=ax, shrink=0.8, extend=extend).set_label(name, parse_math=False)
     return ax
 
 
@@ -104,28 +127,22 @@ def query_over_reference(
 ) -> Axes:
     """The reference pale, and the query in the colour of its found labels, or as black crosses."""
     column = pd.Series(labels).astype("category")
-    ax = embedding(z, column, ax=ax)
-    ax.collections[-1].set_alpha(_PALE)
+    ax = embedding(z, column, ax=ax, alpha=_PALE)
     classes = _style.classes(column)
     assert classes is not None
     colors = dict(zip(column.astype(object), np.array(classes.colors)[classes.codes], strict=True))
     points, shades = beside(ax, z, z_query, "query"), pd.Series(found).map(colors)
     size, is_known = np.clip(15_000 / len(points), 1, 24), shades.notna().to_numpy()
-    dots(
-        ax,
-        points[is_known],
-        c=shades[is_known].tolist(),
-        s=size,
-        edgecolors="black",
-        linewidths=size / 60,
-    )
-    dots(ax, points[~is_known], color="black", marker="x", s=size, linewidths=0.8)
+    known = {"c": shades[is_known].tolist(), "edgecolors": "black", "linewidths": size / 60}
+    unknown = {"color": "black", "marker": "x", "linewidths": 0.8}
+    for rows, style in [(is_known, known), (~is_known, unknown)]:
+        ax.scatter(*points[rows].T, **style | {"s": size})
     ax.set_title("The query over the pale reference; × is unknown", fontsize="medium")
     return ax
 
 
 def distortion(
-    z: ArrayLike, stretch: ArrayLike, false_neighbors: ArrayLike, *, figure: Figure | None = None
+    z: ArrayLike, stretch: ArrayLike, trust: ArrayLike, *, figure: Figure | None = None
 ) -> Figure:
     """Show where a map is not to be trusted: ``distortion(z, *model.distortion(x))``.
 
@@ -134,21 +151,19 @@ def distortion(
     z : array (n, dimensions)
     stretch : array (n,)
         Map distance over data distance around each row; 1 is true.
-    false_neighbors : array (n,)
-        The share of each row's neighbours on the map that are not its neighbours in the data.
+    trust : array (n,)
+        From `metrics.trust`; 1 is true.
     figure : matplotlib Figure, optional
     """
     check_rows("stretch", stretch, z)
-    check_rows("false_neighbors", false_neighbors, z)
+    check_rows("trust", trust, z)
     figure = _style.new_figure(figure, (11, 4.8))
     left, right = figure.subplots(1, 2)
-    dots = scatter(left, z, _style.log_stretch(stretch), cmap="coolwarm", vmin=-2, vmax=2)
-    bar = figure.colorbar(dots, ax=left, shrink=0.8)
-    bar.set_ticks(list(_style.STRETCH_TICKS.values()), labels=list(_style.STRETCH_TICKS))
+    dots = scatter(left, z, c=_style.log_stretch(stretch), cmap="coolwarm", vmin=-2, vmax=2)
+    figure.colorbar(dots, ax=left, shrink=0.8).set_ticks(range(-2, 3), labels=_style.STRETCH_TICKS)
     left.set_title("Stretch: map distance over data distance")
-    dots = scatter(right, z, np.asarray(false_neighbors), cmap="viridis", vmin=0, vmax=1)
-    figure.colorbar(dots, ax=right, shrink=0.8)
-    right.set_title("Share of false neighbours")
+    figure.colorbar(scatter(right, z, c=trust, vmin=0, vmax=1), ax=right, shrink=0.8)
+    right.set_title("Trust: how near the map's neighbours are in the data")
     return figure
 
 
@@ -171,6 +186,7 @@ def prior_density(
     if points.shape[1:] != (2,):
         raise InputError(f"A density can be drawn for z of shape (n, 2) only, not {points.shape}.")
     ax = embedding(points, labels, ax=ax)
+    points = frame(ax, points)
     margin = 0.15 * (np.ptp(points, axis=0).max() or 1)
     ticks = np.linspace(points.min(axis=0) - margin, points.max(axis=0) + margin, _GRID)
     grid = np.stack(np.meshgrid(*ticks.T), axis=-1)

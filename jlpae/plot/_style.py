@@ -16,9 +16,20 @@ from jlpae._support.errors import InputError
 
 GREY = "#858585"
 _TAB20 = [to_hex(colormaps["tab20"](i)) for i in [*range(0, 20, 2), *range(1, 20, 2)]]
-PALETTE = [*_TAB20[:7], "#1b1b3a", *_TAB20[8:17], "#006d5b", *_TAB20[18:]]  # grey means "other"
+PALETTE = [*_TAB20[:7], "#f2c500", *_TAB20[8:17], "#00a383", *_TAB20[18:]]  # grey means "other"
 MOST_CLASSES = 200
 _ROWS_OF_A_CLASS = 3  # with fewer on average, they are names of rows
+_WILD = 5  # times as far from the middle of the map as 99% of the rows
+STRETCH_TICKS = ["≤ ¼", "½", "1", "2", "≥ 4"]
+
+
+class Plane(NamedTuple):
+    """A map of any dimension as it is drawn."""
+
+    points: np.ndarray
+    names: list[str]  # of the axes
+    box: np.ndarray  # two corners around all rows but the wild ones, which are drawn on its edge
+    projection: np.ndarray  # takes a step on the map to a step on the plane
 
 
 class Classes(NamedTuple):
@@ -44,27 +55,34 @@ def new_axes(ax: Axes | None, *, solid: bool = False) -> Axes:
     return new_figure(None, (7, 5.5)).add_subplot(projection="3d" if solid else None)
 
 
-def plane(z: ArrayLike) -> tuple[np.ndarray, tuple[str, str]]:
-    """Positions (n, 2) for a map of any dimension, and the names of the two axes."""
+def plane(z: ArrayLike, most: int = 2) -> Plane:
+    """More than `most` dimensions are projected, and one is drawn against the row's number."""
     points = np.asarray(z, float)
     if points.ndim != 2 or not points.size or not np.isfinite(points).all():
         raise InputError(
             f"z must be a finite array (rows, dimensions), not of shape {points.shape}."
         )
     n, dimensions = points.shape
+    names, projection = [f"z{i + 1}" for i in range(dimensions)], np.eye(dimensions)
+    if dimensions > most:
+        projection = np.linalg.eigh(np.cov(points[_are_tame(points)].T, ddof=0))[1][:, [-1, -2]]
+        points = (points - points[_are_tame(points)].mean(axis=0)) @ projection
+        names = [f"principal axis {i} of {dimensions}" for i in (1, 2)]
+    tame = _are_tame(points)
     if dimensions == 1:
-        return np.column_stack([points, np.arange(1, n + 1)]), ("z1", "row")
-    if dimensions == 2:
-        return points, ("z1", "z2")
-    centred = points - points.mean(axis=0)
-    directions = np.linalg.eigh(centred.T @ centred)[1][:, [-1, -2]]
-    return centred @ directions, (
-        f"principal axis 1 of {dimensions}",
-        f"principal axis 2 of {dimensions}",
-    )
+        points, names = np.column_stack([points, np.arange(1, n + 1)]), ["z1", "row"]
+    low, high = points[tame].min(axis=0), points[tame].max(axis=0)
+    margin = 0.05 * (high - low) + (high == low)
+    return Plane(points, names, np.array([low - margin, high + margin]), projection)
 
 
-def classes(labels: ArrayLike) -> Classes | None:
+def _are_tame(points: np.ndarray) -> np.ndarray:
+    distances = np.linalg.norm(points - np.median(points, axis=0), axis=1)
+    reach = np.quantile(distances, 0.99, method="lower")
+    return (distances <= _WILD * reach) | (reach == 0)
+
+
+def classes(labels: ArrayLike, cmap: Any = None) -> Classes | None:
     """Labels as coloured classes, or None if they are numbers that want a colour scale.
 
     A categorical's unused categories keep their colours, so that two plots can share them.
@@ -86,7 +104,7 @@ def classes(labels: ArrayLike) -> Classes | None:
     ]
     if (codes < 0).any():
         names.append("other" if len(counts) > len(common) else "missing")
-    colors = [*(_color(i) for i in range(len(common))), GREY][: len(names)]
+    colors = [*(_color(i, len(common), cmap) for i in range(len(common))), GREY][: len(names)]
     return Classes(np.where(codes < 0, len(common), codes), names, colors)
 
 
@@ -97,19 +115,27 @@ def as_numbers(labels: ArrayLike) -> np.ndarray:
 
 
 def _are_codes(counts: pd.Series) -> bool:
-    """A few whole numbers, or more that count up from 0 or 1 without a gap."""
-    values = np.sort(np.asarray(counts.index, float))
+    """A few whole numbers, or more that count up from 0 or 1 without a gap. Not so counts of
+    something, which thin out until the largest occurs in just a few rows.
+    """
+    values, sizes = np.sort(np.asarray(counts.index, float)), counts.sort_index().to_numpy()
+    if len(values) > 2 and sizes[-1] <= min(max(5, sizes.sum() / 500), sizes.max() / 4):
+        return False
     if len(values) <= len(PALETTE):
         return bool(np.all(values.round() == values))
     is_numbering = values[0] in (-1, 0, 1) and np.all(np.diff(values) == 1)
     return bool(is_numbering and len(values) <= MOST_CLASSES and counts.mean() >= _ROWS_OF_A_CLASS)
 
 
-def _color(index: int) -> str:
+def _color(index: int, count: int, cmap: Any) -> str:
     """Past the palette, hues a golden angle apart in three shades."""
+    if cmap is not None:
+        cmap = colormaps.get_cmap(cmap)
+        is_palette = count <= cmap.N <= len(PALETTE)
+        return to_hex(cmap(index if is_palette else (index + 0.5) / count))
     if index < len(PALETTE):
         return PALETTE[index]
-    return to_hex(colorsys.hls_to_rgb(index * 0.618034 % 1, (0.3, 0.45, 0.62)[index % 3], 0.7))
+    return to_hex(colorsys.hls_to_rgb(index * 0.618034 % 1, (0.43, 0.56, 0.7)[index % 3], 0.7))
 
 
 def color_range(values: np.ndarray) -> tuple[float, float]:
@@ -124,9 +150,6 @@ def color_range(values: np.ndarray) -> tuple[float, float]:
 def log_stretch(stretch: ArrayLike) -> np.ndarray:
     """Stretch on a scale where half and double are equally far from true, up to four times."""
     return np.log2(np.clip(stretch, 0.25, 4))
-
-
-STRETCH_TICKS: dict[str, Any] = {"≤ ¼": -2, "½": -1, "1": 0, "2": 1, "≥ 4": 2}
 
 
 def _natural(name: object) -> tuple[float, str]:

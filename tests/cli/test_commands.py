@@ -17,9 +17,9 @@ from sklearn.manifold import trustworthiness
 
 import jlpae
 from jlpae._cli.flags import SECTIONS
-from jlpae._cli.judging import verdicts
-from jlpae._cli.models import Model, Record, load
+from jlpae._cli.models import Record, load
 from jlpae._files.table import RowView, columns
+from jlpae._report import verdicts
 
 FEATURES = list("abcd")
 
@@ -73,6 +73,20 @@ def test_fit_judges_on_rows_that_it_kept_out_of_training(fitted, model, sheet):
     assert re.search(
         rf"<th>trustworthiness</th><td[^>]*>{ours:.3f}</td><td[^>]*>{theirs:.3f}", page
     )
+
+
+def test_evaluate_names_each_classs_top_features(here, command, model, new):
+    lines = command("evaluate m.jlpae new.csv --label side").out
+    top = model.contrast(new[FEATURES], new["side"] == "right")
+    assert f"  right: {top.index[0]} {top['auc'].iloc[0]:.2f}" in lines
+    assert f"commonest class gets {new['side'].value_counts(normalize=True).max():.1%}" in lines
+
+
+def test_a_report_holds_feature_values_only_if_asked(here, command, fitted):
+    assert '"features": null' in (fitted / "r.html").read_text("utf-8")
+    assert "holds the rows' feature" in command("report m.jlpae new.csv -o r.html --features").err
+    assert '"features": {"names": ["a", "b", "c", "d"]' in Path("r.html").read_text("utf-8")
+    assert "needs --report" in command("fit new.csv -o n.jlpae --features", 2).err
 
 
 def test_a_report_does_not_take_other_rows_for_the_held_out_ones(here, command):
@@ -191,7 +205,7 @@ def test_help_puts_the_commonest_flags_first(command):
     sections = re.split(r"(?m)^(\w[\w ]*):$", command("fit --help").out)
     assert sections[1::2] == ["Arguments", *SECTIONS]
     first = re.findall(r"(?m)^  (?:-\w, )?--([\w-]+)", sections[4])
-    assert first == ["output", "plot", "embedding", "report", "dim", "seed", "help"]
+    assert first == ["output", "plot", "embedding", "report", "dim", "seed", "features", "help"]
 
 
 def test_the_held_out_rows_of_a_stored_model_never_change():
@@ -202,7 +216,7 @@ def test_an_sne_constraint_is_reported_in_nats():
     constraints = {"topology": (0.02, 0.03, True)}
     lpae = jlpae.LPAE(graph="sne")
     vars(lpae).update(stop_reason_="finished", constraints_=constraints)
-    [(_, sentence)] = verdicts(Model(lpae, Record()))
+    [(_, sentence)] = verdicts.of_fit(lpae)
     assert "differ by 0.02 nats, and the bound is 0.03 nats" in sentence
 
 

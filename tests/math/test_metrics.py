@@ -5,7 +5,10 @@ import oracles
 import pytest
 from oracles import normal, wrapped
 from scipy import sparse
+from scipy.spatial.distance import cdist
+from scipy.stats import rankdata
 from sklearn.manifold import trustworthiness
+from sklearn.metrics import roc_auc_score
 
 from jlpae import metrics
 
@@ -60,10 +63,43 @@ def test_distortion_finds_the_row_that_was_moved():
     x = np.arange(40.0)[:, None] ** 1.01
     z = x.copy()
     z[5] = 30.4
-    stretch, false_neighbors = metrics.distortion(x, z, n_neighbors=2)
-    assert (stretch.argmax(), false_neighbors[5]) == (5, 1)
+    stretch, trust = metrics.distortion(x, z, n_neighbors=2)
+    assert (stretch.argmax(), trust.argmin()) == (5, 5)
     assert (stretch[10:25] == 1).all()
-    assert not false_neighbors[10:25].any()
+    assert (trust[10:25] == 1).all()
+
+
+def trust_by_definition(x, z, k, metric):
+    n, places = len(z), np.arange(1, k + 1)
+    own = np.diag(np.full(n, np.inf))
+    ranks = rankdata(cdist(x, x, metric) + own, axis=1)
+    ranks = np.take_along_axis(ranks, np.argsort(cdist(z, z) + own, axis=1)[:, :k], 1)
+    worst = sum(max(np.log((n - 1) / i), np.log(i)) for i in places)
+    return 1 - np.abs(np.log(ranks) - np.log(places)).sum(axis=1) / worst
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_matrix])
+def test_trust_equals_its_definition(metric, container):
+    found = metrics.trust(container(X), Z, metric=metric)
+    np.testing.assert_allclose(found, trust_by_definition(X, Z, 9, metric))
+    assert 0 < found.min() < found.max() < 1
+
+
+def test_trust_of_many_rows_compares_few_pairs_and_still_finds_swapped_rows(monkeypatch):
+    monkeypatch.setattr(metrics._scores, "_TRUST_PAIRS", 1)
+    monkeypatch.setattr(metrics._scores, "_LEAST_GROUP", 200)
+    groups = metrics._scores.trust_groups(1100)
+    assert sorted(np.concatenate(groups)) == list(range(1100))
+    assert max(map(len, groups)) <= 200
+    x = normal(1100, 3) * [1, 1, 0.2]
+    z = x[:, :2].copy()
+    z[:50] = z[:50][::-1].copy()
+    found = metrics.trust(x, z)
+    np.testing.assert_allclose(
+        found[groups[1]], trust_by_definition(x[groups[1]], z[groups[1]], 9, "euclidean")
+    )
+    assert roc_auc_score(np.arange(1100) >= 50, found) > 0.95
 
 
 @pytest.mark.parametrize(

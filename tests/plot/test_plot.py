@@ -4,12 +4,12 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib import pyplot
+from matplotlib import colormaps, pyplot
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from sklearn.decomposition import PCA
 
-from jlpae import plot
+from jlpae import TrainInfo, plot
 
 Z = np.random.default_rng(0).normal(size=(60, 2))
 
@@ -69,13 +69,13 @@ def test_without_axes_pyplot_gets_a_new_figure():
 
 def test_distortion_puts_half_and_double_equally_far_from_true():
     figure = plot.distortion(Z[:3], [0.5, 1, 2], [0, 0.5, 1], figure=Figure())
-    stretch, false = (ax.collections[0] for ax in figure.axes[:2])
+    stretch, trust = (ax.collections[0] for ax in figure.axes[:2])
     assert stretch.norm(stretch.get_array()[in_row_order(stretch, Z[:3])]).tolist() == [
         0.25,
         0.5,
         0.75,
     ]
-    assert false.get_array()[in_row_order(false, Z[:3])].tolist() == [0, 0.5, 1]
+    assert trust.get_array()[in_row_order(trust, Z[:3])].tolist() == [0, 0.5, 1]
 
 
 def test_the_density_peaks_where_the_function_does(ax):
@@ -134,9 +134,62 @@ def test_many_classes_are_named_on_the_map_each_in_its_own_colour():
     labels = np.arange(400) % 40
     ax = plot.embedding(np.c_[labels % 8, labels // 8], [f"kind {label}" for label in labels])
     assert {text.get_text() for text in ax.texts} == {f"kind {label}" for label in range(40)}
-    assert len(np.unique(ax.collections[0].get_facecolors(), axis=0)) == 40
+    colors = np.unique(ax.collections[0].get_facecolors(), axis=0)
+    assert len(colors) == 40
+    assert colors[:, :3].max(axis=1).min() > 0.5  # none is nearly black
+    ax.figure.canvas.draw()
+    boxes = [text.get_window_extent() for text in ax.texts]
+    dots = ax.transData.transform(ax.collections[0].get_offsets())
+    assert not any(box.count_contains(dots) for box in boxes)
 
 
 def test_hashes_that_begin_like_huge_numbers_are_classes():
     ax = plot.embedding(np.eye(2), ["81e3104049863b72", "4e492493924924f"])
     assert len(ax.get_legend().get_texts()) == 2
+
+
+def test_scatter_options_stay_with_their_rows(ax):
+    sizes = np.arange(60.0)
+    options = {"s": sizes, "cmap": "Set2", "title": "Cells", "alpha": 0.5, "lw": 2}
+    [dots] = plot.embedding(Z, list("ab") * 30, ax=ax, **options).collections
+    np.testing.assert_array_equal(dots.get_sizes()[in_row_order(dots)], sizes)
+    expected = [to_rgba(colormaps["Set2"](i), 0.5) for i in (0, 1)]
+    np.testing.assert_allclose(dots.get_facecolors()[in_row_order(dots)[:2]], expected)
+    assert (ax.get_title(), dots.get_linewidth()[0]) == ("Cells", 2)
+    [dots] = plot.embedding(Z, Z[:, 0], cmap="magma", vmax=9, ax=Figure().subplots()).collections
+    assert (dots.get_cmap().name, dots.norm.vmax) == ("magma", 9)
+
+
+@pytest.mark.parametrize("mean", [0.3, 2, 12])
+def test_counts_get_a_colour_bar_and_numbered_classes_do_not(mean):
+    rng = np.random.default_rng(0)
+    z, counts = rng.normal(size=(1000, 2)), rng.poisson(mean, 1000)
+    assert plot.embedding(z, counts, ax=Figure().subplots()).collections[0].colorbar
+    for classes in (rng.integers(0, 10, 1000), pd.Categorical(counts.clip(0, 15))):
+        assert plot.embedding(z, classes, ax=Figure().subplots()).get_legend()
+
+
+@pytest.mark.parametrize("dimensions", [1, 2, 5])
+def test_a_wild_row_is_marked_at_the_edge_and_the_others_fill_the_plot(ax, dimensions):
+    z = np.random.default_rng(0).normal(size=(60, dimensions))
+    z[7] = 1e5
+    plot.embedding(z, ax=ax).figure.draw_without_rendering()
+    [mark] = ax.transLimits.transform(ax.lines[0].get_xydata())
+    assert abs(mark[0] - 0.5) == pytest.approx(0.5)
+    assert np.ptp(np.sort(ax.collections[0].get_offsets()[:, 0])[1:-1]) > 0.5 * np.ptp(
+        ax.get_xlim()
+    )
+    assert "drawn at the edge: 1" in ax.get_xlabel()
+
+
+def test_history_takes_a_list_of_steps_infos():
+    infos = [TrainInfo(3.0 - i, 0.5, 0.0, 0.0, {"kl": i}, {"own": 2 * i}) for i in range(3)]
+    axes = plot.history(infos, figure=Figure()).axes
+    assert {ax.get_title(): ax.lines[0].get_ydata().tolist() for ax in axes} == {
+        "loss": [3, 2, 1],
+        "reconstruction": [0.5] * 3,
+        "own": [0, 2, 4],
+        "multipliers": [0, 1, 2],
+    }
+    with pytest.raises(ValueError, match="infos of many steps"):
+        plot.history([], figure=Figure())

@@ -1,0 +1,52 @@
+"""What sets groups of rows apart, feature by feature. Zeros are never written out."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from jlpae._support.errors import InputError
+
+FIGURES = ["auc", "mean_selected", "mean_against"]
+
+
+def as_mask(selection: Any, n: int, name: str) -> np.ndarray:
+    """From a mask or positions, of at least one of `n` rows."""
+    given = np.asarray(selection)
+    if given.ndim != 1 or (given.size and given.dtype.kind not in "biu"):
+        raise InputError(f"{name} must be a mask of True and False, or a list of row positions.")
+    if given.dtype == bool and len(given) != n:
+        raise InputError(f"{name} is a mask of {len(given)} rows, but X has {n}.")
+    positions = np.flatnonzero(given) if given.dtype == bool else given
+    if not len(positions):
+        raise InputError(f"{name} is empty: it must hold at least one row.")
+    if positions.min() < 0 or positions.max() >= n:
+        raise InputError(f"The positions in {name} must run from 0 to {n - 1}.")
+    if len(np.unique(positions)) < len(positions):
+        raise InputError(f"{name} repeats a position. If it is a mask, pass it as booleans.")
+    return np.isin(np.arange(n), positions)
+
+
+def ranks_from_zero(values: sparse.csc_array) -> sparse.csc_array:
+    """Each cell's rank in its column, less that of 0. Equal cells share their mean rank."""
+    ranks = values.copy()
+    for column in np.split(ranks.data, ranks.indptr[1:-1]):
+        _, places, counts = np.unique(column, return_inverse=True, return_counts=True)
+        n_zeros = values.shape[0] - len(column)
+        among_all = (counts.cumsum() - counts / 2)[places] + n_zeros * (column > 0)
+        column[:] = among_all - ((column < 0).sum() + n_zeros / 2)
+    return ranks
+
+
+def contrasts(values: sparse.csc_array, ranks: sparse.csc_array, groups: np.ndarray) -> np.ndarray:
+    """The `FIGURES` of each group, numbered from 0, against all other rows: (groups, d, 3)."""
+    n, sizes = len(groups), np.bincount(groups)[:, None]
+    members = sparse.csc_array((np.ones(n), (groups, np.arange(n))))
+
+    def means(cells: sparse.csc_array) -> tuple[np.ndarray, np.ndarray]:
+        sums = (members @ cells).toarray()
+        return sums / sizes.clip(1), (sums.sum(axis=0) - sums) / (n - sizes).clip(1)
+
+    # Mann and Whitney's U, as a share of all pairs.
+    auc = 0.5 + np.subtract(*means(ranks)) / n
+    return np.stack([auc.clip(0, 1), *means(values)], axis=-1)
