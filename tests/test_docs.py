@@ -3,8 +3,10 @@
 import re
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
+from own_networks import load_nnx
 from sklearn.metrics import adjusted_rand_score
 from small import ROWS, fitted
 
@@ -31,11 +33,14 @@ def test_the_hand_written_loop_meets_its_constraint_and_keeps_neighbours():
 
 @pytest.mark.slow
 def test_the_recipes_do_what_they_say():
+    load_nnx()
     found = run_examples("docs/recipes.md")
     assert found["head_info"].terms["head"][-50:].mean() < 0.11
     assert found["pixel_info"].reconstruction[-1] < 0.6 * found["pixel_info"].reconstruction[0]
-    assert found["filled_error"] < 0.5 * found["error_of_the_mean"]
-    assert found["losses"][-1] < 0.5 * found["losses"][0]
+    assert -22 < found["nats"].mean() < 0
+    assert all(np.abs(leaf).max() > 0 for leaf in jax.tree.leaves(found["gradients"]))
+    true, filled = found["roll"][:100, 0], found["filled"][:, 0]
+    assert np.median(abs(filled - true)) < 0.5 * np.median(abs(true.mean() - true))
 
 
 @pytest.mark.slow

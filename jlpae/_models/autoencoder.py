@@ -34,9 +34,10 @@ class AutoEncoder(nn.Module):
     ``model.apply(variables, x)`` for `z`, `reconstruction` and each row's `kl`, or
     ``model.apply(variables, x, method="encode")``.
 
-    A network whose ``__call__`` has a parameter `aux` is given the rows' side data, and one that
-    has `train`, `training` or `deterministic` is told whether this is training. Dropout is off
-    and BatchNorm uses its running averages, unless you pass ``train=True`` as `make_trainer` does.
+    A network whose ``__call__`` has a parameter `aux` is given the rows' side data, one that has
+    `valid` the mask of a padded batch, and one that has `train`, `training` or `deterministic` is
+    told whether this is training. Dropout is off and BatchNorm uses its running averages, unless
+    you pass ``train=True`` as `make_trainer` does.
 
     Attributes
     ----------

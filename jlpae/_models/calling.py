@@ -41,7 +41,8 @@ def call_network(role: str, network: Network, rows: Array, aux: Aux, train: Mode
             )
         flags = dict.fromkeys(("train", "training"), bool(train))
         flags |= dict.fromkeys(MODE_FLAGS, not train)
-        return network(rows, **accepted_keywords(network, aux=aux, **flags, **more))
+        more |= {"aux": aux, "valid": getattr(train, "valid", None)}
+        return network(rows, **accepted_keywords(network, **flags, **more))
 
     def call_nnx(module: Any, rows: Array) -> Array:
         return call(module, rows, rngs=_from_nnx().rngs_of(network))
@@ -98,6 +99,8 @@ def _switch_layer(
 
 def _refuse_nested(role: str, network: nn.Module) -> None:
     """Linen takes an NNX module among its fields for a constant."""
+    if _is_of_nnx(network):  # a bridge
+        return
     names = [field.name for field in dataclasses.fields(network) if field.name != "parent"]
     fields = [vars(network).get(name) for name in names]
     for part in jax.tree.leaves(fields, is_leaf=_is_of_nnx):

@@ -108,7 +108,8 @@ def make_trainer(
     step : callable
         ``step(key, state, x, aux=None, *, valid=None, axis_name=None)`` gives the next `TrainState`
         and a `TrainInfo`. `aux` is any pytree of arrays that have an entry for each row. Rows
-        where `valid` is False are padding: they may hold anything, and count for nothing.
+        where `valid` is False are padding: they may hold anything, and count for nothing. A batch
+        needs at least one real row.
     prepare : callable
         ``prepare(x, *, valid=None)`` builds the data's graph once, for a batch that every step
         uses. Give its result to `step` in place of `x`.

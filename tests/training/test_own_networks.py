@@ -130,7 +130,6 @@ def test_an_nnx_encoder_learns_digits_as_well_as_its_linen_twin(spread, tmp_path
             state, _ = step(jax.random.key(i), state, x[rows])
         estimator = jlpae.LPAE.from_flax(model, jax.device_get(state.variables), x)
         errors.append(estimator.evaluate(x)["reconstruction"])
-    print(errors)
     assert errors[1] < min(errors[0] + 0.03, 0.6)
     estimator.save(tmp_path / "m.jlpae")
     loaded = jlpae.load(tmp_path / "m.jlpae", encoder=nnx_encoder(64, 64, 0.1, seed=1))
@@ -150,10 +149,31 @@ def test_what_cannot_be_trained_is_refused():
             jlpae.AutoEncoder(encoder, DECODER)
 
 
+def test_a_bridge_of_ones_own_and_a_network_that_asks_for_the_mask():
+    nnx = load_nnx()
+
+    class Counting(nnx.Module):
+        def __init__(self, rngs):
+            self.layer, self.count = nnx.Linear(5, 2, rngs=rngs), nnx.Variable(jnp.int32(0))
+
+        def __call__(self, x, valid=None):
+            self.count[...] += 0 if valid is None else valid.sum()
+            return self.layer(x)
+
+    for encoder in (Counting(nnx.Rngs(0)), nnx.bridge.to_linen(Counting)):
+        trainer = trainer_of(encoder, graph=None)
+        before = trainer.init(KEY, X)
+        state, _ = jax.jit(trainer.step)(KEY, before, PADDED, valid=VALID)
+        assert jax.tree.leaves(state.model_state) == [len(X)]
+        assert optax.tree.norm(optax.tree.sub(state.params, before.params)["encoder"]) > 0
+
+
 def test_an_nnx_network_is_not_applied_without_its_state():
-    model = jlpae.AutoEncoder(nnx_encoder(5), DECODER)
-    with pytest.raises(ValueError, match=r"state\.variables"):
-        model.apply({"params": model.init(KEY, X)["params"]}, X)
+    nested = nn.Sequential([load_nnx().bridge.to_linen(load_nnx().BatchNorm, 5)])
+    for encoder in (nnx_encoder(5), nested):
+        model = jlpae.AutoEncoder(encoder, DECODER)
+        with pytest.raises(ValueError, match=r"state\.variables"):
+            model.apply({"params": model.init(KEY, X)["params"]}, X)
 
 
 def test_a_term_sees_the_posterior_and_may_have_a_multiplier_for_each_entry():
