@@ -66,7 +66,7 @@ def test_finds_the_known_solution_and_multipliers():
 
 
 def test_a_multiplier_survives_nan_and_comes_back_from_underflow():
-    multipliers = lagrange_multipliers({"a": Constraint(0.0, 1.0)}, smoothing=1)
+    multipliers = lagrange_multipliers({"a": Constraint(0.0, 1.0, minimum=0.0)}, smoothing=1)
     state = multipliers.init(())
     for value in [np.nan, -500.0, np.inf, 501.0]:
         state = jax.jit(multipliers.update)((), state, constraints={"a": value})[1]
@@ -77,7 +77,7 @@ def test_mistakes_are_named():
     state = lagrange_multipliers({"a": 1.0}).init(())
     with pytest.raises(ValueError, match=r"are \['a'\], but values came for \['b'\]"):
         lagrangian(0.0, {"b": 1.0}, state)
-    with pytest.raises(ValueError, match="scalar"):
+    with pytest.raises(ValueError, match="but its bound has"):
         lagrangian(0.0, {"a": np.ones(2)}, state)
     with pytest.raises(ValueError, match="must contain lagrange_multipliers"):
         lagrangian(0.0, {"a": 1.0}, optax.adam(0.1).init(0.0))
