@@ -10,6 +10,8 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
+from IPython.core.interactiveshell import InteractiveShell
+
 COLAB = Path(__file__).parents[1] / "colab"
 
 
@@ -17,7 +19,8 @@ def run_install_cell(source: str) -> None:
     cells = json.loads((COLAB / "quick_start.ipynb").read_text("utf-8"))["cells"]
     code = next("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
     sys.modules["google.colab"] = ModuleType("google.colab")
-    exec(code.replace('SOURCE = ""', f"SOURCE = {source!r}"), {})
+    code = code.replace('SOURCE = ""', f"SOURCE = {source!r}")
+    InteractiveShell.instance().run_cell(code).raise_error()  # the cell uses %pip
     del sys.modules["google.colab"]  # or JAX would import parts that only the real one has
 
 

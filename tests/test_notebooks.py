@@ -1,7 +1,8 @@
 import importlib.metadata
+import importlib.util
 import re
 import runpy
-import subprocess
+import shlex
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ import nbformat
 import numpy as np
 import pandas as pd
 import pytest
+from IPython.core.inputtransformer2 import TransformerManager
 from nbclient import NotebookClient
 from scipy.spatial.distance import pdist
 from sklearn.datasets import load_wine
@@ -21,9 +23,29 @@ from sklearn.neighbors import KNeighborsClassifier
 import jlpae
 
 FOLDER = Path(__file__).parents[1] / "colab"
-NAMES = ["quick_start", "training_loop", "priors", "lllvm"]
+# What must hold of each notebook's variables once it has run.
+CLAIMS = {
+    "quick_start": """
+assert jlpae.metrics.label_accuracy(z, others[LABEL]) > 0.9
+assert len(pd.read_csv("map.csv")) == len(X) and Path("report.html").stat().st_size > 10_000
+""",
+    "film": """
+def nearer_within(z, groups):
+    apart, same = np.linalg.norm(z[:, None] - z, axis=2), groups[:, None] == groups
+    return apart[~same].mean() / apart[same].mean()
+assert nearer_within(film[0], side) > nearer_within(film[0], labels)
+assert nearer_within(film[-1], labels) > 3 > 1.1 > nearer_within(film[-1], side)
+assert np.median(np.linalg.norm(frames[-1] - frames[-2], axis=1)) < 0.2
+""",
+    "many_maps": """
+assert (np.isnan(maps[..., 0]) == ~valid).all() and 0 < np.median(wander) < 0.15
+assert jlpae.metrics.label_accuracy(usual, labels) > 0.9
+""",
+    "training_loop": "assert n_devices > 1 and np.isclose(*losses, rtol=1e-3)",
+    "samples_and_error_bars": "assert len(i) and (abs(angle[i] - angle[j]) > np.pi).all()",
+}
+NAMES = list(CLAIMS)
 PINNED = dict(re.findall(r"^(\S+)==(\S+)$", (FOLDER / "constraints.txt").read_text(), re.MULTILINE))
-UNINSTALL = "uninstall --yes tensorflow-probability tfp-nightly"
 
 
 def read(name):
@@ -66,15 +88,13 @@ def test_it_names_its_device_and_leaves_a_tpu_to_one_process_in_float32(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
-def test_it_runs_and_draws(name, execute):
-    outputs = execute(read(name))
+def test_it_runs_draws_and_shows_what_it_says(name, execute):
+    notebook = read(name)
+    notebook.cells.append(nbformat.v4.new_code_cell(CLAIMS[name]))
+    outputs = execute(notebook)
     assert sum("image/png" in output.get("data", {}) for output in outputs) >= 2
     text = "".join(output.get("text", "") for output in outputs)
     assert f"jax {importlib.metadata.version('jax')}" in text
-    if name == "training_loop":
-        one, *_, many, _, count = text.partition("First loss: ")[2].splitlines()[0].split()
-        assert int(count) > 1
-        assert float(many) == pytest.approx(float(one), rel=1e-3)
 
 
 @pytest.mark.slow
@@ -112,71 +132,69 @@ def test_the_quick_start_takes_a_file_with_text_and_a_missing_cell(execute, tmp_
     cell.source = cell.source.replace('FILE = ""', 'FILE = "wine.xlsx"')
     execute(notebook)
     written = pd.read_csv(tmp_path / "map.csv")
+    assert (tmp_path / "report.html").exists()
     assert written["name"].tolist() == wine["name"].tolist()
     assert written.index[written["z1"].isna()].tolist() == [5]
+
+
+def test_the_quick_start_takes_mnist_if_it_can_be_had_and_else_says_so(monkeypatch, capsys):
+    def unreachable(*_, **__):
+        raise OSError("no network")
+
+    monkeypatch.setenv("JLPAE_QUICK", "1")
+    code = code_cells(read("quick_start"))[1].source
+    code = code.replace('"google.colab" in sys.modules', "True")
+    frame = pd.DataFrame({"pixel1": [0, 255], "class": pd.Categorical(["5", "0"])})
+    for fetch, shape in [
+        (lambda *_, **__: SimpleNamespace(frame=frame), (2, 1)),
+        (unreachable, (1500, 784)),
+    ]:
+        monkeypatch.setattr("sklearn.datasets.fetch_openml", fetch)
+        exec(code, found := {})
+        assert found["X"].shape == shape and list(found["others"]) == ["class"]
+        assert ("stand-in" in capsys.readouterr().out) == (fetch is unreachable)
 
 
 @pytest.fixture
 def first_cell(monkeypatch):
     """Run the install cell among these packages, and return what it asked of pip."""
 
-    def run(packages, *, in_colab=False, source="a.whl", complaint=""):
-        packages, calls = dict(packages), []
+    def run(packages, *, in_colab=False, source="my jlpae.whl"):
+        calls, variables = [], {}
 
-        def pip(words, **_):
-            calls.append(" ".join(words[3:]))
-            if words[3] == "install":
-                packages["tfp-nightly"] = "0.26"
-            else:
-                for name in words[4:]:
-                    packages.pop(name, None)
-            return subprocess.CompletedProcess(words, bool(complaint), "", complaint)
+        def magic(name, line):
+            calls.append(shlex.split(f"{name} {line}".format(**variables)))
 
-        def distributions(name):
-            return [SimpleNamespace(version=packages[name])] if name in packages else []
-
-        monkeypatch.setattr(subprocess, "run", pip)
-        monkeypatch.setattr(importlib.metadata, "distributions", distributions)
-        if in_colab:
-            monkeypatch.setitem(sys.modules, "google.colab", None)
-        code = code_cells(read(NAMES[0]))[0].source
-        exec(code.replace('SOURCE = ""', f"SOURCE = {source!r}"), {})
+        variables["get_ipython"] = lambda: SimpleNamespace(run_line_magic=magic)
+        code = TransformerManager().transform_cell(code_cells(read(NAMES[0]))[0].source)
+        with monkeypatch.context() as patch:
+            patch.setattr(importlib.util, "find_spec", packages.get)
+            patch.setattr(importlib.metadata, "version", packages.get)
+            if in_colab:
+                patch.setitem(sys.modules, "google.colab", None)
+            exec(code.replace('SOURCE = ""', f"SOURCE = {source!r}"), variables)
         return calls
 
     return run
 
 
-@pytest.mark.parametrize(
-    ("packages", "in_colab", "expected", "says"),
-    [
-        (["jlpae"], False, [], ""),
-        (["jlpae", "tfp-nightly"], True, [], ""),
-        ([], False, ["install a.whl"], ""),
-        (["jlpae", "tensorflow-probability"], False, [], "clashes"),
-        (["jlpae"], True, ["install tfp-nightly"], ""),  # after a cell that was interrupted
-        (["jlpae", "tensorflow-probability"], True, [UNINSTALL, "install tfp-nightly"], "Replac"),
-    ],
-)
-def test_the_first_cell_installs_only_what_is_missing(
-    packages, in_colab, expected, says, first_cell, capsys
-):
-    assert first_cell(dict.fromkeys(packages, "1"), in_colab=in_colab) == expected
-    printed = capsys.readouterr().out
-    assert says in printed and bool(printed) == bool(says)
+def test_in_colab_the_first_cell_keeps_jax_and_clears_the_way_for_tfp_nightly(first_cell):
+    uninstall, install = first_cell(PINNED | {"jlpae": "1", "distrax": "0.1.5"}, in_colab=True)
+    assert {"uninstall", "tensorflow-probability", "tfp-nightly"} <= set(uninstall)
+    assert {"install", "my jlpae.whl"} <= set(install)
+    pins = dict(word.split("==") for word in install if "==" in word)
+    assert {"jax", "jaxlib", "numpy"} <= pins.keys() and pins.items() <= PINNED.items()
 
 
-def test_the_first_cell_pins_colabs_packages_but_not_its_distrax(first_cell):
-    packages = PINNED | {"tensorflow-probability": "0.25.0", "distrax": "0.1.5"}
-    pins = " ".join(f"{name}=={version}" for name, version in PINNED.items())
-    expected = [f"install a.whl {pins}", UNINSTALL, f"install tfp-nightly {pins}"]
-    assert first_cell(packages, in_colab=True) == expected
+def test_elsewhere_the_first_cell_removes_nothing(first_cell):
+    assert first_cell({"jlpae": "1"}, source="") == []
+    assert [call[1] for call in first_cell({"jlpae": "1"})] == ["install"]
 
 
-def test_the_first_cell_says_why_it_cannot_install(first_cell):
+@pytest.mark.parametrize("source", ["", "broken.whl"])
+def test_the_first_cell_stops_if_jlpae_is_still_missing(source, first_cell):
     with pytest.raises(RuntimeError, match="Set SOURCE"):
-        first_cell({}, source="")
-    with pytest.raises(RuntimeError, match="conflicting dependencies"):
-        first_cell({"jax": "0.4.0"}, complaint="ERROR: conflicting dependencies")
+        first_cell({}, source=source)
 
 
 def test_ci_notices_a_replaced_package(monkeypatch):
