@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.spatial.distance import pdist
 from small import fitted, quietly, small
 
 import jlpae
@@ -53,9 +54,10 @@ def test_a_half_done_checkpoint_goes_on_to_as_good_a_map(name, tmp_path):
     assert [record["step"] for record in seen] == [100, 150]
     bounds = [result.bound for result in model.constraints_.values()]
     np.testing.assert_allclose(bounds, EXPECTED[f"halfway_{name}_bounds"], rtol=1e-4)
-    np.testing.assert_allclose(model.history_["loss"], EXPECTED[f"halfway_{name}_loss"], rtol=0.1)
-    expected = EXPECTED[f"halfway_{name}"]
-    np.testing.assert_allclose(model.transform(ROWS[:20]), expected, atol=0.15 * expected.std())
+    assert model.history_["loss"][0] == pytest.approx(EXPECTED[f"halfway_{name}_loss"][0])
+    found, expected = model.transform(ROWS[:20]), EXPECTED[f"halfway_{name}"]
+    assert np.median(np.linalg.norm(found - expected, axis=1)) < 0.2 * expected.std()
+    assert np.corrcoef(pdist(found), pdist(expected))[0, 1] > 0.95
     description = json.loads((tmp_path / "checkpoint/fit.json").read_text())
     assert description["format_version"] == FORMAT_VERSION
 

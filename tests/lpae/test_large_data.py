@@ -72,7 +72,8 @@ def test_uniform_batches_come_from_all_rows_of_large_data_but_the_held_out(monke
     options = {"neighbor_emphasis": 0, "reconstruction_bound": 1.0, "n_steps": 200}
     model = quietly(small(recipe=recipe, **options), x)
     assert (len(model.held_out_scores_) > 20) == (recipe == "auto")
-    assert len(seen) == len(x) - len(model.held_out_scores_)
+    unseen = len(x) - len(seen)  # a held-out row takes its replicates with it
+    assert len(model.held_out_scores_) <= unseen <= 1.1 * len(model.held_out_scores_)
 
 
 @pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])

@@ -145,10 +145,11 @@ def test_a_failed_checkpoint_warns_and_the_fit_goes_on(tmp_path, monkeypatch):
 
 
 def test_ctrl_c_during_the_last_checkpoint_still_gives_the_model(tmp_path, monkeypatch):
-    def interrupted(*arguments):
-        raise KeyboardInterrupt
+    def interrupted(checkpoints, step, *content):
+        if step:
+            raise KeyboardInterrupt
 
-    monkeypatch.setattr("orbax.checkpoint.Checkpointer.save", interrupted)
+    monkeypatch.setattr("jlpae._storage.checkpoints.Checkpoints.save", interrupted)
     model = small()
     with pytest.raises(KeyboardInterrupt):
         model.fit(ROWS, checkpoint_dir=tmp_path)

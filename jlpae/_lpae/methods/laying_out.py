@@ -21,7 +21,6 @@ _ROUND_STEPS = 40  # between two looks at the progress bar and for Ctrl-C
 # In an update, a row's distance to the old anchors over that to its neighbours. Up to the first
 # value it is of a known kind and held in place, and from the second it moves freely.
 _KNOWN_TO_NEW = (0.85, 1.0)
-_HOLD = 0.7
 _GATHERING_PASSES = 10
 _LOOSENESS = 0.05  # the share of their scatter that gathered rows keep, so that they can part
 
@@ -61,7 +60,7 @@ def _updated(job: Job, before: FittedAutoEncoder) -> np.ndarray:
         z = np.where(known[:, None] > 0.5, home, np.median(z[indices], axis=1))
     on_map = np.median(np.linalg.norm(home[indices] - home[:, None], axis=2))
     unit = float(np.median(distances) / on_map) if on_map and distances.any() else 1.0
-    return _layout(job, unit * (z + _LOOSENESS * (home - z)), _HOLD * known) / np.float32(unit)
+    return _layout(job, unit * (z + _LOOSENESS * (home - z)), known) / np.float32(unit)
 
 
 def _how_known(job: Job, before: FittedAutoEncoder) -> np.ndarray:
