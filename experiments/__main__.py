@@ -14,7 +14,8 @@ from experiments import pages, records
 
 _FAMILIES = {
     "cknn": "roll mocap coil20 cifar10 sne graphs",
-    "autoencoder": "peers forces spaces ablation parameters rolls priors cifar novelty speed scale",
+    "autoencoder": "peers forces spaces likelihoods ablation parameters rolls priors cifar novelty "
+    "speed scale",
     "lllvm": "roll choice_of_k learning calibration usps stations speed",
 }
 NAMES = [f"{family}.{name}" for family, names in _FAMILIES.items() for name in names.split()]

@@ -77,6 +77,9 @@ def _gather(graph: Graph, eqn: Any, x: Value, indices: Value) -> Value:
         starts = [int(indices[axes.index(i)]) if i in axes else 0 for i in range(len(shape))]
         limits = [start + size for start, size in zip(starts, sizes, strict=True)]
         return _reshape(graph, eqn, graph.node("Slice", x, *map(graph.sizes, [starts, limits])))
+    if numbers.operand_batching_dims == (0,) and axes == (1,) and len(shape) == 2:
+        columns = graph.node("Squeeze", indices, graph.sizes([-1]))
+        return graph.node("GatherElements", x, columns, axis=1)  # `take_along_axis`
     others = [i for i in range(len(shape)) if i not in axes]
     is_take = len(axes) == 1 and numbers.collapsed_slice_dims == axes
     if not (is_take and all(sizes[i] == shape[i] for i in others)):

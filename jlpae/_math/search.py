@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -179,7 +180,7 @@ def _nearest(
     """For `points`, which are the `rows`, among the `allowed` of `others`, which are `names`."""
     allowed = allowed & (names != rows[:, None])
     near = jnp.where(allowed, closeness(points, others, metric), -jnp.inf)
-    near, places = _largest(near, min(k, len(others)))
+    near, places = largest(near, min(k, len(others)))
     lengths = -near
     if metric == "euclidean":  # again, without the product's rounding
         lengths = jnp.linalg.norm(points[:, None] - others[places], axis=2)
@@ -190,12 +191,14 @@ def _nearest(
     return Neighbors(jnp.where(count > 0, ends, rows[:, None]), jnp.where(count > 0, lengths, 0))
 
 
-def _largest(values: Array, k: int) -> tuple[Array, Array]:
+def largest(values: Array, k: int) -> tuple[Array, Array]:
     """`top_k` in half the time: the k largest lie in the k bunches whose own largest lead."""
-    n, n_bunches = len(values), max(-(-values.shape[1] // _BUNCH), k)
+    n, n_bunches = values.shape[0], max(-(-values.shape[1] // _BUNCH), k)
     spare = _BUNCH * n_bunches - values.shape[1]
     values = jnp.pad(values, ((0, 0), (0, spare)), constant_values=-jnp.inf)
-    leading = jax.lax.top_k(values.reshape(n, _BUNCH, -1).max(axis=1), k)[1]
-    places = (leading[:, None] + n_bunches * jnp.arange(_BUNCH)[:, None]).reshape(n, -1)
-    largest, best = jax.lax.top_k(jnp.take_along_axis(values, places, axis=1), k)
-    return largest, jnp.take_along_axis(places, best, axis=1)
+    leading = jax.lax.top_k(values.reshape(n, _BUNCH, n_bunches).max(axis=1), k)[1]
+    offsets = n_bunches * np.arange(_BUNCH, dtype=np.int32)[:, None]
+    places = (leading[:, None] + offsets).reshape(n, _BUNCH * k)
+    pick = functools.partial(jnp.take_along_axis, axis=1, mode="promise_in_bounds")
+    found, best = jax.lax.top_k(pick(values, places), k)
+    return found, pick(places, best)

@@ -8,10 +8,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jlpae._math.padding import padded_size
+from jlpae._math.search import largest
 from jlpae._math.trees import Aux
 
 N_NEAREST, _MOST_ANCHORS = 12, 8192
 _LOCAL_AXES = 16
+# An anchor at twice the squared distance of the nearest one has exp(-sharpness) of its weight.
+_FIXED_SHARPNESS, _LEAST_SHARPNESS, _SHARPENING = 3.0, 2.0, 0.09
 _N_SHIFTS = 4
 # Offsets from an anchor are short. With this gain, slopes and places suit one learning rate.
 _SLOPE_GAIN = 5.0
@@ -36,15 +39,16 @@ class AnchorEncoder(nn.Module):
     n_components : int
     n_outputs : int
         With a prior, twice `n_components`.
-    sharpness : float
-        An anchor at twice the squared distance of the nearest has exp(-sharpness) of its weight.
+    sharpens : bool
+        Favour the nearest anchors more where all are about as near. Their plain mean would put the
+        row in the middle of its cluster.
     """
 
     n_anchors: int
     n_inputs: int
     n_components: int
     n_outputs: int
-    sharpness: float = 3.0
+    sharpens: bool = True
 
     @property
     def slopes_shape(self) -> tuple[int, int, int]:
@@ -63,7 +67,7 @@ class AnchorEncoder(nn.Module):
         x = x.reshape(x.shape[0], -1)[:, : self.n_inputs]
         is_listed = isinstance(aux, Mapping) and "anchors" in aux
         nearest, squares = aux["anchors"] if is_listed else nearest_anchors(centres, x)
-        weights = _weights(squares, self.sharpness)
+        weights = _weights(squares, self.sharpens)
         weights = _seek_mode(weights, spots[nearest][..., : self.n_components] / bandwidth)
         offsets = x[:, None, :n_axes] - centres[:, :n_axes][nearest]
         moves = (slopes[nearest] * offsets[:, :, None]).sum(axis=3)
@@ -78,16 +82,16 @@ def n_anchors_for(n_rows: int) -> int:
 def nearest_anchors(centres: Array, x: Array) -> tuple[Array, Array]:
     """The indices and the squared distances, each (n, N_NEAREST), of the nearest centres."""
     closeness = jnp.matmul(x, centres.T, precision="highest") - (centres**2).sum(axis=1) / 2
-    nearest = jax.lax.top_k(closeness, min(N_NEAREST, len(centres)))[1]
+    nearest = largest(closeness, min(N_NEAREST, len(centres)))[1]
     return nearest, ((x[:, None] - centres[nearest]) ** 2).sum(axis=2)
 
 
-def _weights(squares: Array, sharpness: float) -> Array:
+def _weights(squares: Array, sharpens: bool) -> Array:
     """The farthest anchor weighs nothing, so the map does not jump when another takes its place."""
     ratios = (squares + _TINY) / (squares.min(axis=1, keepdims=True) + _TINY)
-    # Where all are about as near, their mean would lie in the middle of the cluster.
     span = jnp.log(ratios.max(axis=1, keepdims=True)).clip(0.01)
-    weights = jnp.exp(-(sharpness + (3 - sharpness) * 0.09 / span**4) * (ratios - 1))
+    sharpness = _LEAST_SHARPNESS + _SHARPENING / span**4 if sharpens else _FIXED_SHARPNESS
+    weights = jnp.exp(-sharpness * (ratios - 1))
     weights = weights - weights.min(axis=1, keepdims=True) + _TINY
     return weights / weights.sum(axis=1, keepdims=True)
 

@@ -43,7 +43,7 @@ class Architecture:
     widen_prior: bool = False
     initial_std: float = 0.02
     n_anchors: int = 0  # if any, they take the place of the projected encoder
-    sharpness: float = 3.0  # of their weights
+    sharpens: bool = False  # their weights, where they hardly differ
     likelihood: str = "gaussian"
 
     @property
@@ -67,7 +67,6 @@ class Architecture:
         check_choice("networks", stored.networks, ("projected", "dense", "convolutional"))
         check_choice("prior", stored.prior, (None, "own", *PRIORS))
         check_number("initial_std", stored.initial_std)
-        check_number("sharpness", stored.sharpness)
         shapes = (*stored.feature_shape, *stored.encoder_hidden, *stored.decoder_hidden)
         for size in (stored.n_components, stored.prior_width, stored.n_pseudo_inputs, *shapes):
             check_integer("each size of the networks", size)
@@ -99,7 +98,7 @@ def build_model(
     if architecture.networks == "projected":
         sizes = architecture.n_encoded_axes, architecture.n_components, n_outputs
         networks = (
-            AnchorEncoder(architecture.n_anchors, *sizes, architecture.sharpness)
+            AnchorEncoder(architecture.n_anchors, *sizes, architecture.sharpens)
             if architecture.n_anchors
             else ProjectedEncoder(architecture.encoder_hidden, *sizes),
             ProjectedDecoder(

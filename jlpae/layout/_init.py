@@ -97,7 +97,8 @@ def init(
     n_neighbors : int, static
         k of CkNN: the neighbour whose distance is a row's radius.
     cknn : bool
-        Rank a row's edges by CkNN's ratio. Otherwise by their length, as kNN does.
+        Rank a row's edges by CkNN's ratio. Otherwise by their length, as kNN does, and
+        always under Jaccard's metric.
 
     Examples
     --------
@@ -131,7 +132,8 @@ def init(
         by_row("n_steps", n_steps, (), np.int32, low=1),
         share("neighbor_emphasis", neighbor_emphasis),
         share("density_weight", density_weight),
-        share("cknn", cknn),
+        # Small sets are far from all others, so by that ratio they would choose each other.
+        share("cknn", cknn) * (metric != "jaccard"),
         each("start", start, n_components),
         jnp.broadcast_to(hold, n),
         each("labels", labels, dtype=np.int32, low=-1),

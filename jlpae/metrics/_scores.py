@@ -25,12 +25,18 @@ class Distortion(NamedTuple):
     stretch : array (n,)
         The mean distance to the row's true neighbours on the map, over that in the data. 1 is
         faithful; far above 1, the map has torn the neighbourhood apart.
+    false_neighbors : array (n,)
+        From 0 to 1: how far the row's neighbours on the map lie from it in the data.
     trust : array (n,)
-        From 0 to 1, as `trust` gives it.
+        1 minus that, as `trust` gives it.
     """
 
     stretch: np.ndarray
-    trust: np.ndarray
+    false_neighbors: np.ndarray
+
+    @property
+    def trust(self) -> np.ndarray:
+        return 1 - self.false_neighbors
 
 
 def evaluate(
@@ -145,7 +151,7 @@ def distortion(
     2.0
     """
     trusted = trust(x, z, n_neighbors=n_neighbors, metric=metric)
-    return Distortion(stretch(x, z, n_neighbors=n_neighbors, metric=metric), trusted)
+    return Distortion(stretch(x, z, n_neighbors=n_neighbors, metric=metric), 1 - trusted)
 
 
 def stretch(x: ArrayLike, z: ArrayLike, *, n_neighbors: int, metric: Metric) -> np.ndarray:

@@ -38,7 +38,8 @@ def history(
     figure : matplotlib Figure, optional
     """
     if type(history) in (list, tuple) and len(history):
-        history = jax.tree.map(lambda *steps: np.hstack(steps), *history)
+        join = np.concatenate if np.ndim(getattr(history[0], "loss", 0)) else np.stack  # type: ignore[index]
+        history = jax.tree.map(lambda *steps: join(steps), *history)
     if not isinstance(history, Mapping):
         history = _from_info(history)
     curves = {name: np.asarray(values, float) for name, values in history.items()}

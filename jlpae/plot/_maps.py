@@ -142,7 +142,7 @@ def query_over_reference(
 
 
 def distortion(
-    z: ArrayLike, stretch: ArrayLike, trust: ArrayLike, *, figure: Figure | None = None
+    z: ArrayLike, stretch: ArrayLike, false_neighbors: ArrayLike, *, figure: Figure | None = None
 ) -> Figure:
     """Show where a map is not to be trusted: ``distortion(z, *model.distortion(x))``.
 
@@ -151,12 +151,13 @@ def distortion(
     z : array (n, dimensions)
     stretch : array (n,)
         Map distance over data distance around each row; 1 is true.
-    trust : array (n,)
-        From `metrics.trust`; 1 is true.
+    false_neighbors : array (n,)
+        1 minus `metrics.trust`, which is what is drawn.
     figure : matplotlib Figure, optional
     """
     check_rows("stretch", stretch, z)
-    check_rows("trust", trust, z)
+    check_rows("false_neighbors", false_neighbors, z)
+    trust = 1 - np.asarray(false_neighbors)
     figure = _style.new_figure(figure, (11, 4.8))
     left, right = figure.subplots(1, 2)
     dots = scatter(left, z, c=_style.log_stretch(stretch), cmap="coolwarm", vmin=-2, vmax=2)

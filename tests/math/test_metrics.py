@@ -63,7 +63,8 @@ def test_distortion_finds_the_row_that_was_moved():
     x = np.arange(40.0)[:, None] ** 1.01
     z = x.copy()
     z[5] = 30.4
-    stretch, trust = metrics.distortion(x, z, n_neighbors=2)
+    stretch, false_neighbors = metrics.distortion(x, z, n_neighbors=2)
+    trust = 1 - false_neighbors
     assert (stretch.argmax(), trust.argmin()) == (5, 5)
     assert (stretch[10:25] == 1).all()
     assert (trust[10:25] == 1).all()

@@ -37,7 +37,7 @@ def choose_plan(task: Task, architecture: Architecture, pool: Pool, found: Surve
     emphasis = given_or(parameters.neighbor_emphasis, _choose_emphasis(task, method, found))
     if method == "anchors":
         n_anchors = n_anchors_for(padded_size(len(pool.rows)))
-        sizes = {"n_anchors": n_anchors, "n_encoded_axes": pool.n_signal_axes, "sharpness": 2.0}
+        sizes = {"n_anchors": n_anchors, "n_encoded_axes": pool.n_signal_axes, "sharpens": True}
         architecture = dataclasses.replace(architecture, **sizes)  # type: ignore[arg-type]
     if parameters.init is not None:
         start = parameters.init if isinstance(parameters.init, str) else "given"

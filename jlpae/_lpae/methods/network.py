@@ -13,7 +13,8 @@ from jlpae._lpae.train.job import Job, Trained
 from jlpae._lpae.train.loop import train
 from jlpae._math.trees import Params
 
-_TEACHING_SHARE, _MOST_TEACHING_RATE = 1 / 5, 4e-3
+_TEACHING_SHARE = 1 / 5  # of the steps
+_TEACHING_RATE, _OWN_TEACHING_RATE = 4e-3, 1e-3
 
 
 def fit_network(job: Job) -> Trained:
@@ -44,5 +45,5 @@ def taught(job: Job, pool: Pool, z: np.ndarray, params: Params) -> Params:
             pool.x[fair],
             z[fair],
             n_steps=math.ceil(plan.n_steps * _TEACHING_SHARE),
-            learning_rate=min(plan.settings.learning_rate or 0, _MOST_TEACHING_RATE),
+            learning_rate=_TEACHING_RATE if plan.architecture.is_projected else _OWN_TEACHING_RATE,
         )
