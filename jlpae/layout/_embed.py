@@ -53,9 +53,9 @@ def embed(
     start : array (n, n_components), optional
         An earlier map of the same rows. The new one has its orientation and its centre.
     hold : float or array (n,), from 0 to 1
-        How firmly the rows stay at `start`. At 0.5 they stay unless their neighbours have changed,
-        and at 1 they do not move. The firmest hold also says how far the map keeps that of `start`
-        for its unit.
+        How firmly the rows stay at `start`. At 0.1 they follow gradual changes of the data, at 0.5
+        only new neighbours elsewhere move them, and at 1 nothing does. The firmest hold also says
+        how far the map keeps the unit of `start`.
     valid : bool array (n,), optional
         False marks padding, which has no effect, whatever it holds. Its place is 0.
     metric : str or callable, static

@@ -85,8 +85,9 @@ def _draw(ax: Axes, steps: np.ndarray, lines: dict[str, np.ndarray], constraint:
         if callable(bound):
             ax.plot(steps, np.broadcast_to(bound(steps - 1), steps.shape), **style)
         else:
-            ax.axhline(bound, **style)
-    values = np.concatenate(list(lines.values()))
+            for level in np.ravel(bound):
+                ax.axhline(level, **style)
+    values = np.concatenate(list(lines.values()), axis=None)
     if len(values) and values.min() > 0 and values.max() > 10 * values.min():
         ax.set_yscale("log")
     if ax.get_legend_handles_labels()[1]:

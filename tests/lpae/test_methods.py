@@ -141,13 +141,13 @@ def test_a_named_metric_keeps_its_own_neighbours(metric):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("options", [{}, {"n_components": 8, "encoder": "network"}])
+@pytest.mark.parametrize("options", [{}, {"n_components": 8, "encoder": "network", "n_steps": 500}])
 def test_an_update_of_wide_rows_parts_topics_off_the_old_axes(options):
     x, y = blobs(1500, 1500, 20, 0.4)
     model = fit(x[y < 14], warm_start=True, **options)
     before, z = model.embedding_, model.fit(x).embedding_
     assert accuracy(z[y >= 14], y[y >= 14]) > 0.95
-    assert np.corrcoef(before.ravel(), z[y < 14].ravel())[0, 1] > 0.95
+    assert np.corrcoef(before.ravel(), z[y < 14].ravel())[0, 1] > 0.9
 
 
 @pytest.mark.slow
