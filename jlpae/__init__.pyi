@@ -9,6 +9,8 @@ from ._lpae.settings import Settings as Settings
 from ._math.constraints import Constraint as Constraint
 from ._math.constraints import lagrange_multipliers as lagrange_multipliers
 from ._math.constraints import lagrangian as lagrangian
+from ._math.correction import correct as correct
+from ._math.correction import fit_correction as fit_correction
 from ._math.distances import pairwise_distances as pairwise_distances
 from ._math.graphs import cknn_graph as cknn_graph
 from ._math.graphs import knn_graph as knn_graph

@@ -13,11 +13,14 @@ if TYPE_CHECKING:
 class Readable:
     """A base of `LPAE` and `LLLVM`."""
 
-    def contrast(self, X: Any, selected: Any, against: Any = None) -> "pd.DataFrame":
+    def contrast(
+        self, X: Any, selected: Any, against: Any = None, *, batch: Any = None
+    ) -> "pd.DataFrame":
         """What sets the `selected` rows of `X` apart from the others, or from those `against`.
 
         Both are masks, or positions from 0. There are no p-values, which would mean nothing for
-        groups that were chosen from the same data.
+        groups that were chosen from the same data. Under a model of batches, rows are compared
+        within each batch, unless none holds both sides. `batch` is as in `LPAE.transform`.
 
         Returns
         -------
@@ -26,7 +29,7 @@ class Readable:
             row has the higher value than another, with ties counted half. ``mean_selected`` and
             ``mean_against`` are in the data's own units, after `normalize_counts`.
         """
-        return Rows(self, X).contrast(selected, against)
+        return Rows(self, X, batch).contrast(selected, against)
 
     def report(
         self,
@@ -37,13 +40,14 @@ class Readable:
         label: str | None = None,
         held_out: Any = None,
         title: str = "Map",
+        batch: Any = None,
     ) -> "Report":
         """A page to explore and judge the map of `X`. A notebook shows it; ``.save(path)`` writes
         it as one HTML file that works offline.
 
         Parameters
         ----------
-        X : rows, as for `transform`
+        X, batch : as for `transform`
         columns : data frame, Series, mapping, array, or names in `X` or in its ``obs``
             Values to colour by, in the order of the rows. The page holds them, and their index.
         features : bool
@@ -56,4 +60,4 @@ class Readable:
         """
         from jlpae._report.page import make_report  # which loads matplotlib
 
-        return make_report(Rows(self, X), columns, features, label, held_out, title)
+        return make_report(Rows(self, X, batch), columns, features, label, held_out, title)

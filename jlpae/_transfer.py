@@ -11,6 +11,7 @@ from sklearn.neighbors import NearestNeighbors
 from jlpae._data import rows
 from jlpae._data.inputs import as_source
 from jlpae._data.labels import as_classes
+from jlpae._data.preprocessing import leading_axes
 from jlpae._data.views import trusting
 from jlpae._support.errors import InputError, check_number, warn
 from jlpae._support.threads import FILTERS_LOCK
@@ -21,6 +22,7 @@ from jlpae.metrics._labels import vote
 
 UNKNOWN = "unknown"
 _VOTERS, _VOTING_AXES = 10, 32
+_LEAST_GENE_AXES, _OVER_NOISE = 16, 1.25
 _WITNESSES, _NOVELTY_AXES = 5, 16
 _REFERENCE_ROWS = 100_000
 _N_FOLDS, _CALIBRATION_GROUPS = 10, 1000
@@ -42,13 +44,16 @@ def transfer_labels(
     query: Any,
     *,
     false_alarm_rate: float = 0.05,
+    reference_batch: Any = None,
+    query_batch: Any = None,
     plot: Any = False,
 ) -> Transfer:
     """Map a query, and give each of its rows the label of the reference rows nearest to it.
 
-    The ten nearest vote. They are found on the reference's first 32 principal axes, after the
-    model's preprocessing, because two dimensions lose too much. A row is "unknown" if it points
-    away from all reference rows, or stands out in columns in which they hardly vary.
+    The ten nearest vote. They are found on the reference's first 32 principal axes (16 to 32 for
+    corrected counts), after the model's preprocessing, because two dimensions lose too much. A row
+    is "unknown" if it points away from all reference rows, or stands out in columns in which they
+    hardly vary.
 
     Parameters
     ----------
@@ -60,6 +65,8 @@ def transfer_labels(
         The share of ordinary rows to call "unknown". At 0, none is. It is set on reference rows
         that are held out with their copies, their replicates (up to ten) and, if the frames of a
         recording come in order, the frames around them.
+    reference_batch, query_batch : optional
+        As `batch` in `LPAE.transform`. The vote is among corrected rows.
     plot : bool or matplotlib Axes
         Also draw the query over the pale reference, in the same colours.
 
@@ -79,8 +86,9 @@ def transfer_labels(
     ['low', 'high', 'unknown']
     """
     check_number("false_alarm_rate", false_alarm_rate, high=1, closed=True)
-    z = np.asarray(model.transform(query))
-    known, asked = (as_source(model, X, fitting=False)[0] for X in (reference, query))
+    known = as_source(model, reference, fitting=False, batch=reference_batch)[0]
+    asked = as_source(model, query, fitting=False, batch=query_batch)[0]
+    z = np.asarray(model.transform(rows.like(asked, query)))
     codes, names = as_classes(labels, known.shape[0], "labels")
     voters = np.flatnonzero(codes >= 0)
     if len(voters) < 2 * _VOTERS:
@@ -91,11 +99,17 @@ def transfer_labels(
 
     with FILTERS_LOCK:
         space = _Space(x)
+        are_genes = model.normalize_counts_ and x.shape[1] > _VOTING_AXES
+        # Uncorrected, the faint genes that those axes raise would tell the query's batch.
+        axes = _gene_axes(x) if are_genes and isinstance(asked, rows.Batched) else space.axes
+        origin = x.mean(axis=0) @ axes
+        search = NearestNeighbors(n_neighbors=_VOTERS).fit(x @ axes - origin)
         is_novel = _novelty_test(x, space.points, codes[voters], false_alarm_rate)
         found, confidence = np.empty(len(z), object), np.empty(len(z))
         for part in rows.block_slices(asked):
             block = _measured(model, rows.take(asked, part))
-            winners, shares = vote(codes[voters][space.nearest(block)])
+            nearest = search.kneighbors(block @ axes - origin, return_distance=False)
+            winners, shares = vote(codes[voters][nearest])
             novel = is_novel(space.clues(block))
             found[part] = np.where(novel, UNKNOWN, names[winners])
             confidence[part] = shares * ~novel
@@ -103,7 +117,7 @@ def transfer_labels(
         from jlpae.plot._maps import query_over_reference
 
         ax = None if plot is True else plot
-        query_over_reference(model.transform(reference), labels, z, found, ax=ax)
+        query_over_reference(trusting(model).transform(known), labels, z, found, ax=ax)
     return Transfer(found, confidence, z)
 
 
@@ -115,7 +129,7 @@ class _Space:
         x = x if min(x.shape) > _VOTING_AXES else rows.dense(x)  # as the sparse solver needs
         self._pca = PCA(min(_VOTING_AXES, *x.shape), random_state=0).fit(x)
         self.points = points = self._pca.transform(x)
-        self._voters = NearestNeighbors(n_neighbors=_VOTERS).fit(points)
+        self.axes = self._pca.components_.T
         metric, n_axes = ("cosine", _NOVELTY_AXES) if self._is_wide else ("euclidean", None)
         self._witnesses = NearestNeighbors(n_neighbors=_WITNESSES, metric=metric)
         self._witnesses.fit(points[:, :n_axes])
@@ -123,9 +137,6 @@ class _Space:
             squares = sum((part**2).sum(axis=0) for part in self._residuals(x))
             squares /= x.shape[0]  # or a fold's clues would not compare with the query's
             self._weights = 1 / (squares + _VARIANCE_FLOOR * np.mean(squares) + _TINY)
-
-    def nearest(self, x: rows.Block) -> np.ndarray:
-        return self._voters.kneighbors(self._pca.transform(x), return_distance=False)
 
     def clues(self, x: rows.Block) -> np.ndarray:
         """Signs (n, n_clues) that a row is of a new kind. Each grows with its novelty."""
@@ -142,6 +153,12 @@ class _Space:
         for part in rows.block_slices(x):
             centred = rows.dense(x[part]) - self._pca.mean_
             yield centred - centred @ axes.T @ axes
+
+
+def _gene_axes(x: rows.Block) -> np.ndarray:
+    """Counts are noisy, so axes that hardly stand out from the last one would blur the vote."""
+    variances = (x @ (axes := leading_axes(x))).var(axis=0)
+    return axes[:, : max((variances > _OVER_NOISE * variances[-1]).sum(), _LEAST_GENE_AXES)]
 
 
 def _novelty_test(

@@ -45,17 +45,19 @@ def transform(
     plot: Path | None = PLOT,
     reference: str | None = flag("Transfer this data's --label to the rows.", "DATA"),
     trajectories: bool = flag("In the picture, join each file's rows.", None, "--trajectories"),
+    adapt: bool = flag("First learn the correction of DATA's new batches.", None, "--adapt"),
 ) -> None:
     """Place rows on a model's map."""
     from jlpae._cli import applying, models, outputs
 
     if trajectories and (reference or not plot):
         raise InputError("--trajectories needs --plot, and does not go with --reference.")
-    fitted = models.load(model)
+    fitted = models.load(model, needed_for="--adapt" if adapt else None)
     if reference:
-        applying.transfer(fitted, data, reference, reading, output, plot)
+        applying.transfer(fitted, data, reference, reading, output, plot, adapt)
     else:
-        outputs.write_map(fitted, fitted.read(data, reading), output, plot, joined=trajectories)
+        table = applying.read_query(fitted, data, reading, adapt)
+        outputs.write_map(fitted, table, output, plot, joined=trajectories)
 
 
 @command(writes="data")
@@ -103,14 +105,14 @@ def interpolate(
     end: str = flag("The row to arrive at.", "ROW", default=...),
     n: int = flag("How many rows, with both ends.", "N", "-n", default=16, min=2),
     straight: bool = flag("Cross the map in a straight line.", None, "--straight"),
-    cross_gaps: bool = flag("Cross the shortest gaps in the map.", None, "--cross-gaps"),
+    cross_gaps: bool | None = flag("Cross gaps in the map.  [default: with a warning]"),
     plot: Path | None = PLOT,
 ) -> None:
     """Decode a path between two rows that stays near DATA."""
     from jlpae._cli import applying, models
 
     fitted = models.load(model, needed_for="interpolate")
-    how = {"n_points": n, "straight": bool(straight), "cross_gaps": bool(cross_gaps)}
+    how = {"n_points": n, "straight": bool(straight), "cross_gaps": cross_gaps}
     applying.interpolate(fitted, fitted.read(data, reading), (start, end), output, plot, **how)
 
 

@@ -1,5 +1,6 @@
 """Carrying labels over from a reference, and decoding a path between two rows."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,23 @@ from jlpae._cli.flags import Reading
 from jlpae._cli.messages import say
 from jlpae._cli.models import Model
 from jlpae._files.table import Table, listing
-from jlpae._files.table.names import find
+from jlpae._files.table.names import find, unique
 from jlpae._files.table.results import map_result
 from jlpae._geometry.paths import NoPathError, central_row
 from jlpae._support.errors import InputError
+
+
+def read_query(model: Model, data: Sequence[str], reading: Reading, adapts: bool) -> Table:
+    """If it `adapts`, the model learns their new batches. Rows with no such column are one."""
+    table = model.read(data, reading, adapts=adapts)
+    if not adapts:
+        return table
+    known = model.estimator.batches_
+    if not table.batch:
+        table = dataclasses.replace(table, one_batch=unique([*known, "DATA"])[-1])
+    learnt = model.estimator.adapt(table.X).batches_[len(known) :]
+    say(f"Adapted to the batches: {listing(learnt)}. The model file stays as it is.")
+    return table
 
 
 def transfer(
@@ -25,13 +39,14 @@ def transfer(
     reading: Reading,
     output: Path,
     plot: Path | None,
+    adapts: bool,
 ) -> None:
     """--label and --labels are the reference's."""
-    known = model.read([reference], reading)
+    known = model.read([reference], reading._replace(batch=None))
     if (labels := model.labels(known)) is None:
         raise InputError(f"Name the column of {reference} that holds the labels, with --label.")
-    query = model.read(data, reading._replace(label=None, labels=None))
-    found = jlpae.transfer_labels(model.estimator, known.values, labels, query.values)
+    query = read_query(model, data, reading._replace(label=None, labels=None), adapts)
+    found = jlpae.transfer_labels(model.estimator, known.X, labels, query.X)
     result = map_result(found.z, query.carried)
     result.columns[f"predicted_{labels.name}"] = found.labels.astype(str)
     result.columns["confidence"] = found.confidence
@@ -41,17 +56,17 @@ def transfer(
     if plot:
         from jlpae.plot._maps import query_over_reference
 
-        z = model.estimator.transform(known.values)
+        z = model.estimator.transform(known.X)
         outputs.draw(plot, query_over_reference, z, labels, found.z, found.labels)
 
 
 def interpolate(
     model: Model, table: Table, ends: Sequence[str], output: Path, plot: Path | None, **how: Any
 ) -> None:
-    z = model.estimator.transform(table.values)
+    z = model.estimator.transform(table.X)
     rows = [_find_row(table, spec, z) for spec in ends]
     try:
-        found = model.estimator.interpolate(table.values, *rows, **how)
+        found = model.estimator.interpolate(table.X, *rows, **how)
     except NoPathError:
         raise NoPathError(*(f"row {spec}" if spec.isdecimal() else spec for spec in ends)) from None
     if not how["straight"]:

@@ -28,6 +28,10 @@ _PARAMETERS |= {name: f"n_{name}" for name in ("steps", "neighbors", "devices")}
 _ANY_METHOD = ("holdout", "features")
 _EXIT_STATUS = {"interrupted": INTERRUPTED, "non-finite": 1}
 _HOLDS_THE_ROWS = "It holds all training rows, as an LL-LVM must: share it as you would the table."
+_ENCODERS = {
+    "anchors": "The encoder is anchors, which show clusters. To keep distances: --encoder network.",
+    "network": "The encoder is a network, which keeps distances. For clusters: --encoder anchors.",
+}
 _MOST_CLASSES, _MOST_CODES = 200, 20  # more whole numbers than that may be a measurement
 _SCORED_ROWS = 10_000  # for the thresholds of `jlpae score`
 
@@ -40,14 +44,16 @@ def fit(data: Sequence[str], reading: Reading, method: Method, given: Given, pat
         raise InputError("--features needs --report. To choose the features, use --columns.")
     previous = models.load(given.warm_start, "--warm-start") if given.warm_start else None
     estimator = _estimator(method, given, previous)
-    table = previous.read(data, reading) if previous else read_data(data, reading)
+    if (reading.batch or reading.categories) and method.method == "lllvm":
+        raise InputError("--batch and --categories do not apply to --method lllvm.")
+    table = previous.read(data, reading, adapts=True) if previous else read_data(data, reading)
     # An update has seen its old rows, so a report gains nothing by holding those out.
     n_held_out = _count_held_out(len(table), given.holdout, bool(paths.report and not previous))
     record = _record(table, data, reading, previous.record if previous else Record())
     record = record._replace(seed=method.seed or 0, n_held_out=n_held_out)
     judged, training = record.split(table)
     trained = np.setdiff1d(np.arange(len(table)), record.held_out(len(table)))
-    options: dict[str, Any] = {"feature_names": table.names or None}
+    options: dict[str, Any] = {"feature_names": table.order or table.names or None}
     if given.checkpoint_dir:
         options["checkpoint_dir"] = given.checkpoint_dir
     if given.init:
@@ -58,7 +64,9 @@ def fit(data: Sequence[str], reading: Reading, method: Method, given: Given, pat
         if not (table.label and (reading.label or reading.labels or previous)):
             raise InputError("--label-weight needs the column of the labels: pass --label.")
         options["y"] = training.carried[table.label]
-    X = Cells(training.values, table.names) if table.of_cells and not previous else training.values
+    X = training.X
+    if table.of_cells and not (previous or table.categories):
+        X = rows.like(X, Cells(training.values, table.names))
     say(f"Fitting on {jlpae.describe_devices()}.")
     try:
         estimator.fit(X, **options)
@@ -75,6 +83,8 @@ def fit(data: Sequence[str], reading: Reading, method: Method, given: Given, pat
         judging.report(paths.report, model, table, data, bool(given.features))
     for line in () if previous else explain_units(estimator):
         say(line)
+    if model.is_autoencoder:
+        say(_ENCODERS[estimator.encoder_kind_])
     judging.summarise(model, table)
     return _EXIT_STATUS.get(getattr(estimator, "stop_reason_", ""), 0)
 
@@ -125,9 +135,7 @@ def _save(model: Model, path: Path, judged: Table, *, is_update: bool) -> Model:
     estimator.save(path, notes={**notes, models.NOTE: record._asdict()})
     # An update's held-out rows may be old ones. An LL-LVM scores a training row without itself.
     if (record.n_held_out and not is_update) or not model.is_autoencoder:
-        scores = estimator.score_samples(
-            judged.take(judged_rows(judged.values, _SCORED_ROWS)).values
-        )
+        scores = estimator.score_samples(judged.take(judged_rows(judged.values, _SCORED_ROWS)).X)
         record = record._replace(n_scored=len(scores), thresholds=thresholds(scores, RATES))
         estimator.save(path, notes={**notes, models.NOTE: record._asdict()})
     wrote(path, "model", "" if model.is_autoencoder else _HOLDS_THE_ROWS)

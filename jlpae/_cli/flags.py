@@ -39,6 +39,8 @@ class Reading(NamedTuple):
     label: str | None = _columns("The column that colours pictures.", "NAME")
     columns: list[str] | None = _columns("The features: names, positions, jan:dec or pc*.", "A,B")
     exclude: list[str] | None = _columns("Columns to carry but not use.", "A,B")
+    categories: list[str] | None = _columns("Columns of text or codes to map too.", "A,B")
+    batch: str | None = _columns("The column of runs or donors to correct for.", "NAME")
     missing: Literal["error", "drop", "mean"] | None = _columns(
         "Refuse missing cells, drop their rows, or fill them.  [default: error]"
     )
@@ -74,6 +76,9 @@ class Method(NamedTuple):
     label_weight: float | None = _map("How far --label shapes the map; try 0.5.", "X", min=0, max=1)
     prior: Literal["none", "normal", "realnvp", "vamp", "vhp"] | None = _map(
         "A prior makes the model generative, for `jlpae sample`."
+    )
+    encoder: Literal["anchors", "network"] | None = _map(
+        "Anchors show clusters; a network keeps distances.  [default: by the data]"
     )
     method: Literal["lpae", "lllvm"] | None = _map(
         "The auto-encoder, or the Bayesian model for small data.  [default: lpae]"

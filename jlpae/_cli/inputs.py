@@ -46,6 +46,7 @@ def read_data(
             say(note)
         if len(notes) > _MAX_NOTES:
             say(f"... and {len(notes) - _MAX_NOTES} more notes like these.")
+    table = dataclasses.replace(table, batch=_choose_batch(table, request))
     table = dataclasses.replace(table, label=_choose_label(table, request))
     table = settle_missing(table, policy, say, means, depth)
     _describe(table, request)
@@ -83,13 +84,26 @@ def is_h5ad(data: Sequence[str]) -> bool:
     return all(name.lower().endswith(".h5ad") for name in data)
 
 
+def _find_carried(asked: str, names: list[str]) -> str | None:
+    """A position counts in the file, where it gave an unnamed column its name."""
+    return find(f"column{asked}" if asked.isdecimal() and asked not in names else asked, names)
+
+
+def _choose_batch(table: Table, request: Request) -> str | None:
+    """The column asked for, or that of the model if the file has it."""
+    names, asked = list(table.carried), request.batch or request.hints.get("batch")
+    found = _find_carried(asked, names) if asked else None
+    if request.batch and (not found or found in table.categories):
+        others = listing(name for name in names if name not in table.categories)
+        raise InputError(f"--batch {asked} must name a carried column: {others}.")
+    return found
+
+
 def _choose_label(table: Table, request: Request) -> str | None:
     """The column asked for, that of the fit, or else one that looks like classes."""
     names, asked = list(table.carried), request.label
     if asked is not None:
-        # A position counts in the file, where it gave an unnamed column its name.
-        is_position = asked.isdecimal() and asked not in names
-        if found := find(f"column{asked}" if is_position else asked, names):
+        if found := _find_carried(asked, names):
             return found
         raise InputError(
             f"--label {asked} must name a carried column: {listing(names)}. For a file of labels, "
@@ -97,10 +111,14 @@ def _choose_label(table: Table, request: Request) -> str | None:
         )
     if request.hints.get("label") in names:
         return request.hints["label"]
-    counts = table.carried.nunique()
+    counts, names = table.carried.nunique(), _unused(table)
     few = (name for name in names if 2 <= counts[name] <= min(20, len(table) // 2))
     named = (n for n in names if n.lower() in ("label", "class", "target") and counts[n] > 1)
     return next(few, next(named, None))
+
+
+def _unused(table: Table) -> list[str]:
+    return [name for name in table.carried if name not in (table.batch, *table.categories)]
 
 
 def _built_in(data: Sequence[str]) -> Matrix | None:
@@ -121,7 +139,11 @@ def _describe(table: Table, request: Request) -> None:
     say(f"Using {len(table):,} rows of {what}{names}.")
     if request.names and not table.names:
         say("The columns have no names, so they are taken in the model's order.")
-    if len(table.carried.columns):
-        say(f"Carried along, and not used: {listing(table.carried, 16)}.")
+    if table.categories:
+        say(f"Using as categories: {listing(table.categories, 16)}.")
+    if table.batch:
+        say(f"Taking the batches from {table.batch}.")
+    if unused := _unused(table):
+        say(f"Carried along, and not used: {listing(unused, 16)}.")
     if steps := cytometry_steps(table.compensated, table.cofactor):
         say(f"The events get {steps}. See --no-compensate, and --arcsinh (0 leaves it out).")

@@ -25,8 +25,8 @@ _TOP_FEATURES, _MOST_CLASSES = 5, 200
 
 
 def evaluate(model: Model, table: Table, *, as_json: bool, by_class: bool) -> None:
-    data, labels = Rows(model.estimator, table.values), model.labels(table)
-    found = model.estimator.evaluate(table.values, labels if has_classes(labels) else None)
+    data, labels = Rows(model.estimator, table.X), model.labels(table)
+    found = model.estimator.evaluate(table.X, labels if has_classes(labels) else None)
     if as_json:
         lines = [json.dumps({k: v if math.isfinite(v) else None for k, v in found.items()})]
     else:
@@ -39,7 +39,7 @@ def evaluate(model: Model, table: Table, *, as_json: bool, by_class: bool) -> No
 
 def summarise(model: Model, table: Table) -> None:
     """What a fit says at its end."""
-    data, held_out = Rows(model.estimator, table.values), model.record.held_out(len(table))
+    data, held_out = Rows(model.estimator, table.X), model.record.held_out(len(table))
     judged, kind = (held_out, "held-out") if len(held_out) else (data.all, "training")
     found = verdicts.of_columns(data)
     if len(judged) >= MIN_ROWS:
@@ -61,7 +61,7 @@ def report(path: Path, model: Model, table: Table, data: Sequence[str], features
     title = f"Map of {listing((Path(name).name or '.' for name in data), 4)}"
     steps = cytometry_steps(table.compensated, table.cofactor)
     model.estimator.report(
-        table.values,
+        table.X,
         table.carried.set_axis(table.carried.index.get_level_values(-1).rename("row in file")),
         features,
         label=table.label or None,

@@ -1,5 +1,6 @@
 """Either kind of model, with what `jlpae fit` noted so that later commands need few flags."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +14,9 @@ from jlpae._cli.inputs import is_h5ad, read_data
 from jlpae._cli.messages import say
 from jlpae._data import names, rows
 from jlpae._data.preprocessing import DEPTH
-from jlpae._files.table import Table
+from jlpae._data.views import preprocessing_of
+from jlpae._files.table import Table, listing
+from jlpae._files.table.names import find
 from jlpae._storage.model_file import damaged
 from jlpae._support.errors import InputError
 
@@ -62,7 +65,7 @@ class Model(NamedTuple):
     def names(self) -> tuple[str, ...] | None:
         return tuple(getattr(self.estimator, "feature_names_in_", ())) or None
 
-    def read(self, data: Sequence[str], reading: Reading) -> Table:
+    def read(self, data: Sequence[str], reading: Reading, *, adapts: bool = False) -> Table:
         """Read as the fit did, except where a flag is typed."""
         record, estimator, again = self.record, self.estimator, dict[str, Any]()
         if record.key and reading.key is None and is_h5ad(data):
@@ -72,19 +75,33 @@ class Model(NamedTuple):
             if specs := getattr(record, name):
                 again[name] = specs
                 say(f"Using --{name} {','.join(specs)}, as in the fit.")
-        return read_data(
+        if (reading.batch or reading.categories) and not self.is_autoencoder:
+            raise InputError("--batch and --categories do not apply to an LL-LVM.")
+        levels, order = getattr(estimator, "categories_", {}), self.names or ()
+        numeric = tuple(name for name in order if name not in levels)
+        batches = getattr(preprocessing_of(estimator), "batches", None)
+        if reading.batch and not (batches or adapts):
+            raise InputError("The model has no batches. Learn them with transform --adapt.")
+        table = read_data(
             data,
             reading,
             means=estimator.mean_,
             depth=DEPTH if getattr(estimator, "normalize_counts_", False) else None,
-            names=self.names,
+            names=numeric or None,
+            categories=list(levels),
             ids=estimator.notes_.get(names.NOTE, {}),
-            shape=tuple(estimator.input_shape_),
-            hints={**record.hints, "label": record.label},
+            shape=(len(numeric),) if levels else tuple(estimator.input_shape_),
+            hints={**record.hints, "label": record.label, "batch": batches and batches.column},
             compensate=record.compensate,
             arcsinh=record.arcsinh,
             **again,
         )
+        if len(table.categories) != len(levels):
+            raise InputError(f"The model's columns of categories are: {listing(levels)}.")
+        # The file may spell them otherwise, and a typed flag may list them in another order.
+        own = list(table.categories)
+        found = {name: find(name, own) or other for name, other in zip(levels, own, strict=True)}
+        return dataclasses.replace(table, categories=found, order=order)
 
     def labels(self, table: Table) -> pd.Series | None:
         """The column that colours pictures. The fit's own keeps all the fit's classes."""

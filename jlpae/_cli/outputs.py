@@ -20,6 +20,7 @@ from jlpae._support.errors import InputError
 
 _PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 _TABLES = ("map", "scores", "data")
+_OF_TEXT = ("", ".csv", ".tsv", ".gz", ".xlsx", ".parquet")
 _MAX_IMAGES = 256
 
 
@@ -58,7 +59,7 @@ def write_map(
     model: Model, table: Table, path: Path | None, plot: Path | None, *, joined: bool = False
 ) -> None:
     """The picture has the prior's density or the error ellipses, where there are any."""
-    estimator, z = model.estimator, model.estimator.transform(table.values)
+    estimator, z = model.estimator, model.estimator.transform(table.X)
     if path:
         write_result(path, map_result(z, table.carried))
     if not plot:
@@ -76,14 +77,20 @@ def write_map(
         draw(plot, jlpae.plot.embedding, z, model.labels(table))
 
 
-def write_rows(
-    path: Path, model: Model, rows: np.ndarray, beside: pd.DataFrame | None = None
-) -> None:
+def write_rows(path: Path, model: Model, rows: Any, beside: pd.DataFrame | None = None) -> None:
     """Write decoded rows as a table or, if they are images, as a picture."""
+    carried = pd.DataFrame(index=range(len(rows))) if beside is None else beside
+    table = rows if isinstance(rows, pd.DataFrame) else None
+    rows = rows if table is None else table.select_dtypes("number").to_numpy()
     if cofactor := model.record.arcsinh:
         rows = cofactor * np.sinh(rows)
+    if table is not None:
+        if path.suffix.lower() not in _OF_TEXT:
+            raise InputError(f"Cannot write {path}: categories need .csv, .tsv, .xlsx or .parquet.")
+        table[table.select_dtypes("number").columns] = rows
+        write_result(path, Result("data", table, rows, carried))
+        return
     if path.suffix.lower() not in _PICTURES:
-        carried = pd.DataFrame(index=range(len(rows))) if beside is None else beside
         write_result(path, data_result(rows, model.names, carried))
         return
     from jlpae.plot._images import is_image_shape

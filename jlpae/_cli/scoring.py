@@ -24,7 +24,7 @@ def score(
     """Rows under the threshold `cut` are novel. More than the share `alert` of them is status 1."""
     if cut is None and alert is not None:
         raise InputError(f"The model has no threshold for --alert-above. {_HOW_TO_CALIBRATE}")
-    scores = model.estimator.score_samples(table.values)
+    scores = model.estimator.score_samples(table.X)
     columns = pd.DataFrame({"score": scores} | ({} if cut is None else {"novel": scores < cut}))
     write_result(output, Result("scores", columns, scores, table.carried))
     if cut is None:
@@ -50,7 +50,7 @@ def threshold(model: Model, rate: float, calibrate: str | None, reading: Reading
         if model.was_fitted_on(ordinary):
             say(f"The model was fitted on {calibrate}, so its own threshold is used instead.")
         else:
-            scores, is_recorded = model.estimator.score_samples(ordinary.values), False
+            scores, is_recorded = model.estimator.score_samples(ordinary.X), False
     if not (n_rows := n_scored if is_recorded else len(scores)):
         return None
     check_enough(n_rows, rate, _HOW_TO_GET_ENOUGH)

@@ -11,7 +11,10 @@ from scipy import sparse
 from sklearn.utils.validation import check_array, validate_data
 
 from jlpae._data import rows
+from jlpae._data.batches import split_off_batch
+from jlpae._data.categories import Coded, check_numbers, find_categories
 from jlpae._data.cells import is_anndata, read_cells
+from jlpae._data.views import preprocessing_of
 from jlpae._support import limits
 from jlpae._support.errors import InputError, as_input_error, check_integer, warn
 from jlpae._support.threads import FILTERS_LOCK
@@ -20,14 +23,39 @@ MIN_ROWS = 4
 
 
 @as_input_error()
-def as_source(estimator: Any, X: Any, *, fitting: bool) -> tuple[rows.Source, tuple[int, ...]]:
-    """Return `X` in a form that `rows` can read, without loading it, and the shape of a row."""
+def as_source(
+    estimator: Any, X: Any, *, fitting: bool, batch: Any = None, learns: bool = False
+) -> tuple[rows.Source, tuple[int, ...]]:
+    """Return `X` in a form that `rows` can read, without loading it, and the shape of a row.
+
+    A caller that `learns` takes new batches and, if it is `fitting`, categories.
+    """
+    known = None if fitting else preprocessing_of(estimator)
+    X, batch, column = split_off_batch(
+        X, batch, known and known.batches, learns=learns, adds=not fitting
+    )
+    if categories := find_categories(X) if fitting and learns else known and known.categories:
+        if not hasattr(X, "iloc"):
+            raise InputError("The model has columns of categories, so X must be a data frame.")
+        validate_data(estimator, X, reset=fitting, skip_check_array=True)
+        source: Any = Coded(X, categories)
+        shape = source.shape[1:]
+    else:
+        source, shape = _as_numbers(estimator, X, fitting=fitting)
+    if batch is not None and len(batch) != source.shape[0]:
+        raise InputError(f"batch has {len(batch)} values, but X has {source.shape[0]} rows.")
+    return source if batch is None else rows.Batched(source, batch, column), shape
+
+
+def _as_numbers(estimator: Any, X: Any, *, fitting: bool) -> tuple[rows.Source, tuple[int, ...]]:
     if isinstance(X, str | bytes):
         raise InputError("X must hold the rows themselves, not a file name or other text.")
     if np.ma.is_masked(X):
         raise InputError("X has masked cells. Drop their rows or fill them in.")
     X, genes = _unwrapped(estimator, X, fitting=fitting)
     source = X
+    if hasattr(X, "iloc") and X.ndim == 2:
+        check_numbers(X)
     # scikit-learn's check edits the warning filters, which other threads share.
     if not (_is_on_disk(X) or _is_plain(X)):
         is_table = hasattr(X, "columns") or sparse.issparse(X)
@@ -129,7 +157,7 @@ def check_dimensions(n_components: int, n_columns: int) -> None:
 
 
 def is_in_memory(source: rows.Source) -> bool:
-    if sparse.issparse(source):
+    if sparse.issparse(source := rows.plain(source)):
         return True
     while isinstance(source, np.ndarray) and source.base is not None:
         source = source.base

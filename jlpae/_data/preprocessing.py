@@ -1,18 +1,30 @@
 """From the user's rows to the networks' inputs, and back.
 
-A row is *measured* (standardised, if asked: distances are taken here), then *normalised*
-(centred and divided by one number), then optionally *projected* on principal axes. On the host
-this is float64, so that an offset of 1e9 or a scale of 1e-30 costs no precision. The same
-functions also accept JAX arrays.
+A row is *measured* (standardised and corrected for its batch, if asked: distances are taken here),
+then *normalised* (centred and divided by one number), then optionally *projected* on principal
+axes. On the host this is float64, so that an offset of 1e9 or a scale of 1e-30 costs no precision.
+The same functions also accept JAX arrays.
 """
 
+import functools
 import math
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
 
-from jlpae._data.rows import Block, ColumnStatistics, dense
+from jlpae._data.batches import Batches, offsets_of
+from jlpae._data.categories import Categories
+from jlpae._data.rows import (
+    Batched,
+    Block,
+    ColumnStatistics,
+    Source,
+    check_finite,
+    dense,
+    plain,
+    take,
+)
 from jlpae._data.units import Units
 from jlpae._math.distances import ANGULAR_METRICS, Metric, centred_rows
 from jlpae._support.errors import InputError
@@ -25,6 +37,13 @@ NEGATIVE_COUNTS = (
     "Pass the counts, or fit with normalize_counts=False on data that is normalised already."
 )
 _EXACT_PCA_COLUMNS = 1024
+_CACHED_ENTRIES, _LEAST_PIECE = 2**17, 128
+N_LEADING_AXES = 32
+# At 1, two categories are as far apart as two random rows in a typical numeric column. Many random
+# pairs share their category, so it takes a little more for that column to count as much.
+_CATEGORY_WEIGHT = 1.1
+_LEAST_LOG = 1e-12  # so that a decoded row has a total
+_SPREAD_FLOOR = 0.1  # of the mean, or the rarest genes would rule
 
 
 class Preprocessing(NamedTuple):
@@ -37,34 +56,65 @@ class Preprocessing(NamedTuple):
     reach: float  # normalised rows longer than this are outliers
     row_mean: float | None = None  # under the correlation metric, the typical mean of a row
     counts: bool = False  # whether rows are counts, which `log_counts` is applied to first
+    floor: np.ndarray | None = None  # (d,); 0 for a column that was never negative, or -inf
+    categories: Categories | None = None
+    batches: Batches | None = None
 
     @property
     def units(self) -> Units:
-        return Units(bool(self.shift.any() or (self.column_scale != 1).any()), self.counts)
+        scales = self.column_scale[: self.categories and len(self.categories.numeric)]
+        return Units(bool(self.shift.any() or (scales != 1).any()), self.counts)
+
+    @property
+    def n_columns(self) -> int:
+        """Of the user's rows, before categories are coded."""
+        return len(self.categories.columns if self.categories else self.center)
+
+    @property
+    def left_out(self) -> str:
+        """What a function of an array alone, such as an export, cannot do."""
+        batches = "This leaves out the correction of batches, so it maps rows as they come. "
+        categories = (
+            "This leaves out the coding of categories. Its rows hold the numeric columns, and then "
+            "a 0 or 1 for each value in categories_."
+        )
+        return (batches * bool(self.batches) + categories * bool(self.categories)).strip()
 
 
-def fit_preprocessing(
-    sample: Block,
-    statistics: ColumnStatistics,
-    *,
-    metric: Metric,
-    counts: bool,
-    spread: Literal["row", "column", "range"],
-    n_axes: int | None,
+def fit_measures(
+    sample: Block, statistics: ColumnStatistics, *, counts: bool, categories: Categories | None
 ) -> Preprocessing:
-    """Fit to a sample of rows; standardise if `statistics` has moments.
-
-    `spread` says what becomes 1: the mean square of a row's length, that of a cell, or the
-    largest cell. Outliers have no say, except in the last.
-    """
+    """As far as `measured` needs it, less the batches. Standardise if `statistics` has moments."""
     d = sample.shape[1]
     shift, column_scale = np.zeros(d), np.ones(d)
     if statistics.mean is not None and statistics.std is not None:
         varies = (statistics.high > statistics.low) & (statistics.std > 0)
         shift, column_scale = statistics.mean, np.where(varies, statistics.std, 1)
-    preprocessing = Preprocessing(
-        shift, column_scale, 0.0, np.zeros(d), 1.0, None, np.inf, None, counts
-    )
+    if categories:
+        n = len(categories.numeric)
+        spreads = (sample[:, :n] - sample[0, :n]).std(axis=0) / column_scale[:n]
+        usual = np.median(spreads[spreads > 0]) if spreads.any() else 1
+        column_scale[n:] = 1 / (_CATEGORY_WEIGHT * usual)
+    blank = Preprocessing(shift, column_scale, 0.0, np.zeros(d), 1.0, None, np.inf)
+    return blank._replace(counts=counts, categories=categories)
+
+
+def fit_preprocessing(
+    preprocessing: Preprocessing,
+    sample: Block,
+    statistics: ColumnStatistics,
+    *,
+    metric: Metric,
+    spread: Literal["row", "column", "range"],
+    n_axes: int | None,
+    weighs_genes: bool,
+) -> Preprocessing:
+    """Fit the rest to a sample of rows.
+
+    `spread` says what becomes 1: the mean square of a row's length, that of a cell, or the
+    largest cell. Outliers have no say, except in the last.
+    """
+    d, shift, column_scale = sample.shape[1], preprocessing.shift, preprocessing.column_scale
     if metric == "correlation":
         means = measured(preprocessing._replace(shift=np.zeros(d)), sample).mean(axis=1)
         preprocessing = preprocessing._replace(
@@ -74,7 +124,7 @@ def fit_preprocessing(
         preprocessing = preprocessing._replace(
             row_length=_lengths(_normalise(preprocessing, sample)).mean() or 1.0
         )
-    if not sparse.issparse(sample):
+    if not sparse.issparse(plain(sample)):
         preprocessing = preprocessing._replace(
             center=np.median(_normalise(preprocessing, sample)[:1024], axis=0)
         )
@@ -92,15 +142,35 @@ def fit_preprocessing(
     if spread == "column":
         scale /= np.sqrt(d)
     elif spread == "range":
-        by_row = counts or metric in ANGULAR_METRICS
+        by_row = preprocessing.counts or preprocessing.batches or metric in ANGULAR_METRICS
         extremes = sample if by_row else np.stack([statistics.low, statistics.high])
         scale = np.abs(_normalise(preprocessing, dense(extremes))).max() or 1.0
     preprocessing = preprocessing._replace(scale=float(scale), reach=float(reach / scale))
     if n_axes is None:
         return preprocessing
-    return preprocessing._replace(
-        axes=_principal_axes(_normalise(preprocessing, usual), d, min(n_axes, d))
-    )
+    normalised = _normalise(preprocessing, usual)
+    axes = _principal_axes(normalised, np.ones(d), n_axes)
+    if weighs_genes and n_axes < d:
+        leading = leading_axes(measured(preprocessing, plain(usual)), normalised)
+        axes = linalg.qr(np.hstack([leading, axes]), mode="economic")[0][:, :n_axes]
+    # An eigenvector's sign is arbitrary; fixing it lets equal data give equal maps.
+    axes *= np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
+    # Rounded now to the precision in which they are stored.
+    return preprocessing._replace(axes=axes.astype(np.float32).astype(np.float64, order="C"))
+
+
+def leading_axes(x: Block, normalised: Any = None) -> np.ndarray:
+    """Principal axes, once each column is divided by the root of its spread in the rows `x`.
+
+    A gene's noise grows with its counts, and would hide the faint markers of small kinds of cell.
+    """
+    mean, ones = x.mean(axis=0), np.ones((x.shape[0], 1))
+    is_sparse = sparse.issparse(x)
+    spreads = np.sqrt(((x * x).mean(axis=0) - mean**2).clip(0)) if is_sparse else x.std(axis=0)
+    weights = (spreads / (spreads.mean() or 1) + _SPREAD_FLOOR) ** -0.5
+    if normalised is None:
+        normalised = _ShiftedSparse(x, ones, mean[None]) if is_sparse else x - mean
+    return weights[:, None] * _principal_axes(normalised, weights, N_LEADING_AXES)
 
 
 def log_counts(rows: Any) -> Any:
@@ -113,12 +183,17 @@ def log_counts(rows: Any) -> Any:
 
 
 def check_counts(preprocessing: Preprocessing, rows: Block) -> None:
-    if preprocessing.counts and rows.shape[0] and rows.min() < 0:
+    if preprocessing.counts and rows.shape[0] and plain(rows).min() < 0:
         raise InputError(NEGATIVE_COUNTS)
 
 
 def measured(preprocessing: Preprocessing, rows: Any) -> Any:
     """The rows in the units in which their distances count."""
+    if isinstance(rows, Batched):
+        x = np.array(dense(measured(preprocessing, rows.values)))
+        for own, weights, directions in offsets_of(preprocessing.batches, rows.batch, x.__matmul__):
+            x[own] -= weights @ directions
+        return x
     rows = log_counts(rows) if preprocessing.counts else rows
     if sparse.issparse(rows) and not preprocessing.shift.any():
         return sparse.csr_array(rows * (1 / preprocessing.column_scale))  # the product is COO
@@ -141,15 +216,34 @@ def to_features(preprocessing: Preprocessing, rows: Any) -> Any:
     return xp.concatenate([coordinates, length[:, None]], axis=1)
 
 
+def read_features(preprocessing: Preprocessing, source: Source, part: slice) -> np.ndarray:
+    """`to_features` of some checked rows. Dense ones go in pieces that stay in the CPU's cache."""
+    size, pieces = max(_CACHED_ENTRIES // len(preprocessing.center), _LEAST_PIECE), []
+    size = size if isinstance(source, np.ndarray) else part.stop
+    for first in range(part.start, part.stop, size):
+        block = take(source, piece := slice(first, min(first + size, part.stop)))
+        with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+            pieces.append(to_features(preprocessing, block).astype(np.float32))
+        if not np.isfinite(pieces[-1]).all():  # as they must be if a cell is not
+            check_finite(block, piece)
+        check_counts(preprocessing, block)
+    return np.concatenate(pieces)
+
+
 def from_features(preprocessing: Preprocessing, features: Any) -> Any:
     """Flat rows in the data's units. What the metric ignores of a row is typical in them."""
-    rows = unproject(preprocessing, features) * preprocessing.scale + preprocessing.center
-    rows = rows * (preprocessing.row_length or 1.0) + (preprocessing.row_mean or 0.0)
-    rows = rows * preprocessing.column_scale + preprocessing.shift
+    rows = as_measured(preprocessing, features) * preprocessing.column_scale + preprocessing.shift
+    xp, floor = rows.__array_namespace__(), preprocessing.floor
     if not preprocessing.counts:
-        return rows
-    xp = rows.__array_namespace__()
-    return xp.expm1(xp.minimum(xp.maximum(rows, 0), math.log1p(DEPTH)))
+        return rows if floor is None else xp.maximum(rows, floor)
+    counts = xp.expm1(xp.minimum(xp.maximum(rows, _LEAST_LOG), math.log1p(DEPTH)))
+    # A mean of logarithms is too low. Models of earlier releases, with no floor, leave it so.
+    return counts if floor is None else counts * (DEPTH / counts.sum(axis=1, keepdims=True))
+
+
+def as_measured(preprocessing: Preprocessing, features: Any) -> Any:
+    rows = unproject(preprocessing, features) * preprocessing.scale + preprocessing.center
+    return rows * (preprocessing.row_length or 1.0) + (preprocessing.row_mean or 0.0)
 
 
 def unproject(preprocessing: Preprocessing, features: Any) -> Any:
@@ -175,7 +269,7 @@ class _ShiftedSparse(NamedTuple):
 
 
 def _normalise(preprocessing: Preprocessing, rows: Any) -> Any:
-    if sparse.issparse(rows):
+    if sparse.issparse(plain(rows)):
         return _normalise_sparse(preprocessing, rows)
     rows = measured(preprocessing, rows)
     if preprocessing.row_mean is not None:
@@ -184,17 +278,22 @@ def _normalise(preprocessing: Preprocessing, rows: Any) -> Any:
         rows = rows / preprocessing.row_length  # so that the squares fit into float32
         rows = rows / (_squared_lengths(rows)[:, None] + 1e-30) ** 0.5
     rows = rows - preprocessing.center
-    rows /= preprocessing.scale
+    rows *= 1 / preprocessing.scale  # quicker than to divide
     return rows
 
 
 def _normalise_sparse(preprocessing: Preprocessing, rows: Any) -> _ShiftedSparse:
-    rows = log_counts(rows) if preprocessing.counts else rows
-    cells, ones = rows * (1 / preprocessing.column_scale), np.ones((rows.shape[0], 1))
+    cells = log_counts(plain(rows)) if preprocessing.counts else plain(rows)
+    cells, ones = cells * (1 / preprocessing.column_scale), np.ones((rows.shape[0], 1))
     weights, shifts = ones, (preprocessing.shift / preprocessing.column_scale)[None]
+    if isinstance(rows, Batched):
+        product = functools.partial(_product, _ShiftedSparse(cells, weights, shifts))
+        for own, mix, directions in offsets_of(preprocessing.batches, rows.batch, product):
+            weights = np.hstack([weights, np.zeros((len(own), len(directions)))])
+            weights[own, -len(directions) :], shifts = mix, np.vstack([shifts, directions])
     if preprocessing.row_mean is not None:
-        weights = np.hstack([ones, cells.mean(axis=1)[:, None] - shifts.mean()])
-        shifts = np.vstack([shifts, np.ones_like(shifts)])
+        weights = np.column_stack([weights, cells.mean(axis=1) - weights @ shifts.mean(axis=1)])
+        shifts = np.vstack([shifts, np.ones(shifts.shape[1])])
     factors = ones / preprocessing.scale
     if preprocessing.row_length:
         lengths = _lengths(_ShiftedSparse(cells, weights, shifts))[:, None]
@@ -232,18 +331,14 @@ def _lengths(rows: Any) -> np.ndarray:
     return np.sqrt(_squared_lengths(rows))
 
 
-def _principal_axes(rows: Any, d: int, n_axes: int) -> np.ndarray:
-    """Largest variance first. Wide data gets subspace iteration, which needs only products."""
+def _principal_axes(rows: Any, weights: np.ndarray, n_axes: int) -> np.ndarray:
+    """Of `rows * weights`, largest variance first. Wide data gets subspace iteration."""
+    d, weights = len(weights), weights[:, None]
     if d <= _EXACT_PCA_COLUMNS and isinstance(rows, np.ndarray):
-        axes = np.linalg.eigh(rows.T @ rows)[1][:, ::-1]
-    else:
-        basis = np.random.default_rng(0).normal(size=(d, min(n_axes + 16, d)))
-        for _ in range(4):
-            basis = linalg.qr(_transposed_product(rows, _product(rows, basis)), mode="economic")[0]
-        reduced = _product(rows, basis)
-        axes = basis @ np.linalg.eigh(reduced.T @ reduced)[1][:, ::-1]
-    axes = axes[:, :n_axes]
-    # An eigenvector's sign is arbitrary; fixing it lets equal data give equal maps.
-    signs = np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(n_axes)])
-    # Rounded now to the precision in which they are stored.
-    return (axes * signs).astype(np.float32).astype(np.float64, order="C")
+        return np.linalg.eigh(weights * (rows.T @ rows) * weights.T)[1][:, ::-1][:, :n_axes]
+    basis = np.random.default_rng(0).normal(size=(d, min(n_axes + 16, d)))
+    for _ in range(4):
+        product = _transposed_product(rows, _product(rows, weights * basis))
+        basis = linalg.qr(weights * product, mode="economic")[0]
+    reduced = _product(rows, weights * basis)
+    return basis @ np.linalg.eigh(reduced.T @ reduced)[1][:, ::-1][:, :n_axes]

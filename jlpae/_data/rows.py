@@ -12,7 +12,7 @@ from jlpae._support.errors import InputError
 
 # An array (n, ...), a CSR matrix, or anything with `shape` that slices like an HDF5 data set.
 Source = Any
-# A float64 array (m, d) or a CSR array.
+# A float64 array (m, d) or a CSR array, which may be `Batched`.
 Block = Any
 
 _BLOCK_ENTRIES = 2**22
@@ -29,6 +29,30 @@ class ColumnStatistics(NamedTuple):
     std: np.ndarray | None
 
 
+class Batched:
+    """Rows with each one's batch. They count as dense, which their correction makes them."""
+
+    def __init__(self, values: Any, batch: Any, column: str | None = None) -> None:
+        self.values, self.batch, self.column = values, batch, column  # a pandas Categorical
+        self.shape: Any = getattr(values, "shape", None)  # None until `as_source` has read them
+        self.dtype: Any = getattr(values, "dtype", None)
+
+    def __getitem__(self, index: Any) -> "Batched":
+        return Batched(self.values[index], self.batch[index])
+
+
+def plain(source: Source) -> Any:
+    """Without the rows' batches."""
+    return source.values if isinstance(source, Batched) else source
+
+
+def like(source: Source, X: Any, index: Any = slice(None)) -> Any:
+    """`X`, which holds these rows of `source` in the user's form, with their batches."""
+    if not isinstance(source, Batched):
+        return X
+    return Batched(plain(X), source.batch[index], source.column)
+
+
 def n_columns(source: Source) -> int:
     return int(np.prod(source.shape[1:]))
 
@@ -40,13 +64,17 @@ def is_sparse(source: Source) -> bool:
 
 def take(source: Source, index: np.ndarray | slice) -> Block:
     """Read rows, flattened. An array of indices must be sorted and free of repeats."""
+    if isinstance(source, Batched):
+        return Batched(take(source.values, index), source.batch[index])
     if is_sparse(source):
         return sparse.csr_array(source[index], dtype=np.float64)
     rows = np.asarray(source[index], np.float64)
     return rows.reshape(len(rows), n_columns(source))
 
 
-def dense(block: Block) -> np.ndarray:
+def dense(block: Block) -> Any:
+    if isinstance(block, Batched):
+        return Batched(dense(block.values), block.batch)
     return block.toarray() if sparse.issparse(block) else block
 
 
@@ -72,6 +100,7 @@ def affordable_rows(source: Source, wanted: int) -> int:
 
 def check_finite(block: Block, rows: np.ndarray | slice, name: str = "X") -> None:
     """Name the first cell that is NaN or infinite. `rows` says where the block came from."""
+    block = plain(block)
     if np.isfinite(block.data if sparse.issparse(block) else block).all():
         return
     cells = sparse.coo_array(block)
@@ -87,7 +116,7 @@ def glimpse(source: Source) -> str:
     """Tell a fit's data from other data at once, by its size and some of its rows."""
     n = source.shape[0]
     some = np.unique(np.linspace(0, n - 1, 64).astype(int))
-    mantissas, exponents = np.frexp(dense(take(source, some)))
+    mantissas, exponents = np.frexp(dense(take(plain(source), some)))
     rounded = np.ldexp(mantissas.round(4), exponents) + 0.0  # the same from CSV and from float32
     return hashlib.sha256(f"{n}".encode() + rounded.tobytes()).hexdigest()[:16]
 
@@ -96,7 +125,7 @@ def fingerprint(source: Source) -> str:
     """Tell this data from any other. Each host reads its own share."""
     share, total = hosts.my_share(source.shape[0]), np.zeros(4, np.uint32)
     for part in block_slices(source, share.start, share.stop):
-        block = take(source, part)
+        block = take(plain(source), part)
         if sparse.issparse(block):
             block = block.sorted_indices()
             cells = np.rec.fromarrays([block.indices.astype("<i8"), block.data])
@@ -118,7 +147,7 @@ def column_statistics(
 
     The moments are those of the rows after `prepare`.
     """
-    n, d = source.shape[0], n_columns(source)
+    source, n, d = plain(source), source.shape[0], n_columns(source)
     # Sums about a row of the data do not cancel when the data is far from the origin.
     origin = np.zeros(d) if is_sparse(source) else prepare(take(source, slice(0, 1)))[0]
     low, high, sums, squares = np.full(d, np.inf), np.full(d, -np.inf), np.zeros(d), np.zeros(d)

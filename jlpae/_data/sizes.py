@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from jlpae._data.rows import Block
+from jlpae._data.rows import Block, plain
 
 _LEAST_ROWS = 10
 _FACTOR = 2.0
@@ -27,6 +27,7 @@ class Sizes(NamedTuple):
 
 
 def measure_sizes(block: Block) -> Sizes:
+    block = plain(block)
     lengths = np.sqrt((block * block).sum(axis=1))
     negative = (block < 0).sum() / np.prod(block.shape)
     shortest, usual, longest = np.quantile(lengths, [0.01, 0.5, 0.99]).tolist()

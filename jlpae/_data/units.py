@@ -8,7 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from jlpae._data import rows
+from jlpae._data.categories import Coded
 from jlpae._data.sizes import looks_like_counts, may_be_counts
+from jlpae._support.errors import InputError
 
 _SAMPLE_ROWS = 1024
 _TAIL = 0.02  # of a column's cells at each end, so that a wild one does not count as its spread
@@ -45,6 +47,13 @@ def choose_units(
     `of_cells` says that they come from an AnnData, or from a file of cells by genes.
     """
     are_counts = are_unlike = False
+    if isinstance(source := rows.plain(source), Coded):
+        if normalize_counts not in ("auto", False):
+            raise InputError(
+                "normalize_counts needs counts alone, but X has columns of categories."
+            )
+        names = None if names is None else source.categories.numeric or None
+        source, normalize_counts = source.numbers, False
     if names is not None and "auto" in (standardize, normalize_counts):
         size = rows.affordable_rows(source, _SAMPLE_ROWS)
         sample = rows.take(source, rows.sample_indices(source.shape[0], size, 0))

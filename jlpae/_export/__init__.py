@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jlpae._data.views import trusting
+from jlpae._data.views import feature_names, trusting
 from jlpae._support.atomic import PathLike, atomic_path, check_writable
 from jlpae._support.compat import enable_x64, export
 from jlpae._support.errors import InputError, import_extra
@@ -29,7 +29,7 @@ class _Half(NamedTuple):
     expected: np.ndarray
 
 
-def export_model(model: Any, path: PathLike, *, spread: float) -> dict[Path, float]:
+def export_model(model: Any, path: PathLike, *, spread: float, left_out: str) -> dict[Path, float]:
     """Write the encoder to `path`, and the decoder beside it, if both match the model.
 
     They are checked on points of the map with this `spread`. Returns each file with its largest
@@ -41,8 +41,9 @@ def export_model(model: Any, path: PathLike, *, spread: float) -> dict[Path, flo
         raise InputError(f"Cannot export to {path}: its ending must be .onnx or .jax.")
     for each in paths:
         check_writable(each)
-    columns = list(getattr(model, "feature_names_in_", ()))
+    columns = feature_names(model)
     metadata = {"feature_names": json.dumps(columns)} if columns else {}
+    metadata |= {"note": left_out} if left_out else {}
     contents, errors = [], {}
     for target, half in zip(paths, _halves(model, spread), strict=True):
         batch = export.symbolic_shape("batch")
@@ -68,7 +69,7 @@ def _halves(model: Any, spread: float) -> tuple[_Half, _Half]:
     n_components = len(model.get_feature_names_out())
     with np.errstate(over="ignore"):
         z = rng.normal(0, spread, (_PROBE_ROWS, n_components)).astype(np.float32)
-        decoded = model.inverse_transform(z).astype(float)
+        decoded = trusting(model).inverse_transform(z).astype(float)
         x = rng.normal(decoded, 0.2 * decoded.std(axis=0)).astype(np.float32)
     x = np.abs(x) if decoded.min() >= 0 else x  # counts cannot be negative
     encoded = np.asarray(trusting(model).transform(x))  # `set_output` may make it a table

@@ -26,6 +26,7 @@ from jlpae._lpae.fitted import bridge, inference, model_file
 from jlpae._lpae.fitted.methods import FittedMethods
 from jlpae._lpae.fitted.methods import Interpolation as Interpolation  # pickles name it here
 from jlpae._lpae.parameters import as_parameters
+from jlpae._lpae.prepare.correction import adapt
 from jlpae._lpae.prepare.task import Previous, check_same_model, make_task, with_units
 from jlpae._lpae.run import Callback, Run, choose_devices, own_devices
 from jlpae._lpae.settings import Settings
@@ -41,7 +42,7 @@ from jlpae._storage import checkpoints
 from jlpae._storage.estimators import StoredEstimator
 from jlpae._storage.model_file import Arrays, Header
 from jlpae._support.atomic import PathLike
-from jlpae._support.errors import InputError
+from jlpae._support.errors import InputError, warn
 from jlpae._support.forks import refuse_forked_child
 from jlpae._support.signals import sigterm_as_ctrl_c
 
@@ -137,6 +138,10 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, FittedMethods, Readable, StoredEstim
         Only after a fit that was cut short: the model as far as it came. It is not saved.
     standardize_, normalize_counts_ : bool
         Whether the model does so.
+    batches_ : list of str
+        Those that the model corrects.
+    categories_ : dict
+        The values of each column of categories, as text. None is a gap.
     held_out_scores_ : array
         `score_samples` of rows that training did not see, from which `novelty_threshold` comes.
         It is empty with under 20 rows, under ``recipe="paper"``, and after `from_flax`.
@@ -233,6 +238,7 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, FittedMethods, Readable, StoredEstim
         X: Any,
         y: Any = None,
         *,
+        batch: Any = None,
         graph: Any = None,
         callbacks: Sequence[Callback] = (),
         checkpoint_dir: PathLike | None = None,
@@ -248,9 +254,13 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, FittedMethods, Readable, StoredEstim
         ----------
         X : array (n, ...), data frame, sparse matrix, AnnData, memory map or HDF5 data set
             Large data is read a part at a time. On several hosts, each passes the same `X`.
+            A data frame's `category` columns of text are features too.
         y : array (n,), optional
             Classes, as numbers or text, if `label_weight` is above 0. -1, None and NaN mark rows
             that have none.
+        batch : array (n,) or str, optional
+            Each row's batch, or the name of its column in `X` or in its ``obs``. What sets the
+            batches apart is taken out of the rows. Each needs at least 10.
         graph : sparse matrix or array (n, n), optional
             Distances from each row to its neighbours, or to all rows. They take the place of
             `metric` in shaping the map, which then has their unit.
@@ -277,12 +287,14 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, FittedMethods, Readable, StoredEstim
         updates = self.warm_start and hasattr(self, "_fitted")
         previous = self._previous() if updates and not holds_a_new_fit(checkpoint_dir) else None
         if previous:
-            source, row_shape = self._source(X), previous.fitted.row_shape
+            source, row_shape = self._source(X, batch, learns=True), previous.fitted.row_shape
+            if isinstance(source, rows.Batched):
+                previous = previous._replace(fitted=adapt(previous.fitted, source))
             names = getattr(self, "feature_names_in_", None)
         else:
-            source, row_shape, names = self._training_rows(X, feature_names)
+            source, row_shape, names = self._training_rows(X, feature_names, batch, learns=True)
         task = make_task(parameters, source, row_shape, y, graph, previous)
-        task = with_units(as_begun(task, checkpoint_dir), names, of_cells=is_anndata(X))
+        task = with_units(as_begun(task, checkpoint_dir), names, of_cells=is_anndata(rows.plain(X)))
         if run.verbose and not previous and hosts.is_first():
             for line in explain_units(self, task.units):
                 print(line, file=sys.stderr)
@@ -300,7 +312,27 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, FittedMethods, Readable, StoredEstim
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> np.ndarray:
         """`fit`, and then `transform` of the same rows."""
         self.fit(X, y, **fit_params)
-        return self.transform(X) if self._embedding is None else self.embedding_.copy()
+        if self._embedding is None:
+            return self.transform(X, batch=fit_params.get("batch"))
+        return self.embedding_.copy()
+
+    def adapt(self, X: Any, *, batch: Any = None) -> Self:
+        """Learn the correction of each batch in `X` that is new to the model. No other row moves.
+
+        `batch` is as in `transform`. The model need not have been fitted with batches.
+        """
+        source = self._source(X, batch, learns=True)
+        if not isinstance(source, rows.Batched):
+            raise InputError("adapt needs the rows' batch: pass batch= (--batch).")
+        if set(source.batch.categories) <= set(self.batches_):
+            warn("The model knows every batch of X already, so nothing was adapted.")
+        self._fitted = adapt(self._fitted, source)
+        return self
+
+    @property
+    def batches_(self) -> list[str]:
+        check_is_fitted(self)
+        return list(batches.offsets) if (batches := self._fitted.preprocessing.batches) else []
 
     @property
     def embedding_(self) -> np.ndarray:
@@ -373,14 +405,14 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, FittedMethods, Readable, StoredEstim
         return Previous(self._fitted, self._summary.neighbor_emphasis)
 
     def _training_rows(
-        self, X: Any, feature_names: Sequence[str] | None
+        self, X: Any, feature_names: Sequence[str] | None, batch: Any = None, learns: bool = False
     ) -> tuple[rows.Source, tuple[int, ...], np.ndarray | None]:
         """The rows, the shape of one, and the columns' names."""
         blank = clone(self)  # so that a failed fit leaves an earlier one whole
-        source, row_shape = as_source(blank, X, fitting=True)
+        source, row_shape = as_source(blank, X, fitting=True, batch=batch, learns=learns)
         if feature_names is None:
             return source, row_shape, getattr(blank, "feature_names_in_", None)
-        return source, row_shape, as_names(feature_names, rows.n_columns(source))
+        return source, row_shape, as_names(feature_names, blank.n_features_in_)
 
     def _pack(self) -> tuple[Header, Arrays]:
         header, arrays = model_file.pack(self._fitted_with, self._fitted, self._summary)
@@ -391,7 +423,7 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, FittedMethods, Readable, StoredEstim
         stored, fitted, summary = model_file.unpack(header, arrays, code)
         self.__dict__.update(LPAE(**stored).get_params(deep=False))
         as_parameters(self._own_parameters())
-        names = as_names(header["feature_names"], len(fitted.preprocessing.center))
+        names = as_names(header["feature_names"], fitted.preprocessing.n_columns)
         self._adopt(fitted, summary, names, np.dtype(header["dtype"]))
 
     def _adopt(
@@ -407,9 +439,13 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, FittedMethods, Readable, StoredEstim
         self._fitted_with = self._own_parameters()
         self._dtype = self._result_type(dtype)
         self._n_features_out = fitted.architecture.n_components
-        self.n_features_in_ = len(fitted.preprocessing.center)
+        self.n_features_in_, categories = (
+            fitted.preprocessing.n_columns,
+            fitted.preprocessing.categories,
+        )
+        self.categories_ = dict(categories.levels) if categories else {}
         self.input_shape_ = fitted.row_shape
-        centre = from_features(fitted.preprocessing, np.zeros((1, self.n_features_in_)))
+        centre = from_features(fitted.preprocessing, 0 * fitted.preprocessing.center[None])
         self.mean_ = (centre if fitted.mean is None else fitted.mean).reshape(fitted.row_shape)
         self.standardize_, self.normalize_counts_ = fitted.preprocessing.units
         self.held_out_scores_ = np.array(fitted.held_out_scores)

@@ -45,11 +45,12 @@ class Architecture:
     n_anchors: int = 0  # if any, they take the place of the projected encoder
     sharpens: bool = False  # their weights, where they hardly differ
     likelihood: str = "gaussian"
+    decodes_all: bool = False  # for counts, whose leading axes do not hold all of the signal
 
     @property
     def n_decoded_axes(self) -> int:
         """Anchors leave out the axes that hold only noise, and so does their decoder."""
-        return self.n_encoded_axes if self.n_anchors else self.n_axes
+        return self.n_encoded_axes if self.n_anchors and not self.decodes_all else self.n_axes
 
     @property
     def encoder_kind(self) -> str:

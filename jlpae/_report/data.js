@@ -48,28 +48,38 @@ function featureValues({ starts, rows, values }, j, n, places = null) {
 /**
  * As `model.contrast`: [name, AUC, mean inside, mean outside, j] for each feature j, the most raised
  * first. A feature's values come in rising order and without its zeros, so one pass counts the pairs
- * in which the selected row is the higher.
+ * of each batch in which the selected row is the higher.
  */
-function contrast({ names, starts, rows, values }, mask) {
-  const inside = mask.reduce((sum, one) => sum + one, 0);
-  const outside = mask.length - inside;
+function contrast({ names, starts, rows, values, batches }, mask) {
+  const sizes = []; // of each batch; all pairs of figures are [outside, inside]
+  mask.forEach((side, row) => (sizes[batches[row]] ??= [0, 0])[side]++);
+  const weights = sizes.map(([outside, inside]) => (outside * inside) / (outside + inside));
+  const total = weights.reduce((sum, weight) => sum + weight, 0);
+  if (!total) return contrast({ names, starts, rows, values, batches: new Int32Array(mask.length) }, mask);
   const found = names.map((name, j) => {
-    const sums = [0, 0]; // all pairs of figures are [outside, inside]
-    const zeros = [outside, inside];
+    const tallies = sizes.map((size) => ({ sums: [0, 0], zeros: [...size], tied: [0, 0], lower: 0, wins: 0 }));
+    for (let k = starts[j]; k < starts[j + 1]; k++) tallies[batches[rows[k]]].zeros[mask[rows[k]]]--;
     for (let k = starts[j]; k < starts[j + 1]; k++) {
-      sums[mask[rows[k]]] += values[k];
-      zeros[mask[rows[k]]]--;
+      const tally = tallies[batches[rows[k]]];
+      const side = mask[rows[k]];
+      if (values[k] !== tally.value) {
+        tally.lower += tally.tied[0]; // outside rows so far
+        tally.tied.fill(0);
+        tally.value = values[k];
+      }
+      const overZeros = side === Number(values[k] > 0) ? tally.zeros[1 - side] : 0;
+      tally.wins += side * tally.lower + tally.tied[1 - side] / 2 + overZeros;
+      tally.tied[side]++;
+      tally.sums[side] += values[k];
     }
-    let wins = (zeros[0] * zeros[1]) / 2;
-    let lower = 0; // outside rows so far
-    for (let k = starts[j]; k < starts[j + 1]; ) {
-      const value = values[k];
-      const tied = [0, 0];
-      for (; k < starts[j + 1] && values[k] === value; k++) tied[mask[rows[k]]]++;
-      wins += tied[1] * (lower + tied[0] / 2) + (value > 0 ? tied[1] * zeros[0] : tied[0] * zeros[1]);
-      lower += tied[0];
-    }
-    return [name, wins / (inside * outside), sums[1] / inside, sums[0] / outside, j];
+    const figures = [0, 0, 0];
+    tallies.forEach(({ sums, zeros, wins }, batch) => {
+      if (!weights[batch]) return;
+      const [outside, inside] = sizes[batch];
+      const own = [(wins + (zeros[0] * zeros[1]) / 2) / (inside * outside), sums[1] / inside, sums[0] / outside];
+      own.forEach((figure, i) => (figures[i] += (weights[batch] / total) * figure));
+    });
+    return [name, ...figures, j];
   });
   return found.sort((a, b) => b[1] - a[1]);
 }

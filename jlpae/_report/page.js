@@ -213,10 +213,11 @@ function showContrast() {
 function contrastNote() {
   if (selectedRows.length === n) return "All rows are selected, which leaves none to contrast them with.";
   const sample = !features && points.contrastedRows < n ? ` Among a seeded sample of ${count(points.contrastedRows)} rows.` : "";
+  const batches = points.byBatch ? " Rows are compared within each batch, if any holds both sides." : "";
   const notes = [
     figures &&
       "The AUC is the chance that a selected row has a higher value than another: 0.5 is no difference. " +
-        `The highest come first${features ? ", and the lowest last" : ""}. Means are in ${units}.${sample}`,
+        `The highest come first${features ? ", and the lowest last" : ""}. Means are in ${units}.${sample}${batches}`,
     !map.mask && "Select rows on the map or in the legend, to see what sets them apart.",
     !features &&
       "This file has the top features of each class of five rows or more. " +

@@ -95,7 +95,7 @@ def make_report(
 
 def _as_table(columns: Any, data: Rows) -> pd.DataFrame:
     names = [columns] if isinstance(columns, str) else columns
-    own = getattr(data.X, "obs", data.X)
+    own: Any = getattr(data.X, "obs", data.X)
     if hasattr(own, "iloc") and isinstance(names, list) and len(names) < len(data.all):
         for name in names:
             check_choice("A name in columns", name, list(own))
@@ -137,10 +137,12 @@ def _split(data: Rows, held_out: Any) -> tuple[np.ndarray, np.ndarray, str]:
 def _facts(data: Rows) -> dict[str, Any]:
     settings = data.model.get_params(deep=False)
     settings |= {name: getattr(data.model, f"{name}_") for name in Units._fields}
+    batches = getattr(data.model, "batches_", ())
     more = ", …" if len(data.names) > _NAMED_FEATURES else ""
     return {
         "model": type(data.model).__name__,
         **{name: settings[name] for name in _SETTINGS if name in settings},
+        **({"corrected batches": len(batches)} if batches else {}),
         "rows": f"{len(data.all):,}",
         "features": f"{len(data.names):,}: {', '.join(data.names[:_NAMED_FEATURES])}{more}",
     }

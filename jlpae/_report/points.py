@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
-from scipy import sparse
 
 from jlpae._data.rows import affordable_rows, sample_indices
 from jlpae._report.rows import Rows
@@ -49,7 +48,7 @@ def _measure(data: Rows, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         "n_neighbors": min(N_NEIGHBORS, len(index) - 1),
         "metric": data.metric,
     }
-    for group in trust_groups(len(index), most=affordable_rows(data.source, len(index))):
+    for group in trust_groups(len(index), most=affordable_rows(data.batched, len(index))):
         z[group] = data.ask("transform", index[group])
         measures[0, group] = trust(data.ask("standardized", index[group]), z[group], **options)
         measures[2, group] = data.ask("score_samples", index[group])
@@ -90,7 +89,8 @@ def _describe(
         "ids": _column((str(ids.name or "row"), ids), None),
         "columns": described,
         "measures": [_pack(values) for values in measures],
-        "features": _features(data.features(index), data.names) if features else None,
+        "features": _features(data, index) if features else None,
+        "byBatch": bool(np.ptp(data.batch)),
         "logCounts": bool(data.model.normalize_counts_),
         "ramps": {name: _ramp(name) for name in ("viridis", "coolwarm")},
         "plain": _style.PALETTE[0],
@@ -120,13 +120,14 @@ def _column(named: tuple[Any, pd.Series], classes: _style.Classes | None) -> dic
     return found
 
 
-def _features(values: sparse.csc_array, names: list[str]) -> dict[str, Any]:
+def _features(data: Rows, index: np.ndarray) -> dict[str, Any]:
     """Each feature's values other than 0 in rising order, from which the page reads their ranks."""
+    values = data.features(index)
     starts = values.indptr
     order = [a + np.argsort(values.data[a:b], kind="stable") for a, b in pairwise(starts)]
     rows, cells = values.indices[np.concatenate(order)], values.data[np.concatenate(order)]
     arrays = {"starts": _pack(starts, "<i4"), "rows": _pack(rows, "<i4"), "values": _pack(cells)}
-    return {"names": names, **arrays}
+    return {"names": data.names, "batches": _pack(data.batch[index], "<i4"), **arrays}
 
 
 def _ramp(name: str) -> list[str]:

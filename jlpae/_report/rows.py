@@ -11,9 +11,10 @@ from jlpae._data import rows
 from jlpae._data.cells import is_anndata
 from jlpae._data.inputs import as_source
 from jlpae._data.preprocessing import NEGATIVE_COUNTS, log_counts
+from jlpae._data.views import feature_names
 from jlpae._support.errors import InputError
 from jlpae.metrics import _judging as judging
-from jlpae.metrics._contrast import FIGURES, as_mask, contrasts, ranks_from_zero
+from jlpae.metrics._contrast import FIGURES, as_mask, within_batches
 
 _HELD_VALUES = 2**25
 _PCA_ROWS = 10_000
@@ -22,14 +23,17 @@ _PCA_ROWS = 10_000
 class Rows:
     """Every `index` holds sorted positions in `X`."""
 
-    def __init__(self, model: Any, X: Any) -> None:
+    def __init__(self, model: Any, X: Any, batch: Any = None) -> None:
         check_is_fitted(model)
-        self.model, self.X = model, X
-        self.source = as_source(model, X, fitting=False)[0]
+        self.model, self.X = model, rows.plain(X)
+        self.batched = as_source(model, X, fitting=False, batch=batch)[0]
+        self.source = rows.plain(self.batched)
         self.all = np.arange(self.source.shape[0])
         self.metric = getattr(model, "metric", "euclidean")
         d = rows.n_columns(self.source)
-        self.names = list(getattr(model, "feature_names_in_", [f"x{j}" for j in range(d)]))
+        self.names = feature_names(model) or [f"x{j}" for j in range(d)]
+        is_batched = self.batched is not self.source
+        self.batch = self.batched.batch.codes if is_batched else np.zeros(len(self.all), int)
         self.width = max(self.source.nnz / len(self.all), 1) if rows.is_sparse(self.source) else d
 
     def ask(self, method: str, index: np.ndarray, *arguments: Any) -> Any:
@@ -37,18 +41,20 @@ class Rows:
         if len(index) == len(self.all):
             part = self.X
         elif hasattr(self.X, "iloc") or is_anndata(self.X):
-            part = getattr(self.X, "iloc", self.X)[index]
+            part = self.X.iloc[index] if hasattr(self.X, "iloc") else self.X[index]
         else:
             part = rows.take(self.source, index)
-        return getattr(self.model, method)(part, *arguments)
+        return getattr(self.model, method)(rows.like(self.batched, part, index), *arguments)
 
     def sample(self, index: np.ndarray, size: int = judging.SAMPLE_ROWS) -> np.ndarray:
         """The rows that `evaluate` would take of these."""
-        return index[rows.sample_indices(len(index), judging.sample_size(self.source, size), 0)]
+        return index[rows.sample_indices(len(index), judging.sample_size(self.batched, size), 0)]
 
     def affordable(self, index: np.ndarray) -> np.ndarray:
         """A seeded sample of as many as may be held at once."""
-        return self.sample(index, rows.affordable_rows(self.source, len(index)))
+        return index[
+            rows.sample_indices(len(index), rows.affordable_rows(self.source, len(index)), 0)
+        ]
 
     def classes(self, labels: Any, index: np.ndarray) -> Any:
         """These rows' part of a Series, or None if it holds no classes."""
@@ -89,16 +95,16 @@ class Rows:
         n_parts = min(math.ceil(len(index) * self.width / _HELD_VALUES), len(self.names))
         for columns in np.array_split(range(len(self.names)), n_parts):
             values = self.features(index, slice(columns[0], columns[-1] + 1))
-            found.append(contrasts(values, ranks_from_zero(values), inside[index].astype(int))[1])
+            found.append(
+                within_batches(values, [inside[index].astype(int)], self.batch[index])[0][1]
+            )
         table = pd.DataFrame(np.vstack(found), pd.Index(self.names, name="feature"), FIGURES)
         return table.sort_values("auc", ascending=False, kind="stable")
 
     def top_features(self, index: np.ndarray, groupings: list[np.ndarray], count: int) -> list:
         """For each way to number the rows' groups, and each group: [name, *FIGURES], best first."""
-        values, tops = self.features(index), []
-        ranks = ranks_from_zero(values)
-        for groups in groupings:
-            found = contrasts(values, ranks, groups)
+        tops = []
+        for found in within_batches(self.features(index), groupings, self.batch[index]):
             best = np.argsort(-found[..., 0], axis=1, kind="stable")[:, :count]
             tops.append(
                 [[[self.names[j], *found[g, j].tolist()] for j in js] for g, js in enumerate(best)]

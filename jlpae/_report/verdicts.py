@@ -78,7 +78,8 @@ def of_counts(data: Rows) -> list[Verdict]:
         "The rows look like raw counts, whose map shows little but each row's total. "
         "Fit with normalize_counts=True (--normalize-counts)."
     )
-    return [(False, text)] if data.metric == "euclidean" and looks_like_counts(_some(data)) else []
+    is_plain = data.metric == "euclidean" and not getattr(data.model, "categories_", None)
+    return [(False, text)] if is_plain and looks_like_counts(_some(data)) else []
 
 
 def of_columns(data: Rows) -> list[Verdict]:

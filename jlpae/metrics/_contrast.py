@@ -50,3 +50,26 @@ def contrasts(values: sparse.csc_array, ranks: sparse.csc_array, groups: np.ndar
     # Mann and Whitney's U, as a share of all pairs.
     auc = 0.5 + np.subtract(*means(ranks)) / n
     return np.stack([auc.clip(0, 1), *means(values)], axis=-1)
+
+
+def within_batches(
+    values: sparse.csc_array, groupings: list[np.ndarray], batch: np.ndarray
+) -> list[np.ndarray]:
+    """`contrasts` of each grouping, in which a row is compared only with those of its batch.
+
+    Batches are weighted as in van Elteren's test. A group of whole batches is compared with all.
+    """
+    sizes = [np.bincount(groups) for groups in groupings]
+    sums = [np.zeros((len(size), values.shape[1], len(FIGURES))) for size in sizes]
+    totals = [np.zeros((len(size), 1, 1)) for size in sizes]
+    masks = [batch == code for code in np.unique(batch)]
+    for own in [*masks, np.ones(len(batch), bool)] if len(masks) > 1 else masks:
+        if own.all() and all(t[size > 0].all() for t, size in zip(totals, sizes, strict=True)):
+            break
+        ranks = ranks_from_zero(part := values if own.all() else values[own])
+        for groups, summed, total in zip(groupings, sums, totals, strict=True):
+            n = np.bincount(groups[own])[:, None, None]
+            weights = total[: len(n)] == 0 if own.all() else n * (1 - n / own.sum())
+            summed[: len(n)] += weights * contrasts(part, ranks, groups[own])
+            total[: len(n)] += weights
+    return [summed / (total + (total == 0)) for summed, total in zip(sums, totals, strict=True)]

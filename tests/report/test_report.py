@@ -309,3 +309,13 @@ def test_the_distance_plot_shows_neighbours_and_all_pairs():
     z = fitted().transform(x)
     pairs = np.column_stack([cdist(a, a)[np.triu_indices(50, 1)] for a in (x, z)])
     np.testing.assert_allclose(every[every[:, 0].argsort()], pairs[pairs[:, 0].argsort()], 1e-5)
+
+
+def test_a_lasso_is_contrasted_within_batches(visit):
+    table = X.assign(run=np.arange(200) % 2, CD4=X["CD4"] + np.arange(200) % 2)
+    model = quietly(small(), table, batch="run")
+    page = visit(model.report(table, features=True))
+    places = on_screen(page, model.transform(table))
+    corners = np.add(places.mean(axis=0), [[-150, -120], [170, -60], [60, 190]]).round()
+    lasso(page, corners)
+    assert_contrast(page, model.contrast(table, Path(corners).contains_points(places)))

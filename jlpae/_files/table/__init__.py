@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from jlpae._data.categories import as_text
+from jlpae._data.rows import Batched, dense
 from jlpae._support.errors import InputError
 
 
@@ -16,7 +18,9 @@ class Request(NamedTuple):
 
     columns: Sequence[str] = ()
     exclude: Sequence[str] = ()
+    categories: Sequence[str] = ()
     label: str | None = None
+    batch: str | None = None
     key: str | None = None
     header: bool | None = None
     decimal: str | None = None
@@ -82,9 +86,30 @@ class Table:
     label: str | None = None  # the carried column that colours pictures
     compensated: bool = False
     cofactor: float = 0.0  # of the arcsinh that was taken, if any
+    batch: str | None = None  # the carried column of the rows' batches
+    one_batch: str | None = None  # or else that of them all
+    # Features that are categories, with the carried column of each, and their order among `names`.
+    categories: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    order: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return self.values.shape[0]
+
+    @property
+    def X(self) -> Any:
+        """The rows as an estimator takes them."""
+        X = self.values
+        if self.categories:
+            X = pd.DataFrame(
+                dense(X[:]), columns=[n for n in self.order if n not in self.categories]
+            )
+            for name, column in self.categories.items():
+                X[name] = as_text(self.carried[column])
+            X = X[list(self.order)]
+        if not (self.batch or self.one_batch):
+            return X
+        batch = self.carried[self.batch] if self.batch else [self.one_batch] * len(self)
+        return Batched(X, as_text(batch), self.batch)
 
     def take(self, rows: np.ndarray) -> "Table":
         """The given rows, which must be in rising order. What is on disk stays there."""

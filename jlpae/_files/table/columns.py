@@ -1,5 +1,6 @@
 """Sorting a file's columns into features and those that are only carried along."""
 
+import dataclasses
 import math
 import re
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from jlpae._data.names import as_known, twin_ids
 from jlpae._files.table import Matrix, Request, Sheet, Table, listing, located
 from jlpae._files.table.carried import tidy, whole
 from jlpae._files.table.identifiers import is_measurement
-from jlpae._files.table.names import choose, cleaned, find
+from jlpae._files.table.names import choose, cleaned, find, pick_columns
 from jlpae._files.text.numbers import parse_column
 from jlpae._files.text.vectors import find_vectors
 from jlpae._support import limits
@@ -74,7 +75,8 @@ def _split_sheet(sheet: Sheet, source: object, request: Request) -> Table:
         written = sheet.as_written(sheet.values.columns[is_carried].tolist())
         carried = written.set_axis(carried.columns, axis=1)
     values = np.require(features.to_numpy(dtype, na_value=np.nan), requirements="W")
-    return Table(values, tuple(chosen) if named else None, tidy(carried))
+    table = Table(values, tuple(chosen) if named else None, tidy(carried))
+    return _with_categories(table, chosen, list(spread), source, request)
 
 
 def _split_matrix(matrix: Matrix, source: object, request: Request) -> Table:
@@ -91,14 +93,29 @@ def _split_matrix(matrix: Matrix, source: object, request: Request) -> Table:
     if chosen != names:
         left_out = pd.Index(names).difference(chosen, sort=False)
         if len(left_out) > _MAX_CARRIED_FROM_MATRIX:
-            left_out = left_out.intersection([find(request.label or "", names)])
+            asked = [find(name or "", names) for name in (request.label, request.batch)]
+            asked += pick_columns(request.categories, names, source, strict=False)
+            left_out = left_out.intersection(asked)
         for name in left_out:
             column = values[:, [names.index(name)]]
             column = column.toarray() if sparse.issparse(column) else column
             carried[name] = whole(pd.Series(column[:, 0], carried.index))
         values = _take_columns(values, pd.Index(names).get_indexer(chosen))
     features = tuple(chosen) if named else None
-    return Table(values, features, tidy(carried), twin_ids(names, matrix.ids), matrix.of_cells)
+    table = Table(values, features, tidy(carried), twin_ids(names, matrix.ids), matrix.of_cells)
+    return _with_categories(table, chosen, [*names, *table.carried], source, request)
+
+
+def _with_categories(
+    table: Table, chosen: list[str], names: list[str], source: object, request: Request
+) -> Table:
+    """They stay among the carried columns, which hold each cell as it was written."""
+    if not request.categories:
+        return table
+    picked = {name: name for name in pick_columns(request.categories, names, source)}
+    order = tuple(dict.fromkeys(name for name in names if name in picked or name in chosen))
+    order = tuple(chosen) + tuple(picked) if [n for n in order if n in chosen] != chosen else order
+    return dataclasses.replace(table, categories=picked, order=order)
 
 
 def _as_rows(values: Any, source: object, request: Request) -> Any:

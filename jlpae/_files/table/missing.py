@@ -67,7 +67,7 @@ def _find(values: Any, test: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         at = np.flatnonzero(test(values.data))
         return np.array([np.searchsorted(values.indptr, at, "right") - 1, values.indices[at]])
     width = math.prod(values.shape[1:])
-    step = max(_BLOCK_CELLS // width, 1)
+    step = max(_BLOCK_CELLS // max(width, 1), 1)
     starts = range(0, values.shape[0] if values.dtype.kind == "f" else 1, step)
     cells = [start * width + np.flatnonzero(test(values[start : start + step])) for start in starts]
     return np.array(np.divmod(np.concatenate(cells), width))

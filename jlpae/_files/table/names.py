@@ -1,6 +1,7 @@
 """Columns' names: finding those that a user means, or that a model needs."""
 
 import fnmatch
+import functools
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 
@@ -31,6 +32,23 @@ def share_a_name(names: Iterable[str], others: Iterable[str]) -> bool:
     return not set(map(_fold, names)).isdisjoint(map(_fold, others))
 
 
+def pick_columns(
+    specs: Sequence[str],
+    names: Sequence[str],
+    source: object,
+    *,
+    aliases: Sequence[str] = (),
+    strict: bool = True,
+) -> list[str]:
+    picked = []
+    for part in (p for spec in specs for p in ([spec] if spec in names else spec.split(","))):
+        found = {j for naming in (names, aliases) for j in _expand(part.strip(), naming)}
+        if strict and not found:
+            raise InputError(f"{source} has no column {part!r}. It has {listing(names)}.")
+        picked += [names[j] for j in sorted(found)]
+    return list(dict.fromkeys(picked))
+
+
 def choose(
     names: Sequence[str],
     usual: Collection[str],
@@ -42,15 +60,7 @@ def choose(
 ) -> list[str]:
     """The features: those of the model, those of the flags, or else the `usual` ones."""
 
-    def pick(specs: Sequence[str], *, strict: bool = True) -> list[str]:
-        picked = []
-        for part in (p for spec in specs for p in ([spec] if spec in names else spec.split(","))):
-            found = {j for naming in (names, aliases) for j in _expand(part.strip(), naming)}
-            if strict and not found:
-                raise InputError(f"{source} has no column {part!r}. It has {listing(names)}.")
-            picked += [names[j] for j in sorted(found)]
-        return list(dict.fromkeys(picked))
-
+    pick = functools.partial(pick_columns, names=names, source=source, aliases=aliases)
     wanted, label = request.names or (), find(request.label or "", names)
     is_foreign = request.names_optional and not share_a_name(wanted, names)
     if named and wanted and not (request.columns or is_foreign):
@@ -58,12 +68,15 @@ def choose(
         if needed := set(pick(request.exclude, strict=False)).intersection(chosen):
             raise InputError(f"--exclude names columns that the model needs: {listing(needed)}.")
         return chosen
-    aside = {*pick(request.exclude), label}
+    aside = {*pick(request.exclude), label, find(request.batch or "", names)}
+    aside |= {*pick(request.categories, strict=False)}
     chosen = pick(request.columns) or [name for name in names if name in usual]
     chosen = [name for name in chosen if name not in aside]
     if request.shape == (len(chosen) - 1,):  # the fit took its label from among such columns
         chosen = [name for name in chosen if name != request.hints.get("label")]
-    if not chosen:
+    if request.shape == (0,):  # the model has only categories
+        return []
+    if not (chosen or request.categories):
         raise InputError(
             f"{source} has no columns of numbers to use. It has {listing(names)}; "
             "choose among them with --columns."

@@ -50,7 +50,7 @@ class _Parts:
 def pure_functions(fitted: FittedAutoEncoder) -> Functions:
     numbers = fitted.preprocessing._asdict()
     switches = tuple((name, numbers.pop(name)) for name in _SWITCHES)
-    del numbers["reach"]
+    del numbers["reach"], numbers["categories"], numbers["batches"]
     parts = _Parts(fitted.networks, fitted.unit, numbers, switches, fitted.row_shape)
     return Functions(*(Partial(function, parts) for function in (_encode, _decode, _log_density)))
 

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from jlpae._data import rows
-from jlpae._data.preprocessing import Preprocessing, check_counts, from_features, to_features
+from jlpae._data.preprocessing import Preprocessing, from_features, read_features
 from jlpae._data.sizes import Sizes
 from jlpae._math.meshes import on_each
 from jlpae._math.programs import program
@@ -128,7 +128,7 @@ def log_likelihood(
             "Fit one without normalize_counts, and under another metric."
         )
     for part in rows.block_slices(source):
-        check_range(likelihood, rows.take(source, part))
+        check_range(likelihood, rows.take(rows.plain(source), part))
     variance = noise_variance / preprocessing.scale**2
     arguments = np.uint32(seed), np.float32(variance)
     nats = _of_rows(_log_likelihood, fitted, source, *arguments, n_samples=n_samples)
@@ -144,6 +144,15 @@ def sample_latents(fitted: FittedAutoEncoder, seed: int, n: int) -> np.ndarray:
     starts = np.arange(0, n, _SAMPLED_ROWS)
     blocks = [_sample(fitted.networks, np.uint32(seed), at) for at in starts]
     return np.concatenate(blocks)[:n].astype(float) * fitted.unit
+
+
+def typical_latents(fitted: FittedAutoEncoder, n: int) -> np.ndarray:
+    """Fixed draws from the density on the map."""
+    if fitted.mixture is None:
+        return sample_latents(fitted, 0, n)
+    weights, means, stds = fitted.mixture
+    drawn = np.searchsorted(weights.cumsum(), (np.arange(n) + 0.5) / n)
+    return np.random.default_rng(0).normal(means[drawn], stds[drawn]) * fitted.unit
 
 
 def variable_shapes(model: AutoEncoder, architecture: Architecture) -> Variables:
@@ -211,12 +220,8 @@ def _of_rows(
     """A function of the networks and of features, for all of the user's rows."""
     parts = []
     for part in rows.block_slices(source):
-        block = rows.take(source, part)
-        rows.check_finite(block, part)
-        check_counts(fitted.preprocessing, block)
-        with np.errstate(over="ignore", invalid="ignore"):
-            features = to_features(fitted.preprocessing, block)
-            parts.append(_in_blocks(function, fitted, features, *args, **static))
+        features = read_features(fitted.preprocessing, source, part)
+        parts.append(_in_blocks(function, fitted, features, *args, **static))
         _check_result(parts[-1], part.start, "X")
     return np.concatenate(parts).astype(float)
 

@@ -10,6 +10,7 @@ from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from jlpae._data import rows
+from jlpae._data.categories import as_table
 from jlpae._data.inputs import (
     as_latents,
     as_seed,
@@ -53,31 +54,35 @@ class FittedMethods(TransformerMixin):
     held_out_scores_: np.ndarray
     prior: str | Prior | None
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: Any, *, batch: Any = None) -> np.ndarray:
         """Map rows to (n, n_components), in the units of the data's distances.
 
         With a prior, this is the posterior's mean. Float64 rows give float64, others float32.
+
+        Here and in the other methods, `batch` is a value for each row, one for all, or the name of
+        a column. A column that `fit` or `adapt` was given by name is found without it.
         """
-        source = self._source(X)
+        source = self._source(X, batch)
         z = inference.encode(self._fitted, source)[0]
         quality.warn_if_on_another_scale(self._fitted, source)
         return z.astype(self._result_type(source.dtype))
 
-    def inverse_transform(self, Z: Any) -> np.ndarray:
+    def inverse_transform(self, Z: Any) -> Any:
         """Decode points of the map to rows, in the data's own units and shape.
 
-        Under the Bernoulli likelihood, each cell is the probability of a 1.
+        A column that was never negative stays so, and counts sum to 10,000. A model of categories
+        gives a data frame. Under the Bernoulli likelihood, each cell is the probability of a 1.
         """
         check_is_fitted(self)
         return self._decoded(as_latents(Z, self._n_features_out))
 
-    def posterior_std(self, X: Any) -> np.ndarray:
+    def posterior_std(self, X: Any, *, batch: Any = None) -> np.ndarray:
         """The posterior's standard deviation for each row, in the map's units. Needs a prior."""
         self._require_prior("posterior_std")
-        source = self._source(X)
+        source = self._source(X, batch)
         return inference.encode(self._fitted, source)[1].astype(self._result_type(source.dtype))
 
-    def sample(self, n: int, random_state: Any = None, *, latent: bool = False) -> np.ndarray:
+    def sample(self, n: int, random_state: Any = None, *, latent: bool = False) -> Any:
         """Draw `n` points from the prior and decode them, with no noise added. Needs a prior.
 
         With `latent`, return the points of the map themselves.
@@ -105,6 +110,7 @@ class FittedMethods(TransformerMixin):
         random_state: Any = 0,
         *,
         noise_variance: float | None = None,
+        batch: Any = None,
     ) -> np.ndarray:
         """Each row's log p(x) in nats, by importance weights on `n_samples` draws. Needs a prior.
 
@@ -115,18 +121,22 @@ class FittedMethods(TransformerMixin):
         check_integer("n_samples", n_samples)
         noise, seed = given_or(noise_variance, self._summary.noise_variance), as_seed(random_state)
         check_number("noise_variance", noise)
-        return inference.log_likelihood(self._fitted, self._source(X), noise, seed, n_samples)
+        return inference.log_likelihood(
+            self._fitted, self._source(X, batch), noise, seed, n_samples
+        )
 
-    def score_samples(self, X: Any) -> np.ndarray:
+    def score_samples(self, X: Any, *, batch: Any = None) -> np.ndarray:
         """How typical each row is, mainly by its reconstruction error. Low is novel."""
-        source = self._source(X)
+        source = self._source(X, batch)
         return novelty.typicality(self._fitted, source)
 
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, *, batch: Any = None) -> float:
         """The mean of trustworthiness and continuity, for scikit-learn's model selection."""
-        return judging.one_score(self.evaluate(X))
+        return judging.one_score(self.evaluate(X, batch=batch))
 
-    def novelty_threshold(self, X: Any = None, *, false_alarm_rate: float = 0.05) -> float:
+    def novelty_threshold(
+        self, X: Any = None, *, false_alarm_rate: float = 0.05, batch: Any = None
+    ) -> float:
         """The score that this share of ordinary new rows falls below.
 
         It comes from `held_out_scores_`, or from `X`: ordinary rows that the model was not trained
@@ -134,7 +144,7 @@ class FittedMethods(TransformerMixin):
         """
         check_number("false_alarm_rate", false_alarm_rate, high=1)
         check_is_fitted(self)
-        source = None if X is None else self._source(X)
+        source = None if X is None else self._source(X, batch)
         is_new = source is not None and rows.glimpse(source) != self._fitted.glimpse
         scores = novelty.typicality(self._fitted, source) if is_new else self.held_out_scores_
         check_enough(len(scores), false_alarm_rate, "Pass more rows that are new to the model.")
@@ -152,6 +162,7 @@ class FittedMethods(TransformerMixin):
         straight: bool = False,
         labels: Any = None,
         cross_gaps: bool | None = None,
+        batch: Any = None,
     ) -> Interpolation:
         """Go from row `start` of `X` to row `end`, along the latent CkNN graph of `X`.
 
@@ -170,7 +181,7 @@ class FittedMethods(TransformerMixin):
             The rows of `X` that the path passes through.
         """
         check_integer("n_points", n_points, minimum=2)
-        source = self._source(X)
+        source = self._source(X, batch)
         limits.check_made_rows("n_points", n_points, self.n_features_in_)
         z = inference.encode(self._fitted, source)[0]
         path = find_path(
@@ -185,37 +196,42 @@ class FittedMethods(TransformerMixin):
         latents = spread_along(z[path], n_points)
         return Interpolation(self._decoded(latents), latents, path)
 
-    def evaluate(self, X: Any, y: Any = None) -> dict[str, float]:
+    def evaluate(self, X: Any, y: Any = None, *, batch: Any = None) -> dict[str, float]:
         """The figures of `metrics.evaluate`, on a seeded sample of at most 3,000 rows.
 
         "n_rows" is the sample's size, and "reconstruction" the squared error as a share of its
         variance. Distances are the model's: after `standardize`, and under `metric`. With labels
         `y`, "accuracy" and "accuracy_in_data" are `metrics.label_accuracy` of up to 20,000 rows.
         """
-        source, metric = self._source(X), self._fitted_with["metric"]
+        source, metric = self._source(X, batch), self._fitted_with["metric"]
         figures = quality.evaluate(self._fitted, source, metric)
         return figures if y is None else figures | judging.judge_labels(self, source, y, metric)
 
-    def evaluate_draws(self, X: Any, n_draws: int = 50) -> dict[str, tuple[float, float]]:
+    def evaluate_draws(
+        self, X: Any, n_draws: int = 50, *, batch: Any = None
+    ) -> dict[str, tuple[float, float]]:
         """The mean and standard deviation of `evaluate` over seeded draws from the posterior."""
         self._require_prior("evaluate_draws")
         check_integer("n_draws", n_draws, minimum=2)
         return quality.evaluate_draws(
-            self._fitted, self._source(X), self._fitted_with["metric"], n_draws
+            self._fitted, self._source(X, batch), self._fitted_with["metric"], n_draws
         )
 
-    def distortion(self, X: Any) -> Distortion:
+    def distortion(self, X: Any, *, batch: Any = None) -> Distortion:
         """`metrics.distortion` of each row, among the rows of `X`."""
-        source = self._source(X)
+        source = self._source(X, batch)
         z = inference.encode(self._fitted, source)[0]
-        return judging.judge_each_row(self.standardized(X), z, self._fitted_with["metric"])
+        return judging.judge_each_row(
+            self.standardized(X, batch=batch), z, self._fitted_with["metric"]
+        )
 
-    def standardized(self, X: Any) -> Any:
+    def standardized(self, X: Any, *, batch: Any = None) -> Any:
         """Flat rows in the units in which the model takes distances: after `standardize`.
 
         Sparse rows stay sparse under the Euclidean metric: they are scaled, but not centred.
+        Rows of batches are corrected, and dense. Categories are coded, after the numbers.
         """
-        block = rows.take(self._source(X), slice(None))
+        block = rows.take(self._source(X, batch), slice(None))
         return quality.standardized(self._fitted, block, self._fitted_with["metric"])
 
     def functions(self) -> Functions:
@@ -226,8 +242,7 @@ class FittedMethods(TransformerMixin):
         so ``jax.vmap(jax.jacfwd(decode))`` gives the decoder's Jacobians. The result, and each
         function, is a pytree: as an argument of `jit`, its weights are not compiled in.
         """
-        check_is_fitted(self)
-        return pure_functions(self._fitted)
+        return pure_functions(self._of_plain_rows())
 
     def export(self, path: PathLike) -> dict[Path, float]:
         """Write encoder and decoder, preprocessing included, as ONNX or for `jax.export`.
@@ -239,7 +254,7 @@ class FittedMethods(TransformerMixin):
 
         check_is_fitted(self)
         spread = self._fitted.unit / np.sqrt(self._n_features_out)
-        return export_model(self, path, spread=spread)
+        return export_model(self, path, spread=spread, left_out=self._fitted.preprocessing.left_out)
 
     def to_flax(self) -> tuple[AutoEncoder, dict[str, Any]]:
         """The model as ``(module, params)``, to train further or to embed in a larger one.
@@ -249,8 +264,9 @@ class FittedMethods(TransformerMixin):
         float32. The preprocessing is a fixed part of it. If your own networks hold state, such as
         BatchNorm's, Flax's whole variables come in place of `params`.
         """
-        check_is_fitted(self)
-        return bridge.to_flax(self._fitted, self._fitted_with, self._summary.neighbor_emphasis)
+        return bridge.to_flax(
+            self._of_plain_rows(), self._fitted_with, self._summary.neighbor_emphasis
+        )
 
     def to_trainer(
         self,
@@ -277,16 +293,25 @@ class FittedMethods(TransformerMixin):
             Add the term "layout", which holds rows to the fitted map. By default, this is done if
             a layout or neighbours shaped the map, since equation 1 alone would undo that.
         """
-        check_is_fitted(self)
-        fit = self._fitted, as_parameters(self._fitted_with), self._summary
+        fit = self._of_plain_rows(), as_parameters(self._fitted_with), self._summary
         return continuation.to_trainer(*fit, optimizer, constraints or {}, terms or {}, hold)
 
-    def _source(self, X: Any) -> Any:
+    def _source(self, X: Any, batch: Any = None, *, learns: bool = False) -> Any:
         check_is_fitted(self)
-        return as_source(self, X, fitting=False)[0]
+        return as_source(self, X, fitting=False, batch=batch, learns=learns)[0]
 
-    def _decoded(self, z: np.ndarray) -> np.ndarray:
+    def _of_plain_rows(self) -> inference.FittedAutoEncoder:
+        """For what takes only arrays. It says what that leaves out."""
+        check_is_fitted(self)
+        if left_out := self._fitted.preprocessing.left_out:
+            warn(left_out)
+        preprocessing = self._fitted.preprocessing._replace(batches=None, categories=None)
+        return self._fitted._replace(preprocessing=preprocessing)
+
+    def _decoded(self, z: np.ndarray) -> Any:
         rows = inference.decode(self._fitted, z.astype(float))
+        if categories := self._fitted.preprocessing.categories:
+            return as_table(categories, rows)
         return rows.reshape(len(z), *self._fitted.row_shape).astype(self._dtype)
 
     def _result_type(self, dtype: Any) -> np.dtype:

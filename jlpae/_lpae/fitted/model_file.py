@@ -8,12 +8,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from jlpae._data.batches import Batches, Offsets
+from jlpae._data.categories import Categories
 from jlpae._data.preprocessing import Preprocessing
 from jlpae._data.sizes import Sizes
 from jlpae._lpae.fitted.inference import Ending, FittedAutoEncoder, Mixture, variable_shapes
 from jlpae._lpae.parameters import is_code
 from jlpae._lpae.settings import Settings
 from jlpae._lpae.summary import ConstraintResult, FitSummary
+from jlpae._math.correction import Correction
 from jlpae._math.trees import PyTree, Variables, state_of
 from jlpae._models.architectures import Architecture, build_model
 from jlpae._models.autoencoder import AutoEncoder
@@ -44,7 +47,7 @@ def pack(
         "row_shape": fitted.row_shape,
         "preprocessing": {
             name: getattr(preprocessing, name)
-            for name in ("row_length", "scale", "reach", "row_mean", "counts")
+            for name in ("row_length", "scale", "reach", "row_mean", "counts", "categories")
         },
         "unit": fitted.unit,
         "novelty": fitted.novelty,
@@ -65,6 +68,16 @@ def pack(
     }
     if preprocessing.axes is not None:
         groups["preprocessing"]["axes"] = preprocessing.axes.astype(np.float32)
+    if preprocessing.floor is not None:
+        groups["preprocessing"]["never_negative"] = (preprocessing.floor == 0).astype(np.float32)
+    if batches := preprocessing.batches:
+        header["batches"] = [batches.column, batches.n_fitted, list(batches.offsets)]
+        each = [
+            {**o.correction._asdict(), "mix": o.mix, "directions": o.directions}
+            for o in batches.offsets.values()
+        ]
+        groups["batches"] = {name: np.stack([one[name] for one in each]) for name in each[0]}
+        groups["batches"] |= {"axes": batches.axes, "origin": batches.origin}
     arrays = {f"{group}/{name}": a for group, items in groups.items() for name, a in items.items()}
     if fitted.mean is not None:
         arrays["mean"] = fitted.mean
@@ -95,7 +108,7 @@ def unpack(
         architecture,
         model,
         _take_tree(arrays, "weights", shapes["params"]),
-        _preprocessing(header["preprocessing"], arrays, architecture, math.prod(row_shape)),
+        _preprocessing(header, arrays, architecture, math.prod(row_shape)),
         row_shape,
         _positive("unit", header["unit"]),
         mixture,
@@ -144,9 +157,14 @@ def _take_tree(arrays: Arrays, group: str, like: PyTree) -> PyTree:
 
 
 def _preprocessing(
-    numbers: Mapping[str, float], arrays: Arrays, architecture: Architecture, d: int
+    header: Mapping[str, Any], arrays: Arrays, architecture: Architecture, d: int
 ) -> Preprocessing:
-    axes = None
+    numbers, axes, floor = header["preprocessing"], None, None
+    if "preprocessing/never_negative" in arrays:
+        floor = np.where(take_array(arrays, "preprocessing/never_negative", (d,)), 0, -np.inf)
+    categories = Categories(*numbers["categories"]) if numbers.get("categories") else None
+    if categories and len(categories.coded_names) != d:
+        raise InputError("its categories do not match its columns")
     if architecture.is_projected:
         axes = take_array(arrays, "preprocessing/axes", (d, architecture.n_axes)).astype(float)
     return Preprocessing(
@@ -159,7 +177,22 @@ def _preprocessing(
         reach=float(numbers["reach"]),
         row_mean=None if numbers.get("row_mean") is None else float(numbers["row_mean"]),
         counts=bool(numbers.get("counts")),
+        floor=floor,
+        categories=categories,
+        batches=_batches(arrays, d, *header["batches"]) if "batches" in header else None,
     )
+
+
+def _batches(arrays: Arrays, d: int, column: str | None, n_fitted: int, names: list) -> Batches:
+    def take(name: str, *shape: int | None) -> np.ndarray:
+        return take_array(arrays, f"batches/{name}", shape)
+
+    a, (n, k, rank) = take("axes", d, None).shape[1], take("mix", len(names), None, None).shape
+    shapes = (a,), (), (k, a + 1), (1, a), (1, k, a), (k, rank), (rank, d)
+    fields = zip([*Correction._fields, "mix", "directions"], shapes, strict=True)
+    each = zip(names, *(take(field, n, *shape) for field, shape in fields), strict=True)
+    offsets = {name: Offsets(Correction(*one[:-2]), *one[-2:]) for name, *one in each}
+    return Batches(column, int(n_fitted), take("axes", d, a), take("origin", a), offsets)
 
 
 def _positive(name: str, value: float) -> float:

@@ -46,11 +46,14 @@ def _figures(
 
 
 def warn_if_on_another_scale(fitted: FittedAutoEncoder, source: rows.Source) -> None:
-    if fitted.sizes is None:
+    batches = fitted.preprocessing.batches
+    is_adapted = batches and isinstance(source, rows.Batched)  # its scale is its batch's own
+    if fitted.sizes is None or (is_adapted and not fitted.preprocessing.counts):
         return
     preprocessing, sizes = fitted.preprocessing, fitted.sizes
     if preprocessing.counts or (preprocessing.row_length and not preprocessing.shift.any()):
         sizes = sizes._replace(usual=0.0)  # the model ignores a row's length
     some = rows.sample_indices(source.shape[0], rows.affordable_rows(source, _SIZE_ROWS), 0)
-    if cause := scale_mismatch(sizes, rows.take(source, some), takes_counts=preprocessing.counts):
+    block = rows.take(rows.plain(source), some)
+    if cause := scale_mismatch(sizes, block, takes_counts=preprocessing.counts):
         warn(f"X seems to be on another scale: {cause}. Was it prepared in the same way?")

@@ -1,14 +1,23 @@
 """The first stage: from the user's rows to what the networks are given."""
 
+import dataclasses
 import math
 from typing import Any, Literal
 
 import numpy as np
 
 from jlpae._data import rows
-from jlpae._data.preprocessing import NEGATIVE_COUNTS, Preprocessing, fit_preprocessing, log_counts
+from jlpae._data.preprocessing import (
+    N_LEADING_AXES,
+    NEGATIVE_COUNTS,
+    Preprocessing,
+    fit_measures,
+    fit_preprocessing,
+    log_counts,
+)
 from jlpae._data.sizes import looks_like_counts, looks_like_logs
 from jlpae._lpae.parameters import Parameters
+from jlpae._lpae.prepare.correction import check_likelihood, fit_batches
 from jlpae._lpae.prepare.task import Task
 from jlpae._lpae.settings import given_or
 from jlpae._models.architectures import PRESETS, Architecture
@@ -27,8 +36,9 @@ _BERNOULLI_HIDDEN = (256, 256)
 
 def choose_architecture(task: Task) -> Architecture:
     """Without anchors, which `choose_plan` may add."""
+    weighs_genes = task.units.normalize_counts and task.habits.weighs_genes
     if task.previous:
-        return task.previous.fitted.architecture
+        return dataclasses.replace(task.previous.fitted.architecture, decodes_all=weighs_genes)
     parameters, row_shape = task.parameters, task.row_shape
     preset, size, settings = parameters.architecture, parameters.n_components, parameters.settings
     paper = parameters.recipe == "paper"
@@ -65,6 +75,7 @@ def choose_architecture(task: Task) -> Architecture:
         n_pseudo_inputs=settings.n_pseudo_inputs,
         widen_prior=not paper,
         likelihood=parameters.likelihood,
+        decodes_all=weighs_genes,
     )
 
 
@@ -82,31 +93,42 @@ def choose_features(task: Task, architecture: Architecture, seed: int) -> Prepro
     extent = max(np.abs(statistics.low).max(), np.abs(statistics.high).max())
     if not 1 / _LARGEST_VALUE < extent < _LARGEST_VALUE:
         raise InputError(f"X reaches {extent:.0e}. Scale it to between 1e-100 and 1e100.")
+    before = task.previous and task.previous.fitted.preprocessing
+    categories = getattr(rows.plain(source), "categories", None)
+    check_likelihood(parameters.likelihood, source)
     if parameters.likelihood == "bernoulli":
         check_range(parameters.likelihood, np.stack([statistics.low, statistics.high]))
-        return unchanged(len(statistics.low))
-    if task.previous and task.habits.keeps_features:
-        return task.previous.fitted.preprocessing
-    if task.previous and standardize:
-        before = task.previous.fitted.preprocessing
-        statistics = statistics._replace(mean=before.shift, std=before.column_scale)
-    size = rows.affordable_rows(source, SAMPLE_ROWS)
+        return unchanged(len(statistics.low))._replace(categories=categories)
+    floor = np.where(statistics.low < 0, -np.inf, 0)
+    if before and before.floor is not None:
+        floor = np.minimum(floor, before.floor)
+    if before and task.habits.keeps_features:
+        return before._replace(floor=floor)
+    size = rows.affordable_rows(rows.plain(source), SAMPLE_ROWS)
     sample = rows.take(source, rows.sample_indices(source.shape[0], size, seed))
-    if not counts and parameters.metric == "euclidean" and looks_like_counts(sample[:_HINT_ROWS]):
+    measures = fit_measures(rows.plain(sample), statistics, counts=counts, categories=categories)
+    if before:
+        kept = ("shift", "column_scale", "batches")
+        measures = measures._replace(**{name: getattr(before, name) for name in kept})
+    elif isinstance(source, rows.Batched):
+        measures = measures._replace(batches=fit_batches(measures, source, seed))
+    first = rows.plain(sample)[:_HINT_ROWS]
+    if not (counts or categories) and parameters.metric == "euclidean" and looks_like_counts(first):
         warn(
             "X looks like raw counts, whose map shows little but each row's total. Pass "
             "normalize_counts=True (--normalize-counts) to divide by the totals and take log1p."
         )
-    if counts and looks_like_logs(sample[:_HINT_ROWS]):
+    if counts and looks_like_logs(first):
         warn("X looks like logarithms already, and normalize_counts is meant for raw counts.")
     return fit_preprocessing(
+        measures._replace(floor=floor),
         sample,
         statistics,
         # Sets of one kind then lie together, however many members each has.
         metric="cosine" if task.habits.scales_sets else parameters.metric,
-        counts=counts,
         spread=_what_is_scaled_to_one(parameters, architecture),
         n_axes=architecture.n_axes if architecture.is_projected else None,
+        weighs_genes=architecture.decodes_all,
     )
 
 
@@ -124,7 +146,9 @@ def count_signal_axes(
     d, width = rows.n_columns(source), x[0].size
     if preprocessing.axes is None or (n_axes := preprocessing.axes.shape[1]) == d:
         return width
-    ratio = d / min(source.shape[0], rows.affordable_rows(source, SAMPLE_ROWS))
+    if preprocessing.counts:  # their noise differs by gene, so the threshold would pass every axis
+        return min(max(N_LEADING_AXES, 2 * n_components), n_axes)
+    ratio = d / min(source.shape[0], rows.affordable_rows(rows.plain(source), SAMPLE_ROWS))
     variances = np.einsum("ij,ij->j", x, x, dtype=float)
     noise = np.cumsum(variances[::-1])[::-1][1:] / (d - np.arange(1, n_axes + 1))
     threshold = 2 * (ratio + 1) + 8 * ratio / (ratio + 1 + math.sqrt(ratio**2 + 14 * ratio + 1))

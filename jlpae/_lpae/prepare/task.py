@@ -42,6 +42,7 @@ class Habits(NamedTuple):
     holds_out: bool = False  # rows, for the thresholds of novelty
     keeps_features: bool = True  # in an update
     scales_sets: bool = False  # to one length, under Jaccard's metric
+    weighs_genes: bool = False  # see `leading_axes`
 
 
 class Task(NamedTuple):
@@ -90,11 +91,14 @@ def make_task(
     if graph is not None and parameters.graph is None:
         raise InputError("With LPAE(graph=None) the map keeps no distances, so fit takes no graph.")
     given = None if graph is None else as_graph(graph, n, parameters.n_listed)
+    if isinstance(source, rows.Batched) and given is not None:
+        raise InputError("A given graph's distances cannot be corrected, so it takes no batch.")
     axes = previous.fitted.preprocessing.axes if previous else None
     habits = Habits(
         holds_out=parameters.recipe == "auto",
         keeps_features=axes is None or axes.shape[0] == axes.shape[1],
         scales_sets=parameters.recipe == "auto" and parameters.metric == "jaccard",
+        weighs_genes=parameters.recipe == "auto",
     )
     return Task(parameters, source, row_shape, labels, given, previous, habits)
 

@@ -66,11 +66,12 @@ def _describe(task: Task) -> dict[str, Any]:
     parameters = task.parameters
     fields = {**vars(parameters), **dataclasses.asdict(parameters.settings)}
     del fields["settings"], fields["checkpoint_every"]
+    batch = task.source.batch.codes if isinstance(task.source, rows.Batched) else None
     is_named = isinstance(parameters.init, str)
     return {
         **{name: "own" if is_code(value) else value for name, value in fields.items()},
         "habits": task.habits,
-        "data": rows.fingerprint(task.source),
+        "data": rows.fingerprint(task.source) + (_digest(batch) or ""),
         "init": None if is_named else _digest(parameters.init),
         "name of init": parameters.init if is_named else None,
         "labels": _digest(task.labels),
