@@ -191,5 +191,8 @@ def test_history_takes_a_list_of_steps_infos():
         "own": [0, 2, 4],
         "multipliers": [0, 1, 2],
     }
+    by_class = [info._replace(terms={"own": np.array([i, 5.0])}) for i, info in enumerate(infos)]
+    own = plot.history(by_class, {"own": np.array([1, 6])}, figure=Figure()).axes[2]
+    assert [line.get_ydata()[-1] for line in own.lines] == [2, 5, 1, 6]
     with pytest.raises(ValueError, match="infos of many steps"):
         plot.history([], figure=Figure())

@@ -24,9 +24,10 @@ _PICTURE_COMPONENTS, _MOST_ANCHOR_COMPONENTS = 3, 64
 _LEAST_ANCHOR_ROWS = 270
 # Anchors are found by the inputs' own distances, which must keep this share of the neighbours.
 _LEAST_AGREEMENT = 0.3
-_ANCHOR_STEPS = ([1000, 60_000], [150, 300])  # the number of rows, and the steps that they get
-_MORE_ANCHOR_STEPS = 5  # for a prior to learn, or slopes in many dimensions
-_PAPER_STEPS, _NETWORK_STEPS, _LATENT_SPACE_STEPS = 5000, 3000, 1500
+_ANCHOR_STEPS = ([1000, 60_000], [150, 600])  # the number of rows, and the steps that they get
+_MORE_ANCHOR_STEPS = 4  # for a prior to learn, or slopes in many dimensions
+_MANY_ROWS = 20_000  # from which the anchors' slopes need larger batches
+_PAPER_STEPS, _CURVE_STEPS, _SHEET_STEPS, _LATENT_SPACE_STEPS = 5000, 4000, 3000, 1500
 _UPDATE_SHARE = 1 / 5  # of a new network's steps and learning rate
 _NOISE = 0.6
 
@@ -98,7 +99,7 @@ def _choose_steps(task: Task, method: str, emphasis: float, n_rows: int) -> int:
         is_plain = is_picture and task.parameters.prior is None
         n_steps = np.interp(n_rows, *_ANCHOR_STEPS) * (1 if is_plain else _MORE_ANCHOR_STEPS)
     else:
-        usual = _NETWORK_STEPS if is_picture or emphasis else _LATENT_SPACE_STEPS
+        usual = _CURVE_STEPS if emphasis else _SHEET_STEPS if is_picture else _LATENT_SPACE_STEPS
         n_steps = np.interp(n_rows, [100, 1000], [0.25, 1])
         n_steps *= _PAPER_STEPS if method == "paper" else usual
         n_steps *= _UPDATE_SHARE if task.previous and task.habits.keeps_features else 1
@@ -110,7 +111,7 @@ def _choose_batch_size(task: Task, architecture: Architecture) -> int:
     parameters, n = task.parameters, task.source.shape[0]
     usual = 64 if architecture.networks == "convolutional" else 256
     if architecture.n_anchors:
-        usual = 128 if jax.default_backend() == "cpu" else 1024
+        usual = 1024 if jax.default_backend() != "cpu" else 512 if n > _MANY_ROWS else 128
     if parameters.batch_size or parameters.recipe == "paper":
         return min(parameters.batch_size or usual, n)
     return rounded_down(min(usual, n))  # or each small number of rows would compile anew
@@ -129,6 +130,8 @@ def _choose_settings(
         # The graph of a thin sample has edges between a sheet's layers, which would fold it again.
         batches = batches if task.parameters.graph in (None, "sne") else "patches"
     learning_rate = 4e-3 if architecture.is_projected else 1e-3
+    if method == "anchors" and task.parameters.prior is None:  # only fine detail is left to learn
+        learning_rate /= 2
     learning_rate *= _UPDATE_SHARE if task.previous and method != "anchors" else 1
     noise = given_or(given.input_noise, _NOISE * min(emphasis / CURVES, 1) * is_network)
     return dataclasses.replace(
