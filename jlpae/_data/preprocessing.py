@@ -39,9 +39,6 @@ NEGATIVE_COUNTS = (
 _EXACT_PCA_COLUMNS = 1024
 _CACHED_ENTRIES, _LEAST_PIECE = 2**17, 128
 N_LEADING_AXES = 32
-# At 1, two categories are as far apart as two random rows in a typical numeric column. Many random
-# pairs share their category, so it takes a little more for that column to count as much.
-_CATEGORY_WEIGHT = 1.1
 _LEAST_LOG = 1e-12  # so that a decoded row has a total
 _SPREAD_FLOOR = 0.1  # of the mean, or the rarest genes would rule
 
@@ -93,8 +90,8 @@ def fit_measures(
     if categories:
         n = len(categories.numeric)
         spreads = (sample[:, :n] - sample[0, :n]).std(axis=0) / column_scale[:n]
-        usual = np.median(spreads[spreads > 0]) if spreads.any() else 1
-        column_scale[n:] = 1 / (_CATEGORY_WEIGHT * usual)
+        # Two categories are then as far apart as two random rows in a typical numeric column.
+        column_scale[n:] = 1 / np.median(spreads[spreads > 0]) if spreads.any() else 1
     blank = Preprocessing(shift, column_scale, 0.0, np.zeros(d), 1.0, None, np.inf)
     return blank._replace(counts=counts, categories=categories)
 

@@ -20,6 +20,7 @@ _WIDE, _NARROW = 0.4, 0.06  # Harmony's σ
 _ANNEALING_ROUNDS, _ROUNDS, _CENTROID_STEPS, _ROW_STEPS = 7, 12, 4, 3
 _LIFT = 0.5  # a constant coordinate, by which a direction also tells a row's length
 _FAIR_SHARE = 0.2  # with less of its due in a cluster, a batch has only strays there
+_PROVING_ROUNDS, _CHANCE_TO_PROOF = 3, (1.3, 2.0)
 _PROBES, _LEAST_ROWS = 512, 3
 _TINY = 1e-9
 
@@ -30,6 +31,7 @@ class Correction(NamedTuple):
     centroids: Array  # (N_CLUSTERS, d + 1), of length 1
     shifts: Array  # (n_batches, d), of each batch as a whole
     offsets: Array  # (n_batches, N_CLUSTERS, d), the shift included
+    strengths: Array  # (n_batches,), 0 where the clusters' offsets differ only by chance
 
 
 def fit_correction(
@@ -71,12 +73,17 @@ def fit_correction(
         width = _NARROW * (_WIDE / _NARROW) ** jnp.maximum(1 - number / _ANNEALING_ROUNDS, 0)
         weights = evidence(centroids, last[0], members, width)
         sums = jnp.einsum("nb,nk,nd->bkd", members, weights, x)
-        shifts, offsets = batch_offsets(sums, members.T @ weights, leads)
-        moved = _moved(x, _softmax(directions, centroids, width), members, offsets)
-        return moved, Correction(centre, unit, centroids, shifts, offsets)
+        shifts, deviations = batch_offsets(sums, members.T @ weights, leads)
+        # Only wide clusters can prove an effect: later, rows have moved to suit their offsets.
+        proof = _strengths(deviations, last[0], weights, members) * (number < _PROVING_ROUNDS)
+        strengths = jnp.maximum(last[1].strengths, proof)
+        shares = _softmax(directions, centroids, width)
+        moved = _moved(x, shares, members, shifts[:, None] + deviations)
+        offsets = shifts[:, None] + strengths[:, None, None] * deviations
+        return moved, Correction(centre, unit, centroids, shifts, offsets, strengths)
 
-    start = _start(x, members, probes)
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(one_round, 0, (start, None))[1])
+    start, n, k, d = _start(x, members, probes), n_batches, N_CLUSTERS, x.shape[1]
+    blank = Correction(centre, unit, *map(jnp.zeros, [(k, d + 1), (n, d), (n, k, d), (n,)]))
     return jax.lax.fori_loop(0, _ROUNDS, one_round, (start, blank))[1]
 
 
@@ -112,13 +119,13 @@ def evidence(centroids: Any, moved: Any, members: Any, width: Any = _NARROW) -> 
 
 
 def batch_offsets(sums: Any, masses: Any, leads: Any) -> tuple[Any, Any]:
-    """From the rows' sums (n_batches, N_CLUSTERS, d) under their `evidence`, and that of 1.
+    """Each batch's shift, and each cluster's deviation from it.
 
+    `sums` (n_batches, N_CLUSTERS, d) are of the rows under their `evidence`, and `masses` of 1.
     In each cluster the batches that lead agree on a mean. Where a batch has too few rows, or is
     alone, it is only shifted as a whole.
     """
-    due = masses.sum(axis=0) * masses.sum(axis=1, keepdims=True) / masses.sum()
-    trust = masses**3 / (masses**3 + (1 + _FAIR_SHARE * due) ** 3)
+    trust = _trust(masses)
     votes = (trust + _TINY) * leads[:, None]
     shares, means = votes / votes.sum(axis=0), sums / (masses + _TINY)[..., None]
 
@@ -130,7 +137,25 @@ def batch_offsets(sums: Any, masses: Any, leads: Any) -> tuple[Any, Any]:
     overlaps = overlaps / (overlaps.sum(axis=1, keepdims=True) + _TINY**0.5)
     shifts = (overlaps[..., None] * deviations(means)).sum(axis=1)
     shifts = shifts - leads @ shifts / leads.sum()
-    return shifts, shifts[:, None] + trust[..., None] * deviations(means - shifts[:, None])
+    return shifts, trust[..., None] * deviations(means - shifts[:, None])
+
+
+def _trust(masses: Any) -> Any:
+    due = masses.sum(axis=0) * masses.sum(axis=1, keepdims=True) / masses.sum()
+    return masses**3 / (masses**3 + (1 + _FAIR_SHARE * due) ** 3)
+
+
+def _strengths(deviations: Array, x: Array, weights: Array, members: Array) -> Array:
+    """By an F ratio: the deviations' squares over the variances of the clusters' means."""
+    masses, means = members.T @ weights + _TINY, weights.T @ x / (weights.sum(0)[:, None] + _TINY)
+    errors = members.T @ (weights**2 * _squared_distances(x, means)) / masses
+    noise = (errors * _trust(masses) ** 2).sum(axis=1)
+    ratios = (masses * (deviations**2).sum(axis=2)).sum(axis=1) / (noise + _TINY)
+    return jnp.interp(ratios, jnp.array(_CHANCE_TO_PROOF), jnp.arange(2.0))
+
+
+def _squared_distances(x: Array, y: Array) -> Array:
+    return jnp.maximum((x**2).sum(axis=1)[:, None] - 2 * x @ y.T + (y**2).sum(axis=1), 0)
 
 
 def _start(x: Array, members: Array, probes: Array) -> Array:
@@ -139,8 +164,7 @@ def _start(x: Array, members: Array, probes: Array) -> Array:
     others, is_own = centred[probes], members @ members[probes].T > 0
 
     def gaps(x: Array) -> Array:
-        squares = (x**2).sum(axis=1)[:, None] - 2 * x @ others.T + (others**2).sum(axis=1)
-        return jnp.where(is_own, 1 / _TINY, squares).min(axis=1)
+        return jnp.where(is_own, 1 / _TINY, _squared_distances(x, others)).min(axis=1)
 
     stays = members.T @ (gaps(x) - gaps(centred)) < 0
     return jnp.where((members @ stays)[:, None] > 0, x, centred)

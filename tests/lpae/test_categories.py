@@ -48,7 +48,7 @@ def test_a_category_weighs_as_a_typical_numeric_column(standardize):
     model = quietly(small(standardize=standardize), table)
     x = model.standardized(table)
     assert model.standardize_ is standardize
-    np.testing.assert_allclose(np.ptp(x[:, 2:], axis=0), 1.1 * x[:, :2].std(axis=0).mean())
+    np.testing.assert_allclose(np.ptp(x[:, 2:], axis=0), x[:, :2].std(axis=0).mean())
 
 
 def test_a_table_of_categories_alone_is_sampled():

@@ -41,10 +41,12 @@ def test_a_reference_is_held_and_rows_are_corrected_one_by_one():
     np.testing.assert_allclose(jlpae.correct(correction, X[5:6], BATCH[5:6]), y[5:6], atol=1e-4)
 
 
-def test_random_batches_hardly_move_a_row():
+def test_random_batches_are_only_shifted_and_hardly_that():
     batch = np.random.default_rng(1).integers(3, size=900)
     y = jlpae.correct(fit(KEY, TRUE, batch, n_batches=3), TRUE, batch)
-    assert np.std(y - TRUE) < 0.2
+    for own in (batch == b for b in range(3)):
+        assert np.ptp((y - TRUE)[own], axis=0).max() < 1e-4
+    assert abs(y - TRUE).max() < 0.3
 
 
 def test_no_centroid_is_one_row():

@@ -188,7 +188,7 @@ def _batches(arrays: Arrays, d: int, column: str | None, n_fitted: int, names: l
         return take_array(arrays, f"batches/{name}", shape)
 
     a, (n, k, rank) = take("axes", d, None).shape[1], take("mix", len(names), None, None).shape
-    shapes = (a,), (), (k, a + 1), (1, a), (1, k, a), (k, rank), (rank, d)
+    shapes = (a,), (), (k, a + 1), (1, a), (1, k, a), (1,), (k, rank), (rank, d)
     fields = zip([*Correction._fields, "mix", "directions"], shapes, strict=True)
     each = zip(names, *(take(field, n, *shape) for field, shape in fields), strict=True)
     offsets = {name: Offsets(Correction(*one[:-2]), *one[-2:]) for name, *one in each}

@@ -14,7 +14,7 @@ from jlpae._data.preprocessing import (
     measured,
 )
 from jlpae._lpae.fitted import inference
-from jlpae._math.correction import assign, batch_offsets, evidence, fit_correction
+from jlpae._math.correction import Correction, assign, batch_offsets, evidence, fit_correction
 from jlpae._math.padding import is_real, padded
 from jlpae._math.programs import program
 from jlpae._support import limits
@@ -96,9 +96,10 @@ def _offsets(
     sums = np.stack([weights[batch == b].T @ part for b, part in enumerate(parts)])
     sums -= masses[..., None] * mean
     offsets, leads = [], np.eye(n)[0] if hold_first else np.ones(n)
-    for b, full in enumerate(batch_offsets(sums, masses, leads)[1]):
+    for b, (shift, deviations) in enumerate(zip(*batch_offsets(sums, masses, leads), strict=True)):
+        full = shift + found.strengths[b] * deviations
         directions = linalg.svd(np.sqrt(masses[b, :, None]) * full, full_matrices=False)[2]
         directions = directions[:RANK].astype(np.float32)
-        own = found._replace(shifts=found.shifts[b : b + 1], offsets=found.offsets[b : b + 1])
+        own = Correction(*found[:3], *(by_batch[b : b + 1] for by_batch in found[3:]))
         offsets.append(Offsets(own, full @ directions.T, directions))
     return offsets
