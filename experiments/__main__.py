@@ -14,7 +14,7 @@ from experiments import pages, records
 
 _FAMILIES = {
     "cknn": "roll mocap coil20 cifar10 sne graphs",
-    "autoencoder": "peers forces spaces likelihoods ablation parameters rolls priors cifar novelty "
+    "autoencoder": "peers forces spaces likelihoods ablation parameters rolls cifar novelty "
     "speed scale",
     "lllvm": "roll choice_of_k learning calibration usps stations speed",
 }

@@ -40,8 +40,9 @@ def fits(make: Callable[[int], Any], seed: int, train: np.ndarray, test: np.ndar
         arrays["seconds_again"] = timed(lambda: fit_and_place(train[:-_FEWER_ROWS]))[1]
     if hasattr(model, "functions"):
         arrays["restored"] = model.inverse_transform(z)
-    other = make(2 * seed + 1).fit(train[most(len(train))])
-    return arrays | {"z_other": other.embedding_}
+    if seed == 0 or getattr(model, "encoder_kind_", "") != "network":  # which takes long
+        arrays["z_other"] = make(2 * seed + 1).fit(train[most(len(train))]).embedding_
+    return arrays
 
 
 def maps(map_fn: Callable[[np.ndarray, int], np.ndarray], seed: int, n: int) -> Arrays:

@@ -14,7 +14,6 @@ from experiments.pages import formatted
 CHANGES: dict[str, dict[str, Any]] = {
     "default": {},
     "encoder='network'": {"encoder": "network"},
-    "the same, with neighbor_emphasis=0": {"encoder": "network", "neighbor_emphasis": 0},
     "label_weight=0.5": {"label_weight": 0.5},
     "the same, with a tenth of the labels": {"label_weight": 0.5},
 }

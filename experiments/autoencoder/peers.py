@@ -55,7 +55,8 @@ def trial(data: str, method: str, seed: int, n_steps: int | None = None) -> dict
         error = ((arrays["restored"] - test) ** 2).mean() / test.var(axis=0).mean()
         results["reconstruction"] = float(error)
     if (z := arrays.get("z_train")) is not None:
-        results["drift"], turned = uses.drift(z[most(len(z))], arrays["z_other"])
+        if "z_other" in arrays:
+            results["drift"], turned = uses.drift(z[most(len(z))], arrays["z_other"])
         if seed == 0 and method in [*DRAWN, "embed"]:
             results["maps"] = pack(turned[:, _drawn(turned.shape[1])], "u1")
         if data == "mocap":

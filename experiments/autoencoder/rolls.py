@@ -10,7 +10,7 @@ from experiments.common import QUICK_STEPS, geodesic_figures, timed_fit
 from experiments.pages import formatted
 from jlpae import datasets
 
-TRIALS = [{"data": data, "seed": seed} for data in ("roll", "long roll") for seed in range(5)]
+TRIALS = [{"data": data, "seed": seed} for data in ("roll", "long roll") for seed in range(3)]
 TRIALS += [{"data": f"{size}-D blobs", "seed": 0} for size in (2, 20)]
 QUICK = [{"data": data, "seed": 0, "n_steps": QUICK_STEPS} for data in ("roll", "2-D blobs")]
 

@@ -30,14 +30,9 @@ _SIZES = [
     ("populations by UMAP, new", 200_000),
     ("embed", 20_000),
     ("embed", 200_000),
-    ("neighbours", 20_000),
     ("neighbours", 200_000),
-    ("distortion", 20_000),
-    ("distortion", 200_000),
-    ("memory map", 100_000),
     ("memory map", 1_000_000),
     ("sparse", 50_000),
-    ("metrics", 100_000),
     ("inference", 200_000),
 ]
 TRIALS = [{"task": task, "n": n} for task, n in _SIZES]
@@ -125,12 +120,6 @@ def _neighbours(n: int, _: int | str) -> dict[str, Any]:
     }
 
 
-def _distortion(n: int, _: int | str) -> dict[str, Any]:
-    rows, start = _populations(n)[0], time.perf_counter()
-    jlpae.metrics.distortion(rows, rows[:, :2])
-    return {"seconds": time.perf_counter() - start}
-
-
 def _memory_map(n: int, n_steps: int | str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "rows.npy")
@@ -145,13 +134,6 @@ def _memory_map(n: int, n_steps: int | str) -> dict[str, Any]:
 def _sparse(n: int, n_steps: int | str) -> dict[str, Any]:
     rows = sparse.random_array((n, 20_000), density=0.002, format="csr", dtype=np.float32, rng=0)
     return {"seconds": timed_fit(rows, random_state=0, n_steps=n_steps)[1]}
-
-
-def _metrics(n: int, _: int | str) -> dict[str, Any]:
-    roll = jlpae.datasets.swiss_roll(n, random_state=0)
-    start = time.perf_counter()
-    value = jlpae.metrics.evaluate(roll.data, roll.coordinates)["trustworthiness"]
-    return {"seconds": time.perf_counter() - start, "trustworthiness": value}
 
 
 def _inference(n: int, _: int | str) -> dict[str, Any]:
@@ -177,10 +159,8 @@ _TASKS = {
     "populations by UMAP, new": functools.partial(_rare, by_umap=True),
     "embed": _embed,
     "neighbours": _neighbours,
-    "distortion": _distortion,
     "memory map": _memory_map,
     "sparse": _sparse,
-    "metrics": _metrics,
     "inference": _inference,
 }
 

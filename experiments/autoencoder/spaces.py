@@ -21,19 +21,22 @@ MODELS: dict[str, dict[str, Any]] = {
     "default": {},
     "encoder='network'": {"encoder": "network"},
     **{f"prior={prior!r}": {"prior": prior} for prior in ("vamp", "realnvp", "vhp", "normal")},
+    "prior='vamp', encoder='network'": {"prior": "vamp", "encoder": "network"},
     "a plain VAE": {"prior": "normal", "graph": None},
     PCA_MIXTURE: {},
 }
 _REPEATED = ("default", "encoder='network'", "prior='vamp'")
+_IN_PICTURES = ["prior='vamp'", "prior='vamp', encoder='network'"]
 TRIALS = [
     {"data": data, "size": size, "model": model, "seed": seed}
     for data, size, models in [
-        ("usps", 8, MODELS),
+        ("usps", 2, _IN_PICTURES),
+        ("usps", 8, [model for model in MODELS if model != _IN_PICTURES[1]]),
         ("banking77", 5, ["default"]),
         ("banking77", 16, ["default"]),
     ]
     for model in models
-    for seed in range(3 if model in _REPEATED else 1)
+    for seed in range(3 if model in _REPEATED and size > 2 else 1)
 ]
 QUICK = [
     {"data": "digits", "size": 4, "model": model, "seed": 0, "n_steps": QUICK_STEPS}
@@ -44,7 +47,7 @@ _N_GAUSSIANS, _JACOBIAN_ROWS, _N_SHOWN = 30, 100, 12
 
 def trial(data: str, size: int, model: str, seed: int, n_steps: Any = "auto") -> dict[str, Any]:
     train, test, labels, test_labels = labelled(data)
-    results, samples = {}, None
+    results, samples, is_shown = {}, None, seed == 0 and size > 2
     if model == PCA_MIXTURE:
         fitted = PCA(size, random_state=seed).fit(train)
         mixture = GaussianMixture(_N_GAUSSIANS, random_state=seed).fit(fitted.transform(train))
@@ -63,8 +66,8 @@ def trial(data: str, size: int, model: str, seed: int, n_steps: Any = "auto") ->
     results["clusters"] = uses.clusters(z, labels)
     if samples is not None:
         results["told_apart"] = told_apart(samples, test)
-        results |= {"samples": pack(samples[:_N_SHOWN].clip(0), "u1")} if seed == 0 else {}
-    if seed == 0 and model == "prior='vamp'":
+        results |= {"samples": pack(samples[:_N_SHOWN].clip(0), "u1")} if is_shown else {}
+    if is_shown and model == "prior='vamp'":
         path = fitted.interpolate(train, 3, 7, labels=labels, n_points=_N_SHOWN, cross_gaps=True)
         results["path"] = pack(path.rows.clip(0), "u1")
     return results

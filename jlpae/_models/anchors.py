@@ -11,6 +11,7 @@ from jlpae._math.padding import padded_size
 from jlpae._math.search import largest
 from jlpae._math.trees import Aux
 
+LEAST_GROUP = 4  # of rows, whose mean is an anchor
 N_NEAREST, _MOST_ANCHORS = 12, 8192
 _LOCAL_AXES = 16
 # An anchor at twice the squared distance of the nearest one has exp(-sharpness) of its weight.

@@ -94,8 +94,8 @@ class StoredEstimator(BaseEstimator):
 def _with_parts(state: dict[str, Any]) -> dict[str, Any]:
     """With the parameters that were stored as descriptions, and with today's settings."""
     parts = dict(state.pop("_parts", {}))
-    if (old := state.get("settings")) is not None:  # pickled whole, with all that it had then
-        parts["settings"] = describe_parts({"settings": old})["settings"] | {"fields": vars(old)}
+    if "start" in (old := getattr(state.get("settings"), "__dict__", {})):  # pickled whole
+        parts["settings"] = {"name": "jlpae:Settings", "fields": old}
     if parts.get("settings", {}).get("name") == "jlpae:Settings":
         state = upgrade_settings({**state, "settings": parts["settings"]["fields"]}, parts)
         parts["settings"] = {**parts["settings"], "fields": state["settings"]}

@@ -15,12 +15,11 @@ from jlpae._math.arguments import as_points, by_row
 from jlpae._math.meshes import on_any_mesh
 from jlpae._math.search import Neighbors
 from jlpae._math.trees import Params
-from jlpae._models.anchors import AnchorEncoder, n_anchors_for
+from jlpae._models.anchors import LEAST_GROUP, AnchorEncoder, n_anchors_for
 from jlpae._support.errors import InputError
 from jlpae.layout._init import as_neighbors
 
-_GROUP_SIZES = (4, 8)
-_LEAST_NEIGHBORS = _GROUP_SIZES[0] - 1
+_GROUP_SIZES, _LEAST_NEIGHBORS = (LEAST_GROUP, 8), LEAST_GROUP - 1
 # A neighbour's distance on the map counts this much more for each rank in the data.
 _RANK_PENALTY = 0.15
 _SEEDING_ROUNDS = 32

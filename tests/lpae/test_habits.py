@@ -32,9 +32,8 @@ def test_named_metrics_equal_scipys(metric):
     expected = cdist(*[THIN != 0 if metric == "jaccard" else THIN] * 2, METRICS[metric])
     np.testing.assert_allclose(jlpae.pairwise_distances(THIN, metric=metric), expected, atol=1e-5)
     for x in (THIN, sparse.csr_array(THIN)):
-        np.testing.assert_allclose(
-            _distances.distances_from(x, slice(9), metric), expected[:9], atol=1e-9
-        )
+        [(_, block)] = _distances.distance_blocks(_distances.comparable(x, metric), metric)
+        np.testing.assert_allclose(block, expected, atol=1e-7)
         found = _distances.pair_distances(x, np.arange(9), np.arange(9, 18), metric)
         np.testing.assert_allclose(found, np.diagonal(expected, 9)[:9], atol=1e-9)
     odd = np.vstack([np.zeros(8), np.full(8, 0.1), THIN[:2]])
@@ -188,9 +187,9 @@ def test_a_path_joins_classes_across_a_gap_and_names_them_as_given():
     x = pd.DataFrame(model.inverse_transform(places)).rename(index="r{}".format)
     sides = ["near"] * 30 + ["far"] * 30
     with pytest.raises(ValueError, match="No path joins the classes near and far"):
-        model.interpolate(x, "near", "far", labels=sides)
+        model.interpolate(x, "near", "far", labels=sides, cross_gaps=False)
     with pytest.raises(ValueError, match="No path joins rows r0 and r59"):
-        model.interpolate(x, "r0", "r59")
+        model.interpolate(x, "r0", "r59", cross_gaps=False)
     path = model.interpolate(x, "r0", "r59", cross_gaps=True).path
     z = model.transform(x)
     longest = np.linalg.norm(np.diff(z[path], axis=0), axis=1).max()

@@ -1,6 +1,7 @@
 """Which method runs, and ordinary input that must not throw it off."""
 
 import gc
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,11 @@ from sklearn.manifold import trustworthiness
 from sklearn.metrics import pairwise_distances
 from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors, kneighbors_graph
+from small import ROWS, quietly, small
 
 import jlpae
 from jlpae._data.preprocessing import to_features
+from jlpae._lpae.train import loop
 from jlpae._math import programs
 
 pytestmark = pytest.mark.filterwarnings("ignore:The .* constraint", "ignore:The decoder is no")
@@ -172,3 +175,39 @@ def test_what_is_kept_of_compiled_programs_has_a_bound():
 
     first, full, later = (maps_after(range(*ends)) for ends in [(2, 3), (3, 10), (10, 31)])
     assert later - full < (full - first) / 2
+
+
+def test_a_thin_graph_gets_a_network():
+    graph = kneighbors_graph(X, 1, mode="distance")
+    model = quietly(small(encoder=None, n_steps=20), X, graph=graph)
+    assert model.encoder_kind_ == "network"
+
+
+def test_a_label_counts_on_whichever_copy_it_stands():
+    sides = (X[:, 0] > 0).astype(int)
+    model = jlpae.LPAE(label_weight=0.5, n_steps=150, random_state=0)
+    z = model.fit_transform(np.vstack([X, X]), np.r_[np.full(600, -1), sides])
+    assert accuracy(z[:600], sides) > 0.85
+
+
+def test_a_fit_cut_in_its_first_round_resumes_with_its_bounds_and_its_copies(tmp_path, monkeypatch):
+    def interrupted(problem, *others):
+        if problem.constraints["reconstruction"].bound > 0:  # the pilot is over
+            raise KeyboardInterrupt
+        return run_round(problem, *others)
+
+    rows, run_round = np.vstack([ROWS, ROWS[:40]]), loop.run_round
+    options = {"graph": "vr", "prior": "normal"}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loop, "run_round", interrupted)
+        small(**options).fit(rows, checkpoint_dir=tmp_path)
+    resumed, unbroken = (
+        small(**options).fit(rows, checkpoint_dir=tmp_path),
+        small(**options).fit(rows),
+    )
+    assert resumed.constraints_ == unbroken.constraints_
+
+
+def test_settings_with_numpys_numbers_survive_a_pickle():
+    model = jlpae.LPAE(settings=jlpae.Settings(n_pseudo_inputs=np.int64(64)))
+    assert pickle.loads(pickle.dumps(model)).settings == model.settings

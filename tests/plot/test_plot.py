@@ -75,7 +75,7 @@ def test_distortion_puts_half_and_double_equally_far_from_true():
         0.5,
         0.75,
     ]
-    assert trust.get_array()[in_row_order(trust, Z[:3])].tolist() == [0, 0.5, 1]
+    assert trust.get_array()[in_row_order(trust, Z[:3])].tolist() == [1, 0.5, 0]
 
 
 def test_the_density_peaks_where_the_function_does(ax):

@@ -12,7 +12,7 @@ from jlpae._lpae.prepare.task import Task
 from jlpae._lpae.settings import Settings, given_or
 from jlpae._lpae.train.job import ROUND_STEPS, Plan
 from jlpae._math.padding import padded_size, rounded_down
-from jlpae._models.anchors import n_anchors_for
+from jlpae._models.anchors import LEAST_GROUP, n_anchors_for
 from jlpae._models.architectures import Architecture
 from jlpae._support.errors import warn
 
@@ -72,6 +72,7 @@ def _choose_method(task: Task, architecture: Architecture, pool: Pool, found: Su
         architecture.is_projected
         and parameters.graph == "cknn"  # the others are there to be compared in the paper's loss
         and len(pool.rows) >= _LEAST_ANCHOR_ROWS
+        and pool.neighbors.indices.shape[1] >= LEAST_GROUP - 1
         and (pool.own_points is None or agreement(pool.signal, pool.neighbors) > _LEAST_AGREEMENT)
     )
     return "anchors" if has_clusters and is_picture and can_anchor else "network"

@@ -21,6 +21,7 @@ _ROUND_STEPS = 40  # between two looks at the progress bar and for Ctrl-C
 # In an update, a row's distance to the old anchors over that to its neighbours. Up to the first
 # value it is of a known kind and held in place, and from the second it moves freely.
 _KNOWN_TO_NEW = (0.85, 1.0)
+_UNSURE = 0.5  # a network cannot tell, and this hold gives way to new neighbours and labels
 _GATHERING_PASSES = 10
 _LOOSENESS = 0.05  # the share of their scatter that gathered rows keep, so that they can part
 
@@ -57,7 +58,7 @@ def _updated(job: Job, before: FittedAutoEncoder) -> np.ndarray:
     home = z = first_map(job)
     known, (indices, distances) = _how_known(job, before), job.pool.neighbors
     for _ in range(_GATHERING_PASSES):
-        z = np.where(known[:, None] > 0.5, home, np.median(z[indices], axis=1))
+        z = np.where(known[:, None] >= _UNSURE, home, np.median(z[indices], axis=1))
     on_map = np.median(np.linalg.norm(home[indices] - home[:, None], axis=2))
     unit = float(np.median(distances) / on_map) if on_map and distances.any() else 1.0
     return _layout(job, unit * (z + _LOOSENESS * (home - z)), known) / np.float32(unit)
@@ -67,7 +68,7 @@ def _how_known(job: Job, before: FittedAutoEncoder) -> np.ndarray:
     """1 for a row of a kind that the model has seen, and 0 for a new kind."""
     pool = job.pool
     if not before.architecture.n_anchors:
-        return np.ones(len(pool.rows))
+        return np.full(len(pool.rows), _UNSURE)
     centres, near = np.asarray(before.params["encoder"]["centres"]), pool.neighbors.indices
     old_reader = job.reader._replace(preprocessing=before.preprocessing, own_metric=None)
     x = old_reader.read(pool.rows)[0][:, : centres.shape[1]]
