@@ -114,9 +114,10 @@ def test_the_pull_is_the_gradient_of_the_objective():
 
     def objective(own):
         on_edges = 2 * surprise(own, near) + 3 * surprise(own, coarse)
-        return (on_edges + 5 * equation_1(own, coarse, 0) + 7 * equation_1(own, far, -np.inf)) / 2
+        in_groups = 5 * equation_1(own, coarse, 0) + 4 * equation_1(own, coarse, -np.inf)
+        return (on_edges + in_groups + 7 * equation_1(own, far, -np.inf)) / 2
 
-    forces = _step.Forces(near=2, coarse=3, crowding=0, push=0, stretch=5, far=7)
+    forces = _step.Forces(near=2, coarse=3, crowding=0, push=0, stretch=5, local=4, far=7)
     found = _step._pull((), state._replace(graph=graph), forces)[0]
     np.testing.assert_allclose(found, jax.grad(objective)(z), rtol=1e-3, atol=1e-3)
 
