@@ -92,7 +92,7 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, FittedMethods, Readable, StoredEstim
         default network has no random start, and then begins as PCA.
     warm_start : bool
         Let `fit` update a fitted model, given old and new rows together. The map keeps its
-        orientation and unit, and the rows' preprocessing stays as it is.
+        orientation and the columns' scales, and its unit while that is true to 8%.
 
     **Generative models**
 

@@ -16,7 +16,7 @@ from jlpae._lpae.methods.paper import fit_paper
 from jlpae._lpae.methods.rehearsal import rehearse
 from jlpae._lpae.prepare.features import choose_architecture, choose_features
 from jlpae._lpae.prepare.pool import Reader, make_pool
-from jlpae._lpae.prepare.selection import select_rows
+from jlpae._lpae.prepare.selection import Chosen, select_rows
 from jlpae._lpae.prepare.survey import survey
 from jlpae._lpae.prepare.task import Task
 from jlpae._lpae.run import Run, own_devices
@@ -51,14 +51,14 @@ def _prepare(task: Task, run: Run, checkpoints: Checkpoints | None) -> Job:
         preprocessing = choose_features(task, architecture, run.seed)
     reader = Reader(task.source, preprocessing, architecture.feature_shape, parameters.own_metric)
     if stored and stored.layout:
-        chosen = stored.layout["rows"], stored.layout["weights"]
+        chosen = Chosen(stored.layout["rows"], stored.layout["weights"])
     else:
         chosen = select_rows(reader, run, takes_all=task.graph is not None)
     with run.progress("Finding neighbours"):
         pool = make_pool(reader, *chosen, parameters, run.devices, task.graph)
         found = survey(task, pool)
     plan = Plan.from_json(stored.plan) if stored else choose_plan(task, architecture, pool, found)
-    return Job(task, plan, reader, pool, found, run, checkpoints, stored)
+    return Job(task, plan, reader, chosen, pool, found, run, checkpoints, stored)
 
 
 def _finish(job: Job, trained: Trained) -> FitResult:

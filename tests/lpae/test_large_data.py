@@ -9,7 +9,13 @@ from sklearn.decomposition import PCA
 from small import ROWS, fitted, quietly, small
 
 from jlpae._data import rows
-from jlpae._data.preprocessing import fit_preprocessing, from_features, measured, to_features
+from jlpae._data.preprocessing import (
+    fit_measures,
+    fit_preprocessing,
+    from_features,
+    measured,
+    to_features,
+)
 from jlpae._lpae.prepare import selection
 from jlpae._lpae.train import loop
 
@@ -18,9 +24,9 @@ def preprocessing(source, n_axes, *, standardize=False, cosine=False):
     summary = rows.column_statistics(source, moments=standardize)
     sample = rows.take(source, slice(None))
     metric = "cosine" if cosine else "euclidean"
-    return fit_preprocessing(
-        sample, summary, metric=metric, counts=False, spread="row", n_axes=n_axes
-    )
+    measures = fit_measures(sample, summary, counts=False, categories=None)
+    options = {"metric": metric, "spread": "row", "n_axes": n_axes, "weighs_genes": False}
+    return fit_preprocessing(measures, sample, summary, **options)
 
 
 @pytest.fixture(params=["memory map", "hdf5", "sparse"])

@@ -78,13 +78,20 @@ def _how_known(job: Job, before: FittedAutoEncoder) -> np.ndarray:
     return np.interp(ratio[near].mean(axis=1), _KNOWN_TO_NEW, (1, 0))
 
 
+def _labels(job: Job, given: np.ndarray) -> np.ndarray:
+    """A row has a label if any of its copies has."""
+    labels = np.full(len(job.pool.rows), -1)
+    np.maximum.at(labels, job.pool.originals, given[job.chosen.rows])
+    return labels
+
+
 def _layout(job: Job, start: np.ndarray | None, hold: np.ndarray | None = None) -> np.ndarray:
     task, parameters, pool = job.task, job.task.parameters, job.pool
     by_row = {
         "neighbors": pool.neighbors,
         "start": start,
         **({} if hold is None else {"hold": hold}),
-        "labels": None if task.labels is None else task.labels[pool.rows],
+        "labels": None if task.labels is None else _labels(job, task.labels),
         "weights": pool.weights if job.is_sampled else None,
     }
     arrays = jax.tree.map(padded, by_row)

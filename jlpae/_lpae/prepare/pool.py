@@ -60,6 +60,7 @@ class Pool(NamedTuple):
     n_signal_axes: int  # the inputs after these hold only noise
     neighbors: Neighbors
     weights: np.ndarray  # (m,), how many rows each stands for; 0 for one that is held out
+    originals: np.ndarray  # for each of the chosen rows, the place of its first copy
 
     @property
     def signal(self) -> np.ndarray:
@@ -87,10 +88,13 @@ def make_pool(
     signal = x.reshape(len(x), -1)[:, :n_axes]
     if graph:
         points = as_points(graph, signal)
-        return Pool(indices, x, points, "euclidean", n_axes, graph.neighbors, weights)
+        return Pool(
+            indices, x, points, "euclidean", n_axes, graph.neighbors, weights, np.arange(len(x))
+        )
     metric, k = reader.own_metric or "euclidean", min(parameters.n_listed, len(x) - 1)
     neighbors = neighbors_of(signal if points is None else points, k, metric, devices=devices)
-    return _without_copies(Pool(indices, x, points, metric, n_axes, neighbors, weights))
+    pool = Pool(indices, x, points, metric, n_axes, neighbors, weights, np.arange(len(x)))
+    return _without_copies(pool, _MOST_COPIES if parameters.recipe == "auto" else np.inf)
 
 
 def resample(weights: np.ndarray, size: int) -> np.ndarray:
@@ -99,7 +103,7 @@ def resample(weights: np.ndarray, size: int) -> np.ndarray:
     return np.searchsorted(totals, (np.arange(size) + 0.5) * totals[-1] / size)
 
 
-def _without_copies(pool: Pool) -> Pool:
+def _without_copies(pool: Pool, most_copies: float) -> Pool:
     """The first copy stands for all. The search lists only that, and gives all the same list."""
     indices, distances = pool.neighbors
     lists = np.hstack([indices, distances.view(np.int32)])
@@ -109,7 +113,7 @@ def _without_copies(pool: Pool) -> Pool:
     firsts = np.where(np.isin(everyone, indices), everyone, firsts[kinds])
     kept, kinds, counts = np.unique(firsts, return_inverse=True, return_counts=True)
     weights = np.bincount(kinds, pool.weights)
-    weights *= np.minimum(_MOST_COPIES * np.median(counts) / counts, 1)
+    weights *= np.minimum(most_copies * np.median(counts) / counts, 1)
     neighbors = Neighbors(np.searchsorted(kept, indices[kept]).astype(np.int32), distances[kept])
     names, x, points = jax.tree.map(lambda field: field[kept], pool[:3])
-    return Pool(names, x, points, pool.metric, pool.n_signal_axes, neighbors, weights)
+    return Pool(names, x, points, pool.metric, pool.n_signal_axes, neighbors, weights, kinds)

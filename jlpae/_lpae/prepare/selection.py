@@ -4,6 +4,8 @@ A uniform sample would hold too few rows of a small population for them to find 
 thinly peopled regions are sampled more often, and weights undo that wherever density counts.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from jlpae._data import hosts, rows
@@ -19,11 +21,15 @@ _N_CELLS = 256
 _CELL_SHARE, _FAR_SHARE = 1 / 4, 1 / 16
 
 
-def select_rows(reader: Reader, run: Run, *, takes_all: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Sorted indices, and how many rows each stands for."""
+class Chosen(NamedTuple):
+    rows: np.ndarray  # sorted indices into the data
+    weights: np.ndarray  # how many rows each stands for
+
+
+def select_rows(reader: Reader, run: Run, *, takes_all: bool) -> Chosen:
     n, size = reader.source.shape[0], pool_size(reader)
     if n <= size or takes_all:
-        return np.arange(n), np.ones(n)
+        return Chosen(np.arange(n), np.ones(n))
     sample = reader.read(rows.sample_indices(n, min(size, SAMPLE_ROWS), run.seed))[0]
     cells, gaps = _scan(reader, _spread_out(sample.reshape(len(sample), -1)), run)
     chances = np.maximum(_CELL_SHARE * size / _N_CELLS / np.bincount(cells)[cells], size / n)
@@ -34,7 +40,7 @@ def select_rows(reader: Reader, run: Run, *, takes_all: bool) -> tuple[np.ndarra
     keys = np.random.default_rng(run.seed).random(n) / chances
     order = np.argpartition(keys, size)
     chosen = np.sort(order[:size])
-    return chosen, 1 / np.minimum(chances[chosen] * keys[order[size]], 1)
+    return Chosen(chosen, 1 / np.minimum(chances[chosen] * keys[order[size]], 1))
 
 
 def pool_size(reader: Reader) -> int:

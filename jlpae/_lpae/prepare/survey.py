@@ -77,8 +77,9 @@ def _dimension(distances: np.ndarray) -> float:
 
 
 def _neighbors(distances: np.ndarray) -> np.ndarray:
+    unit = distances.mean() or 1
     np.fill_diagonal(distances, np.inf)
     k = max(min(_JUDGED_NEIGHBORS, len(distances) // 4), 1)
     # Rounding, and then a stable order, let rows on a grid tie alike in both spaces.
-    rounded = np.round(distances / (distances[np.isfinite(distances)].mean() or 1), 6)
+    rounded = np.round(distances / unit, 6)
     return np.argpartition(rounded + 1e-10 * np.arange(len(distances)), k - 1, axis=1)[:, :k]

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -36,7 +36,7 @@ def rounds(job: Job, pool: Pool, z: np.ndarray, params: Params, first: int) -> I
     if job.is_sampled and is_uniform and not aux:
         yield from _stream(job, pool, first)
         return
-    everything = Batch(pool.x, points=pool.own_points, aux=aux)
+    everything = _as_batch(pool.x, pool.own_points, aux)
     draws = resample(pool.weights, max(len(pool.rows) if job.is_sampled else n, plan.batch_size))
     if is_uniform and plan.batch_size == len(draws):
         whole = on_each(devices, jax.tree.map(lambda field: field[draws], everything))
@@ -57,8 +57,13 @@ def _stream(job: Job, pool: Pool, first: int) -> Iterator[Round]:
         if number == first or number % stay == 0:
             part = order.take(number // stay * size + np.arange(size), mode="wrap")
             x, points = job.reader.read(np.sort(part))
-            everything = on_each(job.run.devices, Batch(x, points=points, aux={}))
+            everything = on_each(job.run.devices, _as_batch(x, points, {}))
         yield Round(everything, _picks(job, number, np.arange(size), pool.neighbors.indices))
+
+
+def _as_batch(x: Any, points: Any, aux: Aux) -> Batch:
+    """Of arrays that are still on the host."""
+    return Batch(x, points=points, aux=aux)
 
 
 def _picks(job: Job, number: int, draws: np.ndarray, neighbors: np.ndarray) -> np.ndarray:
@@ -75,7 +80,8 @@ def _picks(job: Job, number: int, draws: np.ndarray, neighbors: np.ndarray) -> n
 
 def _side_data(job: Job, pool: Pool, z: np.ndarray, params: Params) -> dict[str, Aux]:
     """What the encoder and the trainer's terms are told of each row."""
-    plan, aux = job.plan, {}
+    plan = job.plan
+    aux: dict[str, Aux] = {}
     if plan.is_held:
         aux["place"] = z.astype(np.float32)
     if plan.method == "anchors":

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jlpae._lpae.prepare.pool import Pool, Reader
-from jlpae._lpae.prepare.selection import pool_size
+from jlpae._lpae.prepare.selection import Chosen, pool_size
 from jlpae._lpae.prepare.survey import Survey
 from jlpae._lpae.prepare.task import Task
 from jlpae._lpae.run import Run
@@ -48,6 +48,7 @@ class Job(NamedTuple):
     task: Task
     plan: Plan
     reader: Reader
+    chosen: Chosen
     pool: Pool
     survey: Survey
     run: Run

@@ -33,7 +33,8 @@ def train(job: Job, pool: Pool, z: np.ndarray, begin_fn: Callable[[Params], Para
         state = blank_state(job)
         start = {"params": jax.device_get(begin_fn(state.params))}
         state = first_scale(job, z, state._replace(**start))
-        bounds = find_bounds(job, z, functools.partial(_pilot, job, pool, z, state))
+        pilot_fn = functools.partial(_pilot, job, pool, z, state)
+        bounds = job.plan.bounds or find_bounds(job, z, pilot_fn)
         job = job._replace(plan=dataclasses.replace(job.plan, bounds=bounds))
         now = _untrained(job, blank_state(job)._replace(**start, raw_scale=state.raw_scale))
         resuming.keep_start(job, z)

@@ -12,6 +12,7 @@ import numpy as np
 from jlpae._data import rows
 from jlpae._data.units import Units
 from jlpae._lpae.parameters import is_code
+from jlpae._lpae.prepare.given_graph import GivenGraph
 from jlpae._lpae.prepare.task import Habits, Task
 from jlpae._lpae.train.job import Job, Outcome
 from jlpae._storage.checkpoints import Checkpoints, stored_description
@@ -51,7 +52,7 @@ def open_checkpoints(
 def keep_start(job: Job, z: np.ndarray) -> None:
     """Every checkpoint holds the plan and the map `z`. One of step 0 holds nothing else."""
     if job.checkpoints:
-        start = {"rows": job.pool.rows, "weights": job.pool.weights, "z": z}
+        start = {**job.chosen._asdict(), "z": z[job.pool.originals]}
         job.checkpoints.begin(dataclasses.asdict(job.plan), start)
         job.checkpoints.save(0, {}, {})
 
@@ -75,10 +76,15 @@ def _describe(task: Task) -> dict[str, Any]:
         "init": None if is_named else _digest(parameters.init),
         "name of init": parameters.init if is_named else None,
         "labels": _digest(task.labels),
-        "given graph": _digest(task.graph),
+        "given graph": _digest(task.graph and _nearest_part(task.graph, parameters.n_neighbors)),
         # An update's weights mean nothing without its model's axes.
         _UPDATED: _digest(task.previous and task.previous.fitted.preprocessing),
     }
+
+
+def _nearest_part(graph: GivenGraph, n_neighbors: int) -> Any:
+    """As much of the lists as every format version has had."""
+    return [part[:, : n_neighbors + 6] for part in graph.neighbors], graph.from_landmarks
 
 
 def _digest(arrays: Any) -> str | None:
