@@ -16,7 +16,7 @@ from jlpae._lpae.train.first_state import blank_state
 from jlpae._lpae.train.job import Job
 
 _N_FOLDS, _MOST_ROWS, _LEAST_ROWS = 5, 5000, 20
-_ENOUGH_SCORES = 350  # a rate of 5% is then 3.2 to 7.0%, nine times in ten
+_ENOUGH_SCORES = 700  # a rate of 5% is then 3.7 to 6.4%, nine times in ten
 
 
 def rehearse(job: Job, fitted: FittedAutoEncoder, z: np.ndarray, n_steps: int) -> tuple[float, ...]:
