@@ -211,3 +211,13 @@ def test_a_fit_cut_in_its_first_round_resumes_with_its_bounds_and_its_copies(tmp
 def test_settings_with_numpys_numbers_survive_a_pickle():
     model = jlpae.LPAE(settings=jlpae.Settings(n_pseudo_inputs=np.int64(64)))
     assert pickle.loads(pickle.dumps(model)).settings == model.settings
+
+
+@pytest.mark.slow
+def test_counts_with_few_true_axes_are_not_drowned_in_the_others():
+    rng, y = np.random.default_rng(0), np.arange(600) % 5
+    rates = np.exp(rng.normal(-1.5, 2, 500) + 0.3 * rng.normal(size=(5, 500)))[y]
+    counts = rng.poisson(rates * rng.lognormal(0, 0.5, (600, 1)) * rng.gamma(2, 0.5, (600, 500)))
+    model = fit(counts, normalize_counts=True, n_steps=150)
+    assert model._fitted.architecture.n_encoded_axes == 16
+    assert accuracy(model.embedding_, y) > 0.7

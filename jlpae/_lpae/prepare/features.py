@@ -29,6 +29,7 @@ from jlpae._support.errors import InputError, warn
 SAMPLE_ROWS = 8192
 _HINT_ROWS = 256
 _AXES_AT_A_TIME = 16
+_STANDS_OUT = 1.5
 _LARGEST_VALUE = 1e100  # squares, and their sums, must fit into float64
 _NO_REACH = 1e300  # no row counts as an outlier
 _BERNOULLI_HIDDEN = (256, 256)
@@ -146,13 +147,19 @@ def count_signal_axes(
     d, width = rows.n_columns(source), x[0].size
     if preprocessing.axes is None or (n_axes := preprocessing.axes.shape[1]) == d:
         return width
-    if preprocessing.counts:  # their noise differs by gene, so the threshold would pass every axis
-        return min(max(N_LEADING_AXES, 2 * n_components), n_axes)
-    ratio = d / min(source.shape[0], rows.affordable_rows(rows.plain(source), SAMPLE_ROWS))
     variances = np.einsum("ij,ij->j", x, x, dtype=float)
-    noise = np.cumsum(variances[::-1])[::-1][1:] / (d - np.arange(1, n_axes + 1))
-    threshold = 2 * (ratio + 1) + 8 * ratio / (ratio + 1 + math.sqrt(ratio**2 + 14 * ratio + 1))
-    count = int(np.append(variances[:n_axes] > noise * threshold, False).argmin())
+    if preprocessing.counts:
+        # Their noise differs by gene, so the threshold would pass every axis. Twice as many are
+        # taken as stand out from the last of the leading ones.
+        leading = variances[:N_LEADING_AXES]
+        count = 2 * int((leading > _STANDS_OUT * leading[-1]).sum())
+        count = min(count, N_LEADING_AXES)
+    else:
+        ratio = d / min(source.shape[0], rows.affordable_rows(rows.plain(source), SAMPLE_ROWS))
+        noise = np.cumsum(variances[::-1])[::-1][1:] / (d - np.arange(1, n_axes + 1))
+        root = math.sqrt(ratio**2 + 14 * ratio + 1)
+        threshold = 2 * (ratio + 1) + 8 * ratio / (ratio + 1 + root)
+        count = int(np.append(variances[:n_axes] > noise * threshold, False).argmin())
     # Rounded up, so that similar data needs no compilation.
     count = _AXES_AT_A_TIME * math.ceil(max(count, 2 * n_components, 1) / _AXES_AT_A_TIME)
     return min(count, n_axes)
