@@ -1,7 +1,6 @@
 """The layout's first state."""
 
 import functools
-import math
 from typing import Any, NamedTuple
 
 import jax
@@ -36,8 +35,17 @@ _WEIGHTS = Forces(
 # Among many rows, clusters would touch without a stronger pull to neighbours, and the long edges
 # within groups would blur them. The late weights move to these between the two numbers of rows.
 _FEW_TO_MANY_ROWS, _LATE_NEAR, _LATE_COARSE = (10_000, 50_000), 1.9, 0.3
-# More dimensions than a picture's have room for true lengths. Each doubling adds late weights.
-_PICTURE_COMPONENTS, _FOR_A_DOUBLING = 3, {"near": 1.6, "push": 0.35, "local": 2.8, "far": 7.0}
+# More components than a picture's have room for true lengths, and add to the late weights.
+_COMPONENTS = (3, 8, 16)
+_ADDED = Forces(
+    near=(0, 2.3, 2.3),
+    coarse=(0, 0, 0.1),
+    crowding=(0, 0, 0),
+    push=(0, 0.5, -0.15),
+    stretch=(0, 0, 0),
+    local=(0, 4, 7),
+    far=(0, 10, 17),
+)
 _STEPS = (800, 560)  # for those numbers of rows
 _FLAT_WEIGHT = 3000.0  # of equation 1 on a flat sheet, which can keep all distances
 # The stretch untwists loops, but would blur clusters. It fades between these dimensions.
@@ -246,8 +254,8 @@ def _forces(emphasis: Array, n_rows: Array, dimension: Array, is_flat: Array, si
     )
     share = _share_of_the_way(n_rows, *_FEW_TO_MANY_ROWS)
     few, many = np.array([_WEIGHTS, for_many], np.float32)
-    room = max(math.log2(size / _PICTURE_COMPONENTS), 0)
-    added = np.array([(0, room * _FOR_A_DOUBLING.get(name, 0)) for name in Forces._fields], "f4")
+    late = [np.interp(np.log(size), np.log(_COMPONENTS), values) for values in _ADDED]
+    added = np.outer(late, (0, 1)).astype(np.float32)
     weights = Forces(*((1 - share) * few + share * many + added))
     for_neighbors, for_distances = emphasis / EMPHASIS, (1 - emphasis) / (1 - EMPHASIS)
     for_curves = (1 - _share_of_the_way(dimension, *_CURVES_TO_CLUSTERS)) * ~is_flat
