@@ -63,23 +63,23 @@ def test_under_anchors_novelty_is_the_reconstruction_error_alone():
 
 
 def test_a_resumed_fit_keeps_its_layout(tmp_path, monkeypatch):
+    expected = fitted().embedding_
     default().fit(X, callbacks=[lambda _: True], checkpoint_dir=tmp_path)
     monkeypatch.setattr(laying_out, "_advance", None)
-    np.testing.assert_array_equal(
-        default().fit_transform(X, checkpoint_dir=tmp_path), fitted().embedding_
-    )
+    np.testing.assert_array_equal(default().fit_transform(X, checkpoint_dir=tmp_path), expected)
 
 
 def test_a_layout_outlives_a_fit_that_is_cut_before_its_first_step(tmp_path, monkeypatch):
     def interrupted(*_):
         raise KeyboardInterrupt
 
+    expected = fitted().embedding_
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("jlpae._lpae.methods.anchors.anchored", interrupted)
         default().fit(X, checkpoint_dir=tmp_path)
     monkeypatch.setattr(laying_out, "_advance", None)
     z = default().fit_transform(X, checkpoint_dir=tmp_path)
-    np.testing.assert_array_equal(z, fitted().embedding_)
+    np.testing.assert_array_equal(z, expected)
 
 
 def test_copies_of_rows_share_a_place():
