@@ -88,6 +88,7 @@ def _smoothness(model: Any, rows: np.ndarray) -> float:
 
 
 def table(results: pd.DataFrame) -> pd.DataFrame:
+    results = results.sort_values(["data", "size"], ascending=[False, True], kind="stable")
     results = results.assign(data=results["data"] + ", " + results["size"].astype(str))
     medians = results.groupby(["data", "model"], sort=False).median(numeric_only=True)
     columns = {

@@ -36,15 +36,15 @@ _WEIGHTS = Forces(
 # within groups would blur them. The late weights move to these between the two numbers of rows.
 _FEW_TO_MANY_ROWS, _LATE_NEAR, _LATE_COARSE = (10_000, 50_000), 1.9, 0.3
 # More components than a picture's have room for true lengths, and add to the late weights.
-_COMPONENTS = (3, 8, 16)
+_COMPONENTS = (3, 5, 8, 16)
 _ADDED = Forces(
-    near=(0, 2.3, 2.3),
-    coarse=(0, 0, 0.1),
-    crowding=(0, 0, 0),
-    push=(0, 0.5, -0.15),
-    stretch=(0, 0, 0),
-    local=(0, 4, 7),
-    far=(0, 10, 17),
+    near=(0, 0.5, 2.3, 2.3),
+    coarse=(0, 0, 0, 0.1),
+    crowding=(0, 0, 0, 0),
+    push=(0, 0.1, 0.5, -0.15),
+    stretch=(0, 0, 0, 0),
+    local=(0, 1, 4, 7),
+    far=(0, 3, 10, 17),
 )
 _STEPS = (800, 560)  # for those numbers of rows
 _FLAT_WEIGHT = 3000.0  # of equation 1 on a flat sheet, which can keep all distances
