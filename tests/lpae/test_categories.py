@@ -9,6 +9,7 @@ import pytest
 from small import quietly, small
 
 import jlpae
+from jlpae._data.preprocessing import from_features
 
 rng = np.random.default_rng(0)
 KINDS = rng.integers(3, size=200)
@@ -109,12 +110,17 @@ def test_other_text_and_gaps_are_refused_by_name(table, message):
 
 
 def test_a_column_that_was_never_negative_stays_so():
+    def lowest(model):
+        """Of gain and balance, if the decoder went far along each axis."""
+        fitted = model._fitted
+        far = 1e3 * np.eye(fitted.architecture.feature_shape[0])
+        return from_features(fitted.preprocessing, np.vstack([far, -far]))[:, :2].min(axis=0)
+
     model, z = mixed(), np.random.default_rng(0).normal(0, 20, (500, 2))
-    decoded = model.inverse_transform(z)
-    assert decoded.gain.min() == 0
-    assert decoded.balance.min() < 0
+    assert model.inverse_transform(z).gain.min() >= 0
+    assert np.sign(lowest(model)).tolist() == [0, -1]
     model = copy.deepcopy(model).set_params(warm_start=True)
-    assert quietly(model, TABLE.assign(gain=TABLE.gain - 1)).inverse_transform(z).gain.min() < 0
+    assert (lowest(quietly(model, TABLE.assign(gain=TABLE.gain - 1))) < 0).all()
 
 
 def test_decoded_counts_sum_to_the_depth():
