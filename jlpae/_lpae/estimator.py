@@ -79,9 +79,9 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, FittedMethods, Readable, StoredEstim
         Anchors follow a layout, and give the best pictures of clusters. A network is smooth, and
         keeps distances best. By default the data decides.
     neighbor_emphasis : "auto" or float in [0, 1]
-        How far neighbours count over distances; 0 is the paper's loss alone. "auto" is 0.75 for
-        anchors. For a network it is 0.5 on curves and clusters, and 0 on data that lies flat, in
-        more than three dimensions, or under any graph but CkNN. Labels, or a `density_weight`
+        How far neighbours count over distances; 0 gives a network the paper's loss alone.
+        "auto" is 0.75 for anchors. For a network it is 0.5 on curves and clusters, and 0 on flat
+        data, in over three dimensions, or under any graph but CkNN. Labels, or a `density_weight`
         under 1, make it 0.75.
     label_weight : float in [0, 1]
         How far the labels `y` of `fit` shape the map. At 0 they are ignored.

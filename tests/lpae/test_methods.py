@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from oracles import normal
+from sklearn.decomposition import PCA
 from sklearn.manifold import trustworthiness
 from sklearn.metrics import pairwise_distances
 from sklearn.model_selection import cross_val_score
@@ -221,3 +222,9 @@ def test_counts_with_few_true_axes_are_not_drowned_in_the_others():
     model = fit(counts, normalize_counts=True, n_steps=150)
     assert model._fitted.architecture.n_encoded_axes == 16
     assert accuracy(model.embedding_, y) > 0.7
+
+
+def test_anchors_with_no_emphasis_still_keep_neighbours_better_than_pca():
+    x = PCA(50).fit_transform(jlpae.datasets.digits().data.reshape(-1, 64)[:600])
+    z = fit(x, neighbor_emphasis=0).embedding_
+    assert trustworthiness(x, z) > trustworthiness(x, x[:, :2]) + 0.04

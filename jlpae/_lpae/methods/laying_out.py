@@ -17,6 +17,8 @@ from jlpae._math.programs import program
 
 _SHORT_STEPS = (100, 560)  # a fit of fewer steps than the second gets as short a layout
 _UPDATE_STEPS = 200
+# Free points need some repulsion, or they would keep neighbours worse than PCA does.
+_LEAST_EMPHASIS = 0.25
 _ROUND_STEPS = 40  # between two looks at the progress bar and for Ctrl-C
 # In an update, a row's distance to the old anchors over that to its neighbours. Up to the first
 # value it is of a known kind and held in place, and from the second it moves freely.
@@ -97,6 +99,7 @@ def _layout(job: Job, start: np.ndarray | None, hold: np.ndarray | None = None) 
     arrays = jax.tree.map(padded, by_row)
     arrays |= {"x": padded_points(pool.points, pool.metric), "valid": is_real(len(pool.rows))}
     n_steps = parameters.n_steps or (_UPDATE_STEPS if task.previous else np.inf)
+    emphasis = max(job.plan.emphasis, _LEAST_EMPHASIS + job.plan.emphasis / 2)
     key = jax.random.key(job.run.seed)
     with job.run.progress("Laying out") as bar:
         state = _init(
@@ -105,7 +108,7 @@ def _layout(job: Job, start: np.ndarray | None, hold: np.ndarray | None = None) 
             n_components=parameters.n_components,
             n_steps=max(n_steps, _SHORT_STEPS[0]) if n_steps < _SHORT_STEPS[1] else None,
             # As a mere start, the layout is the usual one.
-            neighbor_emphasis=job.plan.emphasis if job.plan.is_held else CLUSTERS,
+            neighbor_emphasis=emphasis if job.plan.is_held else CLUSTERS,
             density_weight=parameters.density_weight,
             label_weight=parameters.label_weight,
             n_neighbors=parameters.n_neighbors,
