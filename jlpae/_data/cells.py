@@ -50,7 +50,9 @@ def read_cells(
     """The matrix X and its genes' names. With `wanted`, just those genes, in that order."""
     values, columns = cells.X, None
     if values is None:
-        raise InputError("The AnnData has no X. Pass one of its matrices, such as obsm['X_pca'].")
+        held = [f"{kind}[{name!r}]" for kind in ("layers", "obsm") for name in getattr(cells, kind)]
+        advice = f"Pass one of its matrices: {', '.join(held)}." if held else "Nor has it another."
+        raise InputError(f"The AnnData has no X. {advice}")
     given = [str(name) for name in cells.var_names]
     names = as_known(given, gene_ids(cells.var), wanted or (), notes.get(NOTE, {}), "X")
     if wanted is not None and names != list(wanted):

@@ -104,3 +104,9 @@ def test_the_counts_of_an_anndata_are_mapped_as_logarithms_of_shares():
     cells = anndata.AnnData(sparse.csr_matrix(COUNTS))
     found = quietly(small(n_steps=5), cells).standardized(cells).toarray()
     np.testing.assert_allclose(found, np.log1p(1e4 * COUNTS / COUNTS.sum(axis=1, keepdims=True)))
+
+
+def test_an_anndata_without_x_is_told_the_matrices_that_it_has():
+    cells = anndata.AnnData(shape=(9, 3), layers={"counts": np.ones((9, 3))})
+    with pytest.raises(ValueError, match=r"no X. Pass one of its matrices: layers\['counts'\]\.$"):
+        jlpae.LPAE().fit(cells)
