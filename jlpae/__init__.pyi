@@ -22,10 +22,10 @@ from ._math.neighbors import neighbor_batch as neighbor_batch
 from ._math.neighbors import neighbor_loss as neighbor_loss
 from ._math.search import nearest_neighbors as nearest_neighbors
 from ._models.autoencoder import AutoEncoder as AutoEncoder
-from ._models.gaussian import Gaussian as Gaussian
 from ._models.networks import MLP as MLP
 from ._models.networks import ConvDecoder as ConvDecoder
 from ._models.networks import ConvEncoder as ConvEncoder
+from ._models.priors.base import Gaussian as Gaussian
 from ._models.priors.base import Prior as Prior
 from ._models.priors.hierarchical import HierarchicalPrior as HierarchicalPrior
 from ._models.priors.normal import NormalPrior as NormalPrior

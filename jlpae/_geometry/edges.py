@@ -10,7 +10,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from jlpae._geometry.search import distances_between
 from jlpae._math.distances import Metric
-from jlpae._math.graphs import SLACK, cknn_joins, cknn_reach
+from jlpae._math.graphs import SLACK, cknn_reach
 from jlpae._math.search import Neighbors
 
 # With more rows and more columns than these, a tree no longer prunes, and a full search is faster.
@@ -49,7 +49,7 @@ def cknn_edges(
         candidates = candidates[candidates[:, 0] != candidates[:, 1]]
         lengths = edge_lengths(points, candidates)
     reach = cknn_reach(radius, delta)
-    return candidates[cknn_joins(lengths, *reach[candidates.T])]
+    return candidates[lengths <= reach[candidates].prod(axis=1)]
 
 
 def edge_lengths(points: np.ndarray, edges: np.ndarray) -> np.ndarray:

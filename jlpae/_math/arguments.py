@@ -22,7 +22,7 @@ def as_points(x: Any, valid: Any = None) -> tuple[Array, Array]:
     valid = by_row("valid", np.ones(n, bool) if valid is None else valid, (n,), bool, 0, 1)
     with np.errstate(over="ignore"):
         points = points.reshape(n, -1).astype(np.float32)
-    if _is_known(points, valid):
+    if is_known(points, valid):
         is_bad = np.asarray(valid) & ~np.isfinite(np.asarray(points)).all(axis=1)
         if is_bad.any():
             raise InputError(
@@ -45,7 +45,7 @@ def by_row(
     array = _as_numbers(name, values)
     if array.shape != shape:
         raise InputError(f"{name} must have shape {shape}, not {array.shape}.")
-    if _is_known(array, valid):
+    if is_known(array, valid):
         known = np.asarray(array)[np.asarray(valid)]
         if not (np.isfinite(known) & (known >= low) & (known <= high)).all():
             bounds = f" from {low:g} to {high:g}" if np.isfinite([low, high]).any() else ""
@@ -60,7 +60,7 @@ def check_key(key: Any) -> None:
 
 
 def check_lengths(lengths: Any, message: str) -> None:
-    if _is_known(lengths):
+    if is_known(lengths):
         known = np.asarray(lengths)
         if not (np.isfinite(known) & (known >= 0)).all():
             raise InputError(message)
@@ -73,5 +73,5 @@ def _as_numbers(name: str, values: Any) -> Any:
     return array
 
 
-def _is_known(*arrays: Any) -> bool:
+def is_known(*arrays: Any) -> bool:
     return not any(isinstance(array, jax.core.Tracer) for array in arrays)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
+from jlpae._math.arguments import is_known
 from jlpae._math.trees import PyTree
 from jlpae._support.errors import InputError, check_number
 
@@ -48,27 +49,15 @@ class Constraint(NamedTuple):
     wait: bool | Array = False
 
 
-class Rule(NamedTuple):
-    """A `Constraint` as it stands at one step."""
-
-    bound: Array
-    rate: Array
-    initial: Array
-    minimum: Array
-    maximum: Array
-    wait: Array
-
-
 class MultiplierState(NamedTuple):
     """Read it with ``optax.tree.get(opt_state, "MultiplierState")``. Dicts are by constraint."""
 
     log_multipliers: dict[str, Array]  # a float32 product would underflow to 0 and stay there
     violations: dict[str, Array]  # ĉ
     ever_met: dict[str, Array]
-    averaging: dict[str, Array]  # whether ĉ has seen a value
     objective_on: Array
     # A copy of the next step's settings, so that `lagrangian` needs nothing but the state.
-    rules: dict[str, Rule]
+    rules: dict[str, Any]
     smoothing: Array
     n_updates: Array  # not `count`, which `optax.tree.get` would find beside Adam's
 
@@ -95,8 +84,7 @@ def lagrange_multipliers(
     Parameters
     ----------
     constraints : mapping from name to `Constraint`, or to just its bound
-        A bound may be an optax schedule. A bare bound gets the rate 0.01, which suits values of
-        about 1.
+        A bare bound gets the rate 0.01, which suits values of about 1.
     smoothing : float in (0, 1]
         α, the newest value's weight in the moving average.
     delay_objective : bool
@@ -127,7 +115,9 @@ def lagrange_multipliers(
     1.0
     """
     _check_if_known("smoothing", smoothing, high=1)
-    rules = checked_rules(constraints)
+    rules = {name: _as_rule(rule) for name, rule in constraints.items()}
+    for name, rule in rules.items():
+        _check_rule(name, rule)
 
     def init(params: optax.Params) -> MultiplierState:
         arrays = {name: _at(rule, jnp.int32(0)) for name, rule in rules.items()}
@@ -136,7 +126,6 @@ def lagrange_multipliers(
             log_multipliers={name: zeros[name] + jnp.log(arrays[name].initial) for name in rules},
             violations=zeros,
             ever_met=optax.tree.zeros_like(zeros, bool),
-            averaging=optax.tree.zeros_like(zeros, bool),
             objective_on=jnp.logical_not(delay_objective),
             rules=arrays,
             smoothing=jnp.float32(smoothing),
@@ -182,39 +171,38 @@ def lagrangian(
 
 
 def find_multipliers(state: optax.OptState) -> MultiplierState:
-    def is_ours(node: PyTree) -> bool:
-        return isinstance(node, MultiplierState)
-
-    found = list(filter(is_ours, jax.tree.leaves(state, is_leaf=is_ours)))
+    nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, MultiplierState))
+    found = [node for node in nodes if isinstance(node, MultiplierState)]
     if len(found) != 1:
-        raise InputError(
-            f"The optimiser must contain lagrange_multipliers once, not {len(found)} times."
-        )
+        raise InputError("The optimiser must contain lagrange_multipliers exactly once.")
     return found[0]
 
 
-def with_rules(state: MultiplierState, rules: Mapping[str, Constraint]) -> MultiplierState:
+def with_rules(state: MultiplierState, rules: Mapping[str, Constraint | Bound]) -> MultiplierState:
     """`state`, with `rules` as they stand at its step."""
-    if set(rules) != set(state.rules):
-        raise InputError(
-            f"The constraints are {sorted(rules)}, but the state was made for "
-            f"{sorted(state.rules)}. Call init again."
-        )
     return state._replace(rules={name: _at(rule, state.n_updates) for name, rule in rules.items()})
 
 
-def _at(rule: Constraint, n_updates: Array) -> Rule:
-    bound = rule.bound(n_updates) if callable(rule.bound) else rule.bound
-    numbers = bound, rule.rate, rule.initial, rule.minimum, rule.maximum
-    return Rule._make([*map(jnp.float32, numbers), jnp.bool_(rule.wait)])
+def _as_rule(given: Constraint | Bound) -> Constraint:
+    rule = given if isinstance(given, Constraint) else Constraint(given)
+    return rule._replace(minimum=_FLOOR_SHARE * rule.initial) if rule.minimum is None else rule
+
+
+def _at(given: Constraint | Bound, n_updates: Array) -> Any:
+    """A `Constraint` of arrays."""
+    bound, *numbers, wait = _as_rule(given)
+    now = bound(n_updates) if callable(bound) else bound
+    return Constraint._make([*map(jnp.float32, [now, *numbers]), jnp.bool_(wait)])
 
 
 def _advance(state: MultiplierState, values: Mapping[str, ArrayLike]) -> MultiplierState:
-    if set(values) != set(state.rules):
+    if not set(values) == set(state.rules) == set(state.violations):
         raise InputError(
-            f"The constraints are {sorted(state.rules)}, but values came for {sorted(values)}."
+            f"The constraints are {sorted(state.rules)}, but values came for {sorted(values)}, "
+            f"and init was called for {sorted(state.violations)}."
         )
-    logs, violations, ever_met, averaging = {}, {}, {}, {}
+    logs, violations, ever_met = {}, {}, {}
+    weight = jnp.where(state.n_updates > 0, state.smoothing, 1)
     for name, rule in state.rules.items():
         if (shape := jnp.shape(values[name])) != rule.bound.shape:
             raise InputError(
@@ -223,10 +211,8 @@ def _advance(state: MultiplierState, values: Mapping[str, ArrayLike]) -> Multipl
             )
         violation = jax.lax.stop_gradient(jnp.float32(values[name])) - rule.bound
         finite = jnp.isfinite(violation)
-        weight = jnp.where(state.averaging[name], state.smoothing, 1)
         average = (1 - weight) * state.violations[name] + weight * violation
         violations[name] = jnp.where(finite, average, state.violations[name])
-        averaging[name] = state.averaging[name] | finite
         ever_met[name] = state.ever_met[name] | (finite & (violation < 0))
         moved = state.log_multipliers[name] + rule.rate * average
         moved = jnp.clip(moved, jnp.log(rule.minimum), jnp.log(rule.maximum))
@@ -234,40 +220,22 @@ def _advance(state: MultiplierState, values: Mapping[str, ArrayLike]) -> Multipl
         logs[name] = jnp.where(moving, moved, state.log_multipliers[name])
     objective_on = state.objective_on | jnp.array([m.all() for m in ever_met.values()], bool).all()
     return state._replace(
-        log_multipliers=logs,
-        violations=violations,
-        ever_met=ever_met,
-        averaging=averaging,
-        objective_on=objective_on,
+        log_multipliers=logs, violations=violations, ever_met=ever_met, objective_on=objective_on
     )
 
 
-def checked_rules(constraints: Mapping[str, Constraint | Bound]) -> dict[str, Constraint]:
-    """A `Constraint` for each name. Traced numbers cannot be checked, and are taken on trust."""
-    rules = {
-        name: rule if isinstance(rule, Constraint) else Constraint(rule)
-        for name, rule in constraints.items()
-    }
-    for name, rule in rules.items():
-        if not callable(rule.bound):
-            _check_if_known(f"The bound of {name!r}", rule.bound, low=-jnp.inf)
-        _check_if_known(f"The rate of {name!r}", rule.rate, closed=True)
-        _check_if_known(f"The initial multiplier of {name!r}", rule.initial)
-        if rule.minimum is None:
-            rule = rules[name] = rule._replace(minimum=_FLOOR_SHARE * rule.initial)
-        limits = (0, rule.minimum, rule.initial, rule.maximum)
-        known = [np.float32(limit) for limit in limits if not isinstance(limit, jax.core.Tracer)]
-        if not all(np.all(low <= high) for low, high in itertools.pairwise(known)):
-            raise InputError(
-                f"The multiplier of {name!r} needs 0 <= minimum <= initial <= maximum."
-            )
-    return rules
+def _check_rule(name: str, rule: Constraint) -> None:
+    """Traced numbers cannot be checked, and are taken on trust."""
+    if not callable(rule.bound):
+        _check_if_known(f"The bound of {name!r}", rule.bound, low=-jnp.inf)
+    _check_if_known(f"The rate of {name!r}", rule.rate, closed=True)
+    _check_if_known(f"The initial multiplier of {name!r}", rule.initial)
+    limits = (0, rule.minimum, rule.initial, rule.maximum)
+    known = [np.float32(limit) for limit in limits if is_known(limit)]
+    if not all(np.all(low <= high) for low, high in itertools.pairwise(known)):
+        raise InputError(f"The multiplier of {name!r} needs 0 <= minimum <= initial <= maximum.")
 
 
-def _check_if_known(
-    name: str, value: Number, *, low: float = 0.0, high: float = np.inf, closed: bool = False
-) -> None:
-    if isinstance(value, jax.core.Tracer):
-        return
-    for number in np.ravel(value).tolist() if isinstance(value, Array | np.ndarray) else [value]:
-        check_number(name, number, low=low, high=high, closed=closed)
+def _check_if_known(name: str, value: Number, **limits: Any) -> None:
+    for number in np.ravel(value).tolist() if is_known(value) else ():
+        check_number(name, number, **limits)

@@ -2,20 +2,18 @@
 
 import functools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jlpae._math.meshes import on_any_mesh
+from jlpae._math.meshes import compiled
 from jlpae._support.errors import InputError
 
-Rows = TypeVar("Rows", Array, np.ndarray)
 Metric = str | Callable[[Array, Array], Array]
-METRICS = ("euclidean", "cosine", "correlation", "manhattan", "jaccard", "hamming")
+_METRICS = ("euclidean", "cosine", "correlation", "manhattan", "jaccard", "hamming")
 # These ignore a row's length.
 ANGULAR_METRICS = ("cosine", "correlation")
 
@@ -23,8 +21,7 @@ ANGULAR_METRICS = ("cosine", "correlation")
 _FEW_COLUMNS = 4
 
 
-@functools.partial(jax.jit, static_argnames="metric")
-@on_any_mesh
+@compiled("metric")
 def pairwise_distances(
     x: ArrayLike, y: ArrayLike | None = None, *, metric: Metric = "euclidean"
 ) -> Array:
@@ -64,25 +61,28 @@ def pairwise_distances(
     if metric == "hamming":
         return _sum_over_columns(jnp.not_equal, a, b) / a.shape[1]
     if metric == "jaccard":
-        return _jaccard_distances((a != 0).astype(a.dtype), (b != 0).astype(b.dtype))
+        a, b = (a != 0).astype(a.dtype), (b != 0).astype(b.dtype)
+        shared = jnp.matmul(a, b.T, precision="highest")
+        either = a.sum(axis=1)[:, None] + b.sum(axis=1) - shared
+        return (either - shared) / jnp.maximum(either, 1)
     if metric == "correlation":
         a, b = centred_rows(a), centred_rows(b)
     if metric in ANGULAR_METRICS:
-        return squared_distances(unit_rows(a), unit_rows(b)) / 2
+        return squared_distances(_unit_rows(a), _unit_rows(b)) / 2
     return safe_sqrt(squared_distances(a, b))
 
 
 def check_metric(metric: Metric) -> None:
     if isinstance(metric, str) and metric == "precomputed":
         raise InputError("Distances of your own go to fit(X, graph=distances), and not to metric.")
-    if not callable(metric) and not (isinstance(metric, str) and metric in METRICS):
+    if not callable(metric) and not (isinstance(metric, str) and metric in _METRICS):
         raise InputError(
-            f"metric must be one of {', '.join(map(repr, METRICS))}, not {metric!r}. For any "
+            f"metric must be one of {', '.join(map(repr, _METRICS))}, not {metric!r}. For any "
             "other, a JAX function of two rows will do, such as lambda a, b: jnp.abs(a - b).max()."
         )
 
 
-def centred_rows(x: Rows) -> Rows:
+def centred_rows(x: Any) -> Any:
     """Each row less its mean. Through its first cell, so that a constant row is exactly 0."""
     shifted = x - x[:, :1]
     return shifted - shifted.mean(axis=1, keepdims=True)
@@ -122,7 +122,7 @@ def _safe_sqrt_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array
     return root, tangents[0] * jnp.where(root > 0, 0.5 / jnp.where(root > 0, root, 1), 0)
 
 
-def unit_rows(x: Array) -> Array:
+def _unit_rows(x: Array) -> Array:
     """Scale each row to length 1; a row of zeros stays as it is."""
     length = safe_sqrt((x**2).sum(axis=1, keepdims=True))
     return x / jnp.where(length > 0, length, 1)
@@ -136,12 +136,6 @@ def _sum_over_columns(term_fn: Callable[[Array, Array], Array], x: Array, y: Arr
 
     zeros = jnp.zeros((len(x), len(y)), jnp.result_type(x, y))
     return jax.lax.scan(add, zeros, (x.T, y.T), unroll=8)[0]
-
-
-def _jaccard_distances(x: Array, y: Array) -> Array:
-    shared = jnp.matmul(x, y.T, precision="highest")
-    either = x.sum(axis=1)[:, None] + y.sum(axis=1) - shared
-    return (either - shared) / jnp.maximum(either, 1)
 
 
 def _custom_distances(x: Array, y: Array, metric: Callable[[Array, Array], Array]) -> Array:

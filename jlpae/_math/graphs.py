@@ -3,29 +3,21 @@
 All take the same arguments, so one can stand in for another. None carries a gradient.
 """
 
-import functools
-from typing import TypeVar
+from typing import Any
 
-import chex
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jlpae._math.blocks import gather, row_indices, valid_pairs
-from jlpae._math.meshes import on_any_mesh
+from jlpae._math.blocks import Share
+from jlpae._math.meshes import compiled
 from jlpae._support.errors import InputError, check_integer
 
 # Mutual k-th neighbours lie exactly on the boundary; rounding must not push them out.
 SLACK = 1 + 1e-6
 
-Lengths = TypeVar("Lengths", Array, np.ndarray)
 
-_jit = functools.partial(jax.jit, static_argnames=("n_neighbors", "axis_name"))
-
-
-@_jit
-@on_any_mesh
+@compiled("n_neighbors", "axis_name")
 def cknn_graph(
     distances: Array,
     *,
@@ -63,23 +55,18 @@ def cknn_graph(
     >>> cknn_graph(abs(x[:, None] - x), n_neighbors=1).astype(int).tolist()
     [[0, 1, 0, 0], [1, 0, 0, 0], [0, 0, 0, 1], [0, 0, 1, 0]]
     """
-    distances, pairs = _prepare(distances, valid, axis_name)
+    share = Share(valid, axis_name)
+    distances, pairs = _prepare(distances, share)
     reach = cknn_reach(neighbor_radius(distances, pairs, n_neighbors), delta)
-    return pairs & cknn_joins(distances, reach[:, None], gather(reach, axis_name))
+    return pairs & (distances <= reach[:, None] * share.gather(reach))
 
 
-def cknn_reach(radius: Lengths, delta: float) -> Lengths:
-    """Each row's factor in the longest edge that CkNN allows, from its kNN radius."""
+def cknn_reach(radius: Any, delta: float) -> Any:
+    """From kNN radii, in JAX or NumPy: i and j are joined up to a length of reach[i] * reach[j]."""
     return (SLACK * delta * radius) ** 0.5
 
 
-def cknn_joins(lengths: Lengths, reach: Lengths, other_reach: Lengths) -> Lengths:
-    """The CkNN rule, for matrices and for lists of neighbours, in JAX or in NumPy."""
-    return lengths <= reach * other_reach
-
-
-@_jit
-@on_any_mesh
+@compiled("n_neighbors", "axis_name")
 def knn_graph(
     distances: Array,
     *,
@@ -91,13 +78,13 @@ def knn_graph(
 
     Arguments and result are those of `cknn_graph`.
     """
-    distances, pairs = _prepare(distances, valid, axis_name)
+    share = Share(valid, axis_name)
+    distances, pairs = _prepare(distances, share)
     radius = neighbor_radius(distances, pairs, n_neighbors)
-    return pairs & (distances <= SLACK * jnp.maximum(radius[:, None], gather(radius, axis_name)))
+    return pairs & (distances <= SLACK * jnp.maximum(radius[:, None], share.gather(radius)))
 
 
-@_jit
-@on_any_mesh
+@compiled("n_neighbors", "axis_name")
 def spanning_tree_graph(
     distances: Array,
     *,
@@ -110,17 +97,16 @@ def spanning_tree_graph(
     Arguments and result are those of `cknn_graph`. A tree has no use for `n_neighbors`. Every
     device builds the whole tree.
     """
-    distances, pairs = _prepare(distances, valid, axis_name)
-    parents = _prim(gather(jnp.where(pairs, distances, jnp.inf), axis_name))
-    rows = row_indices(len(distances), axis_name)
+    share = Share(valid, axis_name)
+    distances, pairs = _prepare(distances, share)
+    parents = _prim(share.gather(jnp.where(pairs, distances, jnp.inf)))
+    rows = share.indices(len(distances))
     return pairs & ((parents[rows, None] == jnp.arange(len(parents))) | (rows[:, None] == parents))
 
 
-def is_spanning_tree(graph: Array, valid: Array | None, axis_name: str | None) -> Array:
+def is_spanning_tree(graph: Array, share: Share) -> Array:
     """Whether the graph joins all n real rows with n - 1 edges."""
-    real = jnp.ones(len(graph), bool) if valid is None else jnp.asarray(valid, bool)
-    graph, real = gather(graph, axis_name), gather(real, axis_name)
-    chex.assert_shape(graph, (len(real), len(real)))
+    graph, real = share.gather(graph), share.gather(share.is_real(len(graph)))
     has_tree_size = graph.sum() == 2 * (real.sum() - 1)
 
     def spread(state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -143,12 +129,12 @@ def neighbor_radius(distances: Array, pairs: Array, n_neighbors: int) -> Array:
     return -jnp.where(closest > -jnp.inf, closest, 0).min(axis=1)
 
 
-def _prepare(distances: Array, valid: Array | None, axis_name: str | None) -> tuple[Array, Array]:
-    n_blocks = 1 if axis_name is None else jax.lax.axis_size(axis_name)
+def _prepare(distances: Array, share: Share) -> tuple[Array, Array]:
+    n_blocks = 1 if share.axis_name is None else jax.lax.axis_size(share.axis_name)
     if distances.ndim != 2 or distances.shape[0] * n_blocks != distances.shape[1]:
         raise InputError(f"distances must be a square matrix, not of shape {distances.shape}.")
     distances = distances.astype(jnp.promote_types(distances.dtype, jnp.float32))
-    return jax.lax.stop_gradient(distances), valid_pairs(distances.shape, valid, axis_name)
+    return jax.lax.stop_gradient(distances), share.pairs(distances.shape)
 
 
 def _prim(distances: Array) -> Array:

@@ -1,7 +1,7 @@
 """Losses that compare the distances of a batch with those of its encoding."""
 
-import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import chex
 import jax
@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jlpae._math.blocks import gather, valid_pairs, weighted_mean, without_filler
+from jlpae._math.blocks import Share
 from jlpae._math.distances import Metric, pairwise_distances
 from jlpae._math.graphs import cknn_graph, is_spanning_tree
-from jlpae._math.meshes import on_any_mesh
+from jlpae._math.meshes import compiled
 from jlpae._support.errors import InputError
 
 GraphFn = Callable[..., Array]
@@ -23,8 +23,16 @@ _N_PROBE_ROWS = 4
 _LEAST_EDGE_SQUARE = 1e-4
 
 
-@functools.partial(jax.jit, static_argnames="axis_name")
-@on_any_mesh
+class Geometry(NamedTuple):
+    """The distances and the graph of a batch. The graph is a matrix, or lists of neighbours."""
+
+    distances: Array  # (n, n)
+    weights: Array  # (n, n) or, for lists, (n, k): how many entries of the matrix each stands for
+    ends: Array | None = None  # (n, k), indices into the whole batch
+    reach: Array | None = None  # (n,), as from `cknn_reach`
+
+
+@compiled("axis_name")
 def masked_distance_loss(
     d_x: Array,
     d_z: Array,
@@ -38,7 +46,7 @@ def masked_distance_loss(
     Parameters
     ----------
     d_x, d_z : arrays (n, m)
-        Distances in the data and in the latent space, for any block of rows.
+        Distances in the data and on the map, for any block of rows.
     weights : bool or float array (n, m)
         A graph, or a weight for each edge.
     scale : float
@@ -59,11 +67,10 @@ def masked_distance_loss(
         )
     # Masking before the square keeps NaN in padded rows out of the gradient too.
     d_x, d_z = (jnp.where(weights != 0, d, 0) for d in (d_x, d_z))
-    return weighted_mean((d_x - scale * d_z) ** 2, weights, axis_name)
+    return Share(None, axis_name).mean((d_x - scale * d_z) ** 2, weights)
 
 
-@functools.partial(jax.jit, static_argnames=("graph_fn", "normalize", "metric", "axis_name"))
-@on_any_mesh
+@compiled("graph_fn", "normalize", "metric", "axis_name")
 def local_distance_loss(
     x: Array,
     z: Array,
@@ -93,12 +100,10 @@ def local_distance_loss(
         Divide by the mean squared edge of the data's graph, as `make_trainer` does. One weight
         for the loss then suits data of any scale.
     metric : a name or callable as in `pairwise_distances`, static
-        For `x`; the latent space is Euclidean.
-    valid : bool array (n,), optional
-        False marks padding.
-    axis_name : str, optional, static
-        Under `pmap` or `shard_map`: each device passes its own rows, and all get the loss of the
-        whole batch. Average the gradients over devices with `lax.pmean`.
+        For `x`; the map is Euclidean.
+    valid, axis_name : as in `cknn_graph`
+        On several devices, each passes its own rows, and all get the loss of the whole batch.
+        Average the gradients over devices with `lax.pmean`.
 
     Examples
     --------
@@ -108,17 +113,17 @@ def local_distance_loss(
     >>> round(float(local_distance_loss(1000 * x, x, normalize=True)), 6)
     0.0
     """
-    d_x, d_z = _both_distances(x, z, metric, valid, axis_name)
-    data_graph, latent_graph = (build_graph(graph_fn, d, valid, axis_name) for d in (d_x, d_z))
-    weights = edge_weights(data_graph, latent_graph, valid, axis_name)
+    share = Share(valid, axis_name)
+    d_x, d_z = _both_distances(x, z, metric, share)
+    data = Geometry(d_x, build_graph(graph_fn, d_x, share))
+    weights = edge_weights(data.weights, build_graph(graph_fn, d_z, share), share)
     if scale is None:
-        scale = best_scale(d_x, d_z, weights, axis_name) if normalize else 1.0
+        scale = best_scale(d_x, d_z, weights, share) if normalize else 1.0
     loss = masked_distance_loss(d_x, d_z, weights, scale=scale, axis_name=axis_name)
-    return loss / mean_edge_square(d_x, d_x, data_graph, valid, axis_name) if normalize else loss
+    return loss / mean_edge_square(data, share) if normalize else loss
 
 
-@functools.partial(jax.jit, static_argnames=("metric", "axis_name"))
-@on_any_mesh
+@compiled("metric", "axis_name")
 def sne_loss(
     x: Array,
     z: Array,
@@ -135,13 +140,14 @@ def sne_loss(
     1 / (1 + d(i, j)² / δ²), where δ is `length_scale`. The other arguments are those of
     `local_distance_loss`.
     """
-    d_x, d_z = _both_distances(x, z, metric, valid, axis_name)
-    return sne_divergence(d_x / length_scale, scale * d_z / length_scale, valid, axis_name)
+    share = Share(valid, axis_name)
+    d_x, d_z = _both_distances(x, z, metric, share)
+    return sne_divergence(d_x / length_scale, scale * d_z / length_scale, share)
 
 
-def sne_divergence(d_x: Array, d_z: Array, valid: Array | None, axis_name: str | None) -> Array:
+def sne_divergence(d_x: Array, d_z: Array, share: Share) -> Array:
     """`sne_loss` from distances that are in units of the kernel's length."""
-    pairs = valid_pairs(d_x.shape, valid, axis_name)
+    pairs = share.pairs(d_x.shape)
 
     def probabilities(distances: Array) -> Array:
         kernel = jnp.where(pairs, 1 / (1 + distances**2), 0)
@@ -149,61 +155,49 @@ def sne_divergence(d_x: Array, d_z: Array, valid: Array | None, axis_name: str |
         return jnp.where(pairs, kernel / jnp.where(row_sums > 0, row_sums, 1), 1)
 
     p, q = probabilities(d_x), probabilities(d_z)
-    return weighted_mean(((p - q) * (jnp.log(p) - jnp.log(q))).sum(axis=1) / 2, valid, axis_name)
+    return share.mean(((p - q) * (jnp.log(p) - jnp.log(q))).sum(axis=1) / 2, share.valid)
 
 
-def best_scale(d_x: Array, d_z: Array, weights: Array, axis_name: str | None) -> Array:
+def best_scale(d_x: Array, d_z: Array, weights: Array, share: Share) -> Array:
     """The γ that minimises equation 1, or 0 if the map is one point. It needs no gradient."""
-    product, square = (weighted_mean(d * d_z, weights, axis_name) for d in (d_x, d_z))
+    product, square = (share.mean(d * d_z, weights) for d in (d_x, d_z))
     return jax.lax.stop_gradient(product / jnp.where(square > 0, square, 1))
 
 
-def mean_edge_square(
-    distances: Array, lengths: Array, weights: Array, valid: Array | None, axis_name: str | None
-) -> Array:
-    """The unit of equation 1, from a batch's `distances` and its edges' `lengths`."""
-    probes = distances[:, :_N_PROBE_ROWS]
-    if valid is not None:
-        is_filler = gather(jnp.logical_not(valid), axis_name)
+def mean_edge_square(data: Geometry, share: Share) -> Array:
+    """The unit of equation 1."""
+    distances, probes = data.distances, data.distances[:, :_N_PROBE_ROWS]
+    lengths = distances if data.ends is None else jnp.take_along_axis(distances, data.ends, axis=1)
+    if share.valid is not None:
+        is_filler = share.gather(jnp.logical_not(share.valid))
         probes = distances[:, jnp.argsort(is_filler)[:_N_PROBE_ROWS]]
     # Where most rows are copies of each other, all edges may have length 0.
-    floor = _LEAST_EDGE_SQUARE * weighted_mean((probes**2).max(axis=1), valid, axis_name)
-    square = jnp.maximum(weighted_mean(lengths**2, weights, axis_name), floor)
+    floor = _LEAST_EDGE_SQUARE * share.mean((probes**2).max(axis=1), share.valid)
+    square = jnp.maximum(share.mean(lengths**2, data.weights), floor)
     return jnp.where(square > 0, square, 1)
 
 
-def block_distances(
-    rows: Array, valid: Array | None, axis_name: str | None, metric: Metric = "euclidean"
-) -> Array:
+def block_distances(rows: Array, share: Share, metric: Metric = "euclidean") -> Array:
     """Distances from this device's rows to those of the whole batch."""
-    rows = without_filler(rows, valid, axis_name)
-    return pairwise_distances(rows, gather(rows, axis_name), metric=metric)
+    rows = share.without_filler(rows)
+    return pairwise_distances(rows, share.gather(rows), metric=metric)
 
 
-def build_graph(
-    graph_fn: GraphFn, distances: Array, valid: Array | None, axis_name: str | None
-) -> Array:
+def build_graph(graph_fn: GraphFn, distances: Array, share: Share) -> Array:
     """Call a graph function, which need not know the options that are not in use."""
-    options = {"valid": valid, "axis_name": axis_name}
-    given = {name: value for name, value in options.items() if value is not None}
-    return graph_fn(jax.lax.stop_gradient(distances), **given).astype(bool)
+    given = {name: value for name, value in vars(share).items() if value is not None}
+    graph = graph_fn(jax.lax.stop_gradient(distances), **given).astype(bool)
+    chex.assert_equal_shape([graph, distances])
+    return graph
 
 
-def edge_weights(
-    data_graph: Array, latent_graph: Array, valid: Array | None, axis_name: str | None
-) -> Array:
+def edge_weights(data_graph: Array, map_graph: Array, share: Share) -> Array:
     """The union of two graphs, as weights. An edge that two spanning trees share counts twice."""
-    chex.assert_equal_shape([data_graph, latent_graph])
-    data_is_tree, latent_is_tree = (
-        is_spanning_tree(graph, valid, axis_name) for graph in (data_graph, latent_graph)
-    )
-    twice = data_is_tree & latent_is_tree & data_graph & latent_graph
-    return jnp.where(twice, 2.0, 1.0) * (data_graph | latent_graph)
+    are_trees = is_spanning_tree(data_graph, share) & is_spanning_tree(map_graph, share)
+    return jnp.where(are_trees & data_graph & map_graph, 2.0, 1.0) * (data_graph | map_graph)
 
 
-def _both_distances(
-    x: Array, z: Array, metric: Metric, valid: Array | None, axis_name: str | None
-) -> tuple[Array, Array]:
+def _both_distances(x: Array, z: Array, metric: Metric, share: Share) -> tuple[Array, Array]:
     if len(x) != len(z):
         raise InputError(f"x has {len(x)} rows, but z has {len(z)}.")
-    return block_distances(x, valid, axis_name, metric), block_distances(z, valid, axis_name)
+    return block_distances(x, share, metric), block_distances(z, share)

@@ -47,6 +47,11 @@ def on_any_mesh(function: Callable[Arguments, Result]) -> Callable[Arguments, Re
     return wrapped
 
 
+def compiled(*static: str) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
+    """`jax.jit` with these static arguments, `on_any_mesh`."""
+    return lambda function: jax.jit(on_any_mesh(function), static_argnames=static)
+
+
 def on_all_devices(function: Callable[..., Result]) -> Callable[..., Result]:
     """Under `jit`: give every device of the arguments' mesh all of them, and the result.
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jlpae._math.blocks import gather, valid_pairs, weighted_mean
+from jlpae._math.blocks import Share
 from jlpae._math.meshes import on_any_mesh
 
 # How fast a row stops counting as a neighbour beyond the radius.
@@ -56,14 +56,13 @@ def neighbor_loss(
         Of the rank on the map of the true neighbours.
     valid, axis_name : as in `local_distance_loss`
     """
-    width = jnp.broadcast_to(width, radius.shape)
-    pairs = valid_pairs(d_x.shape, valid, axis_name)
-    others = pairs & (d_x > 0)  # copies of a row neither attract nor repel it
+    share, width = Share(valid, axis_name), jnp.broadcast_to(width, radius.shape)
+    others = share.pairs(d_x.shape) & (d_x > 0)  # copies of a row neither attract nor repel it
     nearest = jnp.where(others, d_x, jnp.inf).min(axis=1)
     reach = jnp.maximum(radius, nearest)[:, None]
     neighbors = _by_row(jnp.exp(-_SHARPNESS * (d_x / reach - 1).clip(0, 4)), others)
 
-    squares = d_z**2 * (1 / width)[:, None] * gather(1 / width, axis_name)
+    squares = d_z**2 * (1 / width)[:, None] * share.gather(1 / width)
     kernel = jnp.where(others, 1 / (1 + squares), 0)
     attraction = (neighbors * jnp.log1p(squares)).sum(axis=1)
     loss = exaggeration * attraction + jnp.log(kernel.sum(axis=1) + 1e-12)
@@ -76,7 +75,7 @@ def neighbor_loss(
     loss += intrusion_weight * (closeness * ranks).sum(axis=1) / (closeness.sum(axis=1) + 1e-12)
     own = (neighbors * d_z).sum(axis=1, keepdims=True) ** 2
     loss += extrusion_weight * (evenly * own / (own + d_z**2 + 1e-9)).sum(axis=1)
-    return weighted_mean(loss, others.any(axis=1), axis_name)
+    return share.mean(loss, others.any(axis=1))
 
 
 def neighbor_batch(

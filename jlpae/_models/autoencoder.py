@@ -8,12 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jlpae._math.trees import Aux
-from jlpae._models.calling import accepted_keywords, as_linen, call_network
-from jlpae._models.gaussian import Gaussian, positive_std, row_noise
+from jlpae._models.calling import Mode, accepted_keywords, as_linen, call_network
 from jlpae._models.likelihoods import LIKELIHOODS, check_range, log_probability
-from jlpae._models.modes import Mode
 from jlpae._models.networks import ConvDecoder
-from jlpae._models.priors.base import Prior
+from jlpae._models.priors.base import Gaussian, Prior, positive_std, row_noise
 from jlpae._support.errors import InputError, check_choice, check_integer
 
 _DRAWS_AT_A_TIME = 4

@@ -8,12 +8,19 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 from flax.linen.module import InterceptorContext
 from jax import Array
 
+from jlpae._math.blocks import Share
 from jlpae._math.trees import Aux, PyTree
-from jlpae._models.modes import MODE_FLAGS, Mode, Network, over_whole_batch
 from jlpae._support.errors import InputError
+
+Network = Callable[..., Any]
+# A `Share` is True, and also says which rows BatchNorm takes its statistics from.
+Mode = bool | Share
+# Flax's layers take these flags, which are False in training.
+MODE_FLAGS = ("deterministic", "use_running_average")
 
 
 def as_linen(role: str, network: Any) -> nn.Module:
@@ -53,22 +60,30 @@ def call_network(role: str, network: Network, rows: Array, aux: Aux, train: Mode
         return call(network, rows)
 
 
-def accepted_keywords(network: Callable[..., PyTree], **offered: PyTree) -> dict[str, PyTree]:
-    """Those that `network` names in its signature, and has not fixed as an attribute."""
-    names = _parameters(network)
-    return {
-        name: value
-        for name, value in offered.items()
-        if name in names and value is not None and not _is_fixed(network, name)
-    }
+def accepted_keywords(network: Network, **offered: PyTree) -> dict[str, PyTree]:
+    """Those that `network` names in its signature. Flax refuses a flag that it has as a field."""
+    fields = vars(network) if isinstance(network, nn.Module) else {}
+    names = [name for name in _parameters(network) if not isinstance(fields.get(name), bool)]
+    return {name: offered[name] for name in names if offered.get(name) is not None}
 
 
-def _is_fixed(network: Callable[..., PyTree], name: str) -> bool:
-    """Flax refuses a flag that is given both to a module and to its call."""
-    return isinstance(network, nn.Module) and isinstance(vars(network).get(name), bool)
+def over_whole_batch(
+    train: Mode, norm_fn: Network, x: Array, *args: Any, mask: Array | None, **flags: Any
+) -> Array:
+    """BatchNorm of the real rows of all devices. Its own `axis_name` would count padding too."""
+    if not isinstance(train, Share):
+        return norm_fn(x, *args, mask=mask, **flags)
+    if train.valid is not None:
+        # A network may have folded another axis, such as time, into that of the rows.
+        is_real = train.valid.repeat(len(x) // len(train.valid)).reshape(-1, *[1] * (x.ndim - 1))
+        mask = is_real if mask is None else is_real & mask
+    if mask is not None:
+        mask = train.gather(jnp.broadcast_to(mask, x.shape))
+    whole = norm_fn(train.gather(x), *args, mask=mask, **flags)
+    return whole if train.axis_name is None else whole[train.indices(len(x))]
 
 
-def _parameters(network: Callable[..., PyTree]) -> Mapping[str, inspect.Parameter]:
+def _parameters(network: Network) -> Mapping[str, inspect.Parameter]:
     function = network.__call__ if isinstance(network, nn.Module) else network
     return inspect.signature(function).parameters
 

@@ -9,7 +9,7 @@ from flax import nnx
 from jax import Array
 
 from jlpae._math.trees import PyTree
-from jlpae._models.modes import MODE_FLAGS, Mode, over_whole_batch
+from jlpae._models.calling import MODE_FLAGS, Mode, over_whole_batch
 from jlpae._support.errors import InputError
 
 

@@ -8,18 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlpae._math.blocks import without_filler
-from jlpae._math.edge_lists import Edges
+from jlpae._math.blocks import Share
+from jlpae._math.losses import Geometry
 from jlpae._math.trees import Aux
 from jlpae._support.errors import InputError
-
-
-class Geometry(NamedTuple):
-    """The side of the topology loss that does not depend on the parameters."""
-
-    distances: Array  # (n, n)
-    graph: Array | None  # (n, n)
-    edges: Edges | None  # in place of the graph
 
 
 @jax.tree_util.register_static
@@ -28,7 +20,6 @@ class Padding:
     """How many rows at the end of the whole batch are filler. Static, so that it can cut them."""
 
     n_rows: int = 0
-    is_all: bool = False  # whether there is no other padding, which `valid` alone would mark
 
 
 class Batch(NamedTuple):
@@ -40,13 +31,17 @@ class Batch(NamedTuple):
     points: Array | None = None  # what the metric measures, if not x
     aux: Aux = None
     geometry: Geometry | None = None  # for a batch that is used again and again
-    padding: Padding = Padding()  # that `split_batch` has added
+    padding: Padding = Padding()  # that `split_batch` has added to a batch without any
     raw: Array | None = None  # what the user's terms see, if not x
+
+    @property
+    def measured(self) -> Array:
+        return self.x if self.points is None else self.points
 
     @property
     def is_masked(self) -> bool:
         """Whether there is padding that may lie anywhere, and hold anything."""
-        return self.valid is not None and not self.padding.is_all
+        return self.valid is not None and not self.padding.n_rows
 
     def map_rows(self, function: Callable[[Array], Array]) -> "Batch":
         """Apply a function to all arrays of data."""
@@ -59,23 +54,11 @@ def as_batch(x: Batch | Array, aux: Aux = None, valid: Array | None = None) -> B
     if valid is not None and batch.valid is None:
         if batch.geometry is not None:
             raise InputError("This batch was prepared without valid=. Give that to prepare.")
-        valid = jnp.asarray(valid)
-        if valid.shape != (len(batch.x),):
-            raise InputError(f"valid must have shape {(len(batch.x),)}, not {valid.shape}.")
-        batch = batch._replace(valid=valid.astype(bool))
-    if aux is None:
-        return batch
+        batch = batch._replace(valid=Share(valid).is_real(len(batch.x)))
     for path, leaf in jax.tree.leaves_with_path(aux):
         if jnp.shape(leaf)[:1] != (len(batch.x),):
             raise InputError(
                 f"aux{jax.tree_util.keystr(path)} has shape {jnp.shape(leaf)}, but it must be an "
                 f"array with one entry for each of the {len(batch.x)} rows of x."
             )
-    return batch._replace(aux=aux)
-
-
-def made_harmless(batch: Batch, axis_name: str | None) -> Batch:
-    """With copies of a real row for padding. A NaN there would reach the gradient, mask or not."""
-    if not batch.is_masked:
-        return batch
-    return batch.map_rows(lambda rows: without_filler(rows, batch.valid, axis_name))
+    return batch if aux is None else batch._replace(aux=aux)

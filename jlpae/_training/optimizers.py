@@ -1,97 +1,59 @@
-"""One optimiser of the user's, for two things to learn: the model's parameters, and γ."""
+"""One optimiser of the user's, for two things to learn: the model's parameters, and γ.
 
-from typing import NamedTuple, TypeAlias
+γ has a state of its own, so that masks and labels need not know of it.
+"""
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.tree_util import GetAttrKey
 
 from jlpae._math.trees import Params, PyTree
+from jlpae._training.state import TrainState
 
 _PRIOR_GRADIENT_LIMIT = 10.0
 
-Optimizer: TypeAlias = optax.GradientTransformationExtraArgs
 
-
-class Optimizers(NamedTuple):
-    model: Optimizer  # for the parameters
-    scale: Optimizer  # for a scalar
-
-
-def split_optimizer(optimizer: optax.GradientTransformation, params: Params) -> Optimizers:
-    """Keep γ out of the tree that `optimizer` sees, so that masks and labels need not know it."""
-    given = optax.with_extra_args_support(optimizer)
-    if _accepts(given, {"scale": jnp.zeros(())}):
-        return Optimizers(given, _as_one_entry(given))
-    return Optimizers(given, _as_fastest_parameter(given, params))
-
-
-def share_hyperparams(source: optax.OptState, target: optax.OptState) -> optax.OptState:
-    """Carry over what was set under `optax.inject_hyperparams`, such as the learning rate."""
-
-    def is_injected(node: PyTree) -> bool:
-        return hasattr(node, "hyperparams")
-
-    sources = filter(is_injected, jax.tree.leaves(source, is_leaf=is_injected))
-
-    def share(node: PyTree) -> PyTree:
-        if not is_injected(node):
-            return node
-        twin = next(sources)
-        inner_state = share_hyperparams(twin.inner_state, node.inner_state)
-        return node._replace(hyperparams=twin.hyperparams, inner_state=inner_state)
-
-    return jax.tree.map(share, target, is_leaf=is_injected)
-
-
-def clip_prior(gradients: Params) -> Params:
-    """A flow's density is steep, and one stray row can throw its parameters far (A.8)."""
-    if "prior" not in gradients:
-        return gradients
-    clip = optax.clip_by_global_norm(_PRIOR_GRADIENT_LIMIT)
-    return {**gradients, "prior": clip.update(gradients["prior"], optax.EmptyState())[0]}
-
-
-def _accepts(optimizer: Optimizer, tree: PyTree) -> bool:
+def as_tree(scalar: Array, optimizer: optax.GradientTransformation, params: Params) -> Params:
+    """γ as one entry or, if the optimiser takes only the model's tree, in each place of that."""
     try:
-        jax.eval_shape(lambda: optimizer.init(tree))
+        jax.eval_shape(lambda: optimizer.init({"scale": scalar}))
     except Exception:  # a mask may be the user's function, and fail in any way on another tree
-        return False
-    return True
-
-
-def _as_one_entry(optimizer: Optimizer) -> Optimizer:
-    """A dict, as functions that make masks expect."""
-
-    def update(
-        gradient: Array, state: optax.OptState, value_now: Array, **extra: PyTree
-    ) -> tuple[Array, optax.OptState]:
-        updates, state = optimizer.update({"scale": gradient}, state, {"scale": value_now}, **extra)
-        return updates["scale"], state
-
-    return Optimizer(lambda scalar: optimizer.init({"scale": scalar}), update)
-
-
-def _as_fastest_parameter(optimizer: Optimizer, params: Params) -> Optimizer:
-    """For an optimiser that takes only the model's tree: put the scalar in each parameter's place.
-
-    It then moves by the largest of the updates, since some places may be frozen. It is shown as
-    0, which weight decay leaves alone.
-    """
-
-    def everywhere(scalar: Array) -> Params:
         return jax.tree.map(lambda _: scalar, params)
+    return {"scale": scalar}
 
-    def init(scalar: Array) -> optax.OptState:
-        return optimizer.init(everywhere(jnp.zeros_like(scalar)))
 
-    def update(
-        gradient: Array, state: optax.OptState, value_now: Array, **extra: PyTree
-    ) -> tuple[Array, optax.OptState]:
-        zeros = everywhere(jnp.zeros_like(value_now))
-        updates, state = optimizer.update(everywhere(gradient), state, zeros, **extra)
-        moves = jnp.stack(jax.tree.leaves(updates))
-        return moves[jnp.argmax(jnp.abs(moves))], state
-
-    return Optimizer(init, update)
+def descend(
+    state: TrainState,
+    gradients: tuple[Params, Array],
+    optimizer: optax.GradientTransformation,
+    multipliers: optax.GradientTransformation,
+    **measured: PyTree,
+) -> TrainState:
+    """Move the multipliers, the parameters and γ."""
+    by_params, by_scale = gradients[0], as_tree(gradients[1], optimizer, state.params)
+    if "prior" in by_params:  # a flow's density is steep, and one stray row can throw it far (A.8)
+        clip = optax.clip_by_global_norm(_PRIOR_GRADIENT_LIMIT)
+        by_params = {**by_params, "prior": clip.update(by_params["prior"], optax.EmptyState())[0]}
+    updates, opt_state = optax.chain(multipliers, optimizer).update(
+        by_params, state.opt_state, state.params, **measured
+    )
+    # What was set under `optax.inject_hyperparams`, such as the learning rate, holds for γ too.
+    leaves = jax.tree.leaves_with_path(state.opt_state[1])
+    injected = {path: leaf for path, leaf in leaves if GetAttrKey("hyperparams") in path}
+    scale_state = jax.tree.map_with_path(injected.get, state.scale_opt_state)
+    # In the places of the model's parameters, γ is shown as 0, which weight decay leaves alone.
+    is_alone = by_scale.keys() == {"scale"}
+    shown = {"scale": state.raw_scale} if is_alone else optax.tree.zeros_like(by_scale)
+    moves, scale_state = optax.with_extra_args_support(optimizer).update(
+        by_scale, scale_state, shown, **measured
+    )
+    moves = jnp.stack(jax.tree.leaves(moves))
+    return state._replace(
+        step=state.step + 1,
+        params=optax.apply_updates(state.params, updates),
+        raw_scale=state.raw_scale + moves[jnp.abs(moves).argmax()],  # some places may be frozen
+        opt_state=opt_state,
+        scale_opt_state=scale_state,
+    )

@@ -7,7 +7,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from jlpae._math.trees import Params, Variables
+from jlpae._math.trees import Params, PyTree, Variables
 
 # Adam moves every parameter at one pace, and γ has to keep up with a whole network.
 _SCALE_PACE = 5.0
@@ -38,7 +38,7 @@ class TrainState(NamedTuple):
     step: Array
     params: Params
     raw_scale: Array
-    opt_state: optax.OptState
+    opt_state: tuple[PyTree, optax.OptState]
     variance: Array
     scale_opt_state: optax.OptState
     model_state: Variables
@@ -50,12 +50,12 @@ class TrainState(NamedTuple):
 
     @property
     def scale(self) -> Array:
-        """γ: latent distances times this are distances in the data."""
+        """γ: distances on the map times this are distances in the data."""
         return jnp.exp(_SCALE_PACE * self.raw_scale)
 
     def with_scale(self, scale: Array | float) -> "TrainState":
         """This state with another γ."""
-        return self._replace(raw_scale=jnp.float32(to_raw_scale(scale)))
+        return self._replace(raw_scale=to_raw_scale(scale))
 
 
 class TrainInfo(NamedTuple):
@@ -90,4 +90,4 @@ class TrainInfo(NamedTuple):
 
 def to_raw_scale(scale: Array | float) -> Array:
     logarithm = jnp.log(scale) if isinstance(scale, Array) else np.log(scale)
-    return jnp.asarray(logarithm / _SCALE_PACE)
+    return jnp.float32(logarithm / _SCALE_PACE)

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlpae._math.blocks import gather
+from jlpae._math.blocks import Share
 from jlpae._models.autoencoder import Pass
 from jlpae._models.calling import accepted_keywords
-from jlpae._models.gaussian import Gaussian
+from jlpae._models.priors.base import Gaussian
 from jlpae._support.errors import InputError
-from jlpae._training.batch import Batch, Geometry
+from jlpae._training.batch import Batch
 from jlpae._training.state import TrainState
 
 _RESERVED_NAMES = ("loss", "topology", "kl")
@@ -46,44 +46,36 @@ def check_names(
         if name in _RESERVED_NAMES:
             raise InputError(f"The trainer reports a {name!r} of its own. Rename your term.")
         if not callable(term_fn):
-            raise InputError(
-                f"The term {name!r} must be a function of (params, output, x, aux), "
-                f"not {term_fn!r}."
-            )
+            raise InputError(f"The term {name!r} must be a function of (params, output, x, aux).")
     required = tuple(name for name in built_in if name not in terms)
     if not set(required) <= set(constraints):
         raise InputError(f"This model needs the constraints {required}, not {tuple(constraints)}.")
     if unknown := [name for name in constraints if name not in (*built_in, *terms)]:
-        raise InputError(
-            f"Nothing measures the constraint {unknown[0]!r}. This model needs the constraints "
-            f"{required}, and any other must be the name of one of your terms {tuple(terms)}."
-        )
+        raise InputError(f"Nothing measures the constraint {unknown[0]!r}. Give a term that name.")
 
 
 def measure_terms(
     terms: Mapping[str, TermFn],
+    constraints: Collection[str],
     state: TrainState,
     result: Pass,
     posterior: Gaussian | None,
     batch: Batch,
-    geometry: Geometry | None,
-    axis_name: str | None,
+    share: Share,
 ) -> dict[str, Array]:
     """Every device evaluates each term on the whole batch, as it need not be a mean over rows."""
     if not terms:
         return {}
 
     def whole(block: Array) -> Array:
-        rows = gather(block, axis_name)
+        rows = share.gather(block)
         return rows[: len(rows) - batch.padding.n_rows]
 
     x = batch.x if batch.raw is None else batch.raw
     result, posterior, x, aux = jax.tree.map(whole, (result, posterior, x, batch.aux))
-    valid = jnp.ones(len(x), bool) if batch.valid is None else whole(batch.valid)
-    distances = None if geometry is None else whole(geometry.distances)[:, : len(x)]
-    output = Output(
-        result.z, result.reconstruction, result.kl, distances, state.scale, state.step, posterior
-    )
+    valid = whole(share.is_real(len(batch.x)))
+    distances = batch.geometry and whole(batch.geometry.distances)[:, : len(x)]
+    output = Output._make([*result, distances, state.scale, state.step, posterior])
     values = {}
     for name, term_fn in terms.items():
         options = accepted_keywords(term_fn, valid=valid)
@@ -93,18 +85,13 @@ def measure_terms(
                 "and leave out the rows where that is False, as jnp.mean(..., where=valid) does."
             )
         value = term_fn(state.params, output, x, aux, **options)
-        if not isinstance(value, Array | np.ndarray | np.number | float | int):
-            raise InputError(f"The term {name!r} must return a scalar or an array, not {value!r}.")
+        is_number = isinstance(value, Array | np.ndarray | np.number | float | int)
+        if not is_number or (jnp.ndim(value) and name not in constraints):
+            raise InputError(
+                f"The term {name!r} must return a scalar, such as a mean over the rows, not "
+                f"{value!r:.60}. Only one that has a constraint may return a vector."
+            )
         value = jnp.asarray(value, jnp.result_type(value, jnp.float32))
         # The devices agree already, but `shard_map` must be shown that they do.
-        values[name] = value if axis_name is None else jax.lax.pmean(value, axis_name)
+        values[name] = jax.lax.pmean(value, share.axis_name) if share.axis_name else value
     return values
-
-
-def as_scalar(name: str, value: Array) -> Array:
-    if value.ndim:
-        raise InputError(
-            f"The term {name!r} must return a scalar, such as a mean over the rows, not shape "
-            f"{value.shape}. Only one that has a constraint may return a vector."
-        )
-    return value

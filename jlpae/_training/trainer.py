@@ -8,32 +8,23 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jlpae._math.blocks import gather, row_indices, weighted_mean
-from jlpae._math.constraints import (
-    Bound,
-    Constraint,
-    checked_rules,
-    find_multipliers,
-    lagrange_multipliers,
-    lagrangian,
-    with_rules,
-)
+from jlpae._math.blocks import Share
+from jlpae._math.constraints import Bound, Constraint, lagrange_multipliers, lagrangian, with_rules
 from jlpae._math.distances import Metric
 from jlpae._math.losses import GraphFn
 from jlpae._math.meshes import on_any_mesh
 from jlpae._math.trees import Aux, Params, Variables, as_variables, state_of
 from jlpae._models.autoencoder import AutoEncoder, Pass
 from jlpae._models.calling import accepted_keywords
-from jlpae._models.gaussian import Gaussian
 from jlpae._models.likelihoods import check_range, error_of_the_mean, row_errors
-from jlpae._models.modes import Training
+from jlpae._models.priors.base import Gaussian
 from jlpae._support.errors import InputError
 from jlpae._training import initial
-from jlpae._training.batch import Batch, as_batch, made_harmless
-from jlpae._training.optimizers import clip_prior, share_hyperparams, split_optimizer
+from jlpae._training.batch import Batch, as_batch
+from jlpae._training.optimizers import as_tree, descend
 from jlpae._training.state import TrainInfo, TrainState, to_raw_scale
-from jlpae._training.terms import TermFn, as_scalar, check_names, constraint_names, measure_terms
-from jlpae._training.topology import choose_regularizer, data_geometry, topology_loss
+from jlpae._training.terms import TermFn, check_names, constraint_names, measure_terms
+from jlpae._training.topology import as_topology
 
 # Each row's key is the step's key folded with its index, and no row has this one.
 _DROPOUT_INDEX = 2**31 - 1
@@ -68,7 +59,6 @@ def make_trainer(
     Parameters
     ----------
     model : AutoEncoder
-        Its networks may use dropout, hold state such as BatchNorm's, and be conditioned on `aux`.
     optimizer : optax transformation
         For `state.params`: write masks and labels for that tree. It is given the loss as `value`,
         for `reduce_on_plateau`. It also trains γ, with a second state. The multipliers are added
@@ -76,8 +66,7 @@ def make_trainer(
     constraints : mapping from name to `Constraint`, or to just its bound
         Required: "reconstruction", a share of what predicting the mean would lose. With both a
         prior and a graph, also "topology", a share of the mean squared edge length (for SNE,
-        nats). Any other name is that of a term, and its bound has that term's unit and shape. A
-        bound may be an optax schedule. A bare one gets the rate 0.01, for values of about 1.
+        nats). Any other name is that of a term, and its bound has that term's unit and shape.
     terms : mapping from name to ``fn(params, output, x, aux)``, optional
         One that is named in `constraints` is held to its bound, and may return a vector. Any other
         returns a scalar, which is added to the objective. One named "reconstruction" replaces the
@@ -133,14 +122,12 @@ def make_trainer(
     >>> int(state.step), sorted(info.multipliers), list(info.terms)
     (1, ['label', 'reconstruction'], ['label'])
     """
-    terms = dict(terms or {})
-    regularizer = choose_regularizer(graph_fn, n_neighbors, delta)
-    has_prior, has_graph = model.prior is not None, regularizer is not None
+    terms, topology = dict(terms or {}), as_topology(graph_fn, n_neighbors, delta, metric)
+    has_prior, has_graph = model.prior is not None, topology is not None
     check_names(terms, constraints, constraint_names(has_prior, has_graph))
     goal = "kl" if has_prior else "topology" if has_graph else "reconstruction"
-    rules = checked_rules(constraints)
-    added = [name for name in terms if name not in rules]
-    multipliers = lagrange_multipliers(rules, delay_objective=delay_objective)
+    added = [name for name in terms if name not in constraints]
+    multipliers = lagrange_multipliers(constraints, delay_objective=delay_objective)
 
     @on_any_mesh
     def init(
@@ -152,7 +139,8 @@ def make_trainer(
         aux: Aux = None,
         valid: Array | None = None,
     ) -> TrainState:
-        batch = initial.real_rows_first(as_batch(x, aux, valid))
+        batch = as_batch(x, aux, valid)
+        batch = initial.real_rows(batch, len(batch.x))
         variables, result = initial.new_variables(key, model, batch)
         if "reconstruction" not in terms:
             check_range(model.likelihood, batch.x)
@@ -165,33 +153,29 @@ def make_trainer(
         if variance is None:
             variance = error_of_the_mean(model.likelihood, batch.x, batch.valid)
         start, raw_scale, total = variables["params"], to_raw_scale(scale), jnp.float32(variance)
-        optimizers = split_optimizer(optimizer, start)
         return TrainState(
             step=jnp.int32(0),
             params=start,
             raw_scale=raw_scale,
-            opt_state=(multipliers.init(start), optimizers.model.init(start)),
+            opt_state=(multipliers.init(start), optimizer.init(start)),
             variance=jnp.where(total > 0, total, 1),
-            scale_opt_state=optimizers.scale.init(raw_scale),
+            scale_opt_state=optimizer.init(as_tree(raw_scale, optimizer, start)),
             model_state=state_of(variables),
         )
 
     def measure(
-        key: Array, state: TrainState, batch: Batch, axis: str | None
+        key: Array, state: TrainState, batch: Batch, share: Share
     ) -> tuple[dict[str, Array], Variables]:
         """Every term by name, built in or not, and the networks' next state."""
-        result, posterior, model_state = _training_pass(key, model, state, batch, axis)
-        values = {"topology": jnp.float32(0), "kl": weighted_mean(result.kl, batch.valid, axis)}
+        result, posterior, model_state = _training_pass(key, model, state, batch, share)
+        values = {"topology": jnp.float32(0), "kl": share.mean(result.kl, batch.valid)}
         if "reconstruction" not in terms:
             errors = row_errors(model.likelihood, result.reconstruction, batch.x)
-            values["reconstruction"] = weighted_mean(errors, batch.valid, axis) / state.variance
-        geometry = None
-        if regularizer is not None:
-            geometry = data_geometry(batch, regularizer, metric, axis)
-            values["topology"] = topology_loss(
-                geometry, result.z, state.scale, regularizer, batch.valid, axis
-            )
-        values |= measure_terms(terms, state, result, posterior, batch, geometry, axis)
+            values["reconstruction"] = share.mean(errors, batch.valid) / state.variance
+        if topology:
+            batch = batch._replace(geometry=(geometry := topology.geometry(batch, share)))
+            values["topology"] = topology.loss(geometry, result.z, state.scale, share)
+        values |= measure_terms(terms, constraints, state, result, posterior, batch, share)
         return values, model_state
 
     @on_any_mesh
@@ -204,55 +188,53 @@ def make_trainer(
         valid: Array | None = None,
         axis_name: str | None = None,
     ) -> tuple[TrainState, TrainInfo]:
-        batch = made_harmless(as_batch(x, aux, valid), axis_name)
-        multiplier_state = with_rules(find_multipliers(state.opt_state), rules)
+        batch = as_batch(x, aux, valid)
+        share = Share(batch.valid, axis_name)
+        if batch.is_masked:  # a NaN in the padding would reach the gradient, mask or not
+            batch = batch.map_rows(share.without_filler)
+        multiplier_state = with_rules(state.opt_state[0], constraints)
 
-        def loss_fn(
-            params: Params, raw_scale: Array
-        ) -> tuple[Array, tuple[dict[str, Array], Variables]]:
+        def loss_fn(params: Params, raw_scale: Array) -> tuple[Array, Any]:
             now = state._replace(params=params, raw_scale=raw_scale)
-            values, model_state = measure(key, now, batch, axis_name)
+            values, model_state = measure(key, now, batch, share)
             objective = 0.0 if goal in added else values[goal]
-            loss = lagrangian(objective, {name: values[name] for name in rules}, multiplier_state)
-            loss = sum((as_scalar(name, values[name]) for name in added), loss)
-            return loss, (values, model_state)
+            bounded = {name: values[name] for name in constraints}
+            loss = lagrangian(objective, bounded, multiplier_state)
+            return sum((values[name] for name in added), loss), (values, bounded, model_state)
 
         gradient_fn = jax.value_and_grad(loss_fn, (0, 1), has_aux=True)
-        (loss, (values, model_state)), gradients = gradient_fn(state.params, state.raw_scale)
+        (loss, (values, bounded, changed)), gradients = gradient_fn(state.params, state.raw_scale)
         if axis_name is not None:
             gradients = jax.lax.pmean(gradients, axis_name)
-        constrained = {name: values[name] for name in rules}
-        state = _descend(state, gradients, optimizer, multipliers, loss, constrained)
-        return state._replace(model_state=model_state), TrainInfo(
+        state = descend(state, gradients, optimizer, multipliers, value=loss, constraints=bounded)
+        return state._replace(model_state=changed), TrainInfo(
             loss=loss,
             reconstruction=values["reconstruction"],
             topology=values["topology"],
             kl=values["kl"],
-            multipliers=find_multipliers(state.opt_state).multipliers,
+            multipliers=state.opt_state[0].multipliers,
             terms={name: values[name] for name in terms},
         )
 
     @on_any_mesh
     def prepare(x: Batch | Array, *, valid: Array | None = None) -> Batch:
         batch = as_batch(x, valid=valid)
-        if regularizer is None:
-            return batch
-        return batch._replace(geometry=data_geometry(batch, regularizer, metric, None))
+        return batch._replace(geometry=topology and topology.geometry(batch, Share(batch.valid)))
 
     return Trainer(init, step, prepare)
 
 
 def _training_pass(
-    key: Array, model: AutoEncoder, state: TrainState, batch: Batch, axis_name: str | None
+    key: Array, model: AutoEncoder, state: TrainState, batch: Batch, share: Share
 ) -> tuple[Pass, Gaussian | None, Variables]:
-    indices = row_indices(len(batch.x), axis_name)
+    indices, axis_name = share.indices(len(batch.x)), share.axis_name
     if batch.valid is not None:  # a row's noise is the same wherever the padding lies
-        indices = jnp.cumsum(gather(batch.valid, axis_name))[indices] - batch.valid
+        indices = jnp.cumsum(share.gather(batch.valid))[indices] - batch.valid
     keys = jax.vmap(jax.random.fold_in, (None, 0))(key, indices)
     device = 0 if axis_name is None else jax.lax.axis_index(axis_name)
     rngs = {"dropout": jax.random.fold_in(jax.random.fold_in(key, _DROPOUT_INDEX), device)}
     inputs = batch.x if batch.inputs is None else batch.inputs
-    options = accepted_keywords(model, aux=batch.aux, train=Training(batch.valid, axis_name))
+    options = accepted_keywords(model, aux=batch.aux, train=share)
     mutable = ["intermediates", *state.model_state]
     both: Any = model.apply(state.variables, keys, inputs, **options, rngs=rngs, mutable=mutable)
     result, changed = both
@@ -262,39 +244,9 @@ def _training_pass(
             f"The networks add to {sorted(changed)} at each call, but a state must keep its shape. "
             'Sow into "intermediates", or give sow a reduce_fn.'
         )
-    if axis_name is not None:
-        changed = jax.tree.map(lambda leaf: _agreed(leaf, axis_name), changed)
-    return result, posterior, changed
 
+    def agreed(leaf: Array) -> Array:  # a count stays a whole number
+        reduce = jax.lax.pmean if jnp.issubdtype(leaf.dtype, jnp.inexact) else jax.lax.pmax
+        return leaf if axis_name is None else reduce(leaf, axis_name)
 
-def _agreed(leaf: Array, axis_name: str) -> Array:
-    """One value for all devices. A count stays a whole number."""
-    reduce = jax.lax.pmean if jnp.issubdtype(leaf.dtype, jnp.inexact) else jax.lax.pmax
-    return reduce(leaf, axis_name)
-
-
-def _descend(
-    state: TrainState,
-    gradients: tuple[Params, Array],
-    optimizer: optax.GradientTransformation,
-    multipliers: optax.GradientTransformationExtraArgs,
-    loss: Array,
-    constrained: dict[str, Array],
-) -> TrainState:
-    """Move the multipliers, the parameters and γ."""
-    optimizers = split_optimizer(optimizer, state.params)
-    measured = {"value": loss, "constraints": constrained}
-    updates, opt_state = optax.chain(multipliers, optimizers.model).update(
-        clip_prior(gradients[0]), state.opt_state, state.params, **measured
-    )
-    scale_opt_state = share_hyperparams(state.opt_state, state.scale_opt_state)
-    scale_update, scale_opt_state = optimizers.scale.update(
-        gradients[1], scale_opt_state, state.raw_scale, **measured
-    )
-    return state._replace(
-        step=state.step + 1,
-        params=optax.apply_updates(state.params, updates),
-        raw_scale=optax.apply_updates(state.raw_scale, scale_update),
-        opt_state=opt_state,
-        scale_opt_state=scale_opt_state,
-    )
+    return result, posterior, jax.tree.map(agreed, changed)

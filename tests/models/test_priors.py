@@ -10,7 +10,7 @@ from oracles import normal
 from scipy.stats import norm
 
 import jlpae
-from jlpae._models.gaussian import Gaussian
+from jlpae import Gaussian
 
 KEY = jax.random.key(0)
 PRIORS = {

@@ -10,8 +10,9 @@ from jax.sharding import Mesh, PartitionSpec
 from oracles import normal
 
 import jlpae
+from jlpae._math.blocks import Share
 from jlpae._training.batch import Batch
-from jlpae._training.topology import ListedCkNN, data_geometry, topology_loss
+from jlpae._training.topology import Topology
 
 KEY, X = jax.random.key(0), normal(30, 5)
 GRAPHS = {
@@ -65,14 +66,15 @@ def test_the_loss_is_that_of_problem_2():
 
 @pytest.mark.parametrize(("k", "delta", "n_valid"), [(4, 0.9, 30), (9, 1.0, 23), (9, 1.0, 5)])
 def test_edge_lists_give_the_dense_loss_and_gradient(k, delta, n_valid):
-    listed = ListedCkNN(k, delta)
+    listed = "cknn"
     dense = functools.partial(jlpae.cknn_graph, n_neighbors=k, delta=delta)
     batch = Batch(X, valid=np.arange(30) < n_valid)
 
     def loss(z, graph_fn):
-        geometry = data_geometry(batch, graph_fn, "euclidean", None)
-        assert (geometry.edges is None) == (graph_fn is not listed)
-        return topology_loss(geometry, z, 1.5, graph_fn, batch.valid, None)
+        topology, share = Topology(graph_fn, k, delta, "euclidean"), Share(batch.valid)
+        geometry = topology.geometry(batch, share)
+        assert (geometry.ends is None) == (graph_fn is not listed)
+        return topology.loss(geometry, z, 1.5, share)
 
     both = jax.jit(jax.value_and_grad(loss), static_argnums=1)
     z = X[:, :2] + 0.5 * X[:, 2:4]

@@ -28,8 +28,8 @@ from jlpae._lpae.summary import FitSummary
 from jlpae._math.trees import Aux, Params, Variables, as_variables, state_of
 from jlpae._models.architectures import Architecture
 from jlpae._models.autoencoder import AutoEncoder
-from jlpae._models.gaussian import Gaussian
-from jlpae._models.modes import Mode
+from jlpae._models.calling import Mode
+from jlpae._models.priors.base import Gaussian
 from jlpae._support.errors import InputError, warn
 from jlpae.metrics._judging import judged_sample
 

@@ -1,18 +1,30 @@
-"""What a prior must offer."""
+"""What a prior must offer, and the Gaussians that it works with."""
 
 import functools
 import warnings
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
+import jax
+import jax.numpy as jnp
 from jax import Array
 
 from jlpae._math.trees import Params
-from jlpae._models.gaussian import Gaussian
 from jlpae._support.errors import InputError
 from jlpae._support.threads import FILTERS_LOCK
+
+# Small enough for any map, large enough that its inverse square stays finite in float32.
+_MIN_STD = 1e-5
+
+
+class Gaussian(NamedTuple):
+    """q(z; x): a `mean` and a `std`, each (..., n_components). Without a prior, `std` is 0."""
+
+    mean: Array
+    std: Array
+
 
 EncodeFn = Callable[[Array], Gaussian] | None
 
@@ -53,6 +65,20 @@ class Prior(nn.Module):
     def start_at(self, key: Array, params: Params, x: Array) -> Params:
         """Adapt this prior's new parameters to some rows of the data."""
         return params
+
+    @nn.nowrap
+    def _standard(self) -> Any:
+        return normal(jnp.zeros(self.n_components), jnp.ones(self.n_components))
+
+
+def positive_std(raw: Array, at_zero: float) -> Array:
+    """A standard deviation from a network's output, equal to `at_zero` where that is 0."""
+    return _MIN_STD + jax.nn.softplus(raw + jnp.log(jnp.expm1(at_zero)))
+
+
+def row_noise(keys: Array, shape: tuple[int, ...]) -> Array:
+    """Standard normal noise (n, *shape). One key a row makes it the same on any device."""
+    return jax.vmap(lambda key: jax.random.normal(key, shape))(keys)
 
 
 def normal(mean: Array, std: Array) -> Any:

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jlpae._math.distances import as_rows, pairwise_distances
+from jlpae._math.graphs import neighbor_radius
 
 _BLENDED_ROWS = 16
 _MOST_ROWS = 2048
@@ -25,7 +26,9 @@ def blend_rows(key: Array, x: Array, count: int) -> Array:
     distinct = _is_first(distances, _NEAR_COPY_SHARE * radius)
 
     from_seeds = distances[jnp.arange(count) % len(rows)]
-    members = distinct & (from_seeds <= _radii(from_seeds, distinct, _BLENDED_ROWS)[:, None])
+    members = distinct & (
+        from_seeds <= neighbor_radius(from_seeds, distinct, _BLENDED_ROWS)[:, None]
+    )
     weights = members / members.sum(axis=1, keepdims=True)
     centre = rows.mean(axis=0)  # or the squares would cancel
     means, squares = weights @ (rows - centre), weights @ (rows - centre) ** 2
@@ -40,14 +43,8 @@ def _is_first(distances: Array, radius: Array | float) -> Array:
     return ~jnp.tril(distances <= radius, -1).any(axis=1)
 
 
-def _radii(distances: Array, counted: Array, k: int) -> Array:
-    """The distance to the k-th nearest of the counted rows, or to the last if they are fewer."""
-    nearest = -jax.lax.top_k(jnp.where(counted, -distances, -jnp.inf), min(k, len(counted)))[0]
-    return nearest.max(axis=1, where=jnp.isfinite(nearest), initial=0)
-
-
 def _mean_radius(distances: Array, counted: Array, k: int) -> Array:
     """Each weighs as much as it is long, so that a heap of near-copies has little say."""
-    radii = _radii(distances, counted, k)
+    radii = neighbor_radius(distances, counted, k)
     radii = counted * jnp.minimum(radii, jnp.quantile(radii, _TAME_SHARE))
     return (radii**2).sum() / jnp.where(radii.any(), radii.sum(), 1)

@@ -5,9 +5,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlpae._models.gaussian import Gaussian, positive_std, row_keys, row_noise
-from jlpae._models.priors.base import EncodeFn, Prior, normal
-from jlpae._models.priors.normal import standard_normal
+from jlpae._models.priors.base import EncodeFn, Gaussian, Prior, normal, positive_std, row_noise
 
 
 class HierarchicalPrior(Prior):
@@ -43,12 +41,15 @@ class HierarchicalPrior(Prior):
 
     def sample(self, key: Array, n: int, encode: EncodeFn = None) -> Array:
         top_key, key = jax.random.split(key)
-        top = standard_normal(self.n_components).sample(seed=top_key, sample_shape=n)
+        top = self._standard().sample(seed=top_key, sample_shape=n)
         return normal(*self.generator(top)).sample(seed=key)
 
     def kl(self, keys: Array, z: Array, posterior: Gaussian, encode: EncodeFn = None) -> Array:
+        if not jnp.issubdtype(keys.dtype, jax.dtypes.prng_key):
+            keys = jax.random.wrap_key_data(keys)
+        keys = keys.ravel() if keys.ndim else jax.random.split(keys, z[..., 0].size)
         shape = self.n_samples, self.n_components
-        noise = row_noise(row_keys(keys, z[..., 0].size), shape).reshape(*z.shape[:-1], *shape)
+        noise = row_noise(keys, shape).reshape(*z.shape[:-1], *shape)
         return -normal(*posterior).entropy() - self._bound(z, noise)
 
     def _bound(self, z: Array, noise: Array) -> Array:
@@ -57,7 +58,7 @@ class HierarchicalPrior(Prior):
         top = mean + std * noise
         log_weights = (
             normal(*self.generator(top)).log_prob(z[..., None, :])
-            + standard_normal(self.n_components).log_prob(top)
+            + self._standard().log_prob(top)
             - normal(mean, std).log_prob(top)
         )
         return jax.nn.logsumexp(log_weights, axis=-1) - jnp.log(noise.shape[-2])

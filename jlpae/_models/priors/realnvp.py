@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from jlpae._models.priors.base import EncodeFn, Prior, load_distrax
-from jlpae._models.priors.normal import standard_normal
 from jlpae._support.errors import InputError
 
 
@@ -29,10 +28,7 @@ class RealNVPPrior(Prior):
 
     def __post_init__(self) -> None:
         if self.n_components < 2:
-            raise InputError(
-                "RealNVP needs at least 2 latent dimensions. "
-                "For one, use the prior 'vamp' or 'vhp'."
-            )
+            raise InputError("RealNVP needs at least 2 dimensions. For one, use 'vamp' or 'vhp'.")
         super().__post_init__()
 
     def setup(self) -> None:
@@ -43,11 +39,10 @@ class RealNVPPrior(Prior):
 
     def log_density(self, z: Array, encode: EncodeFn = None) -> Array:
         noise, log_det = self._flow().inverse_and_log_det(z)
-        return standard_normal(self.n_components).log_prob(noise) + log_det
+        return self._standard().log_prob(noise) + log_det
 
     def sample(self, key: Array, n: int, encode: EncodeFn = None) -> Array:
-        noise = standard_normal(self.n_components).sample(seed=key, sample_shape=n)
-        return self._flow().forward(noise)
+        return self._flow().forward(self._standard().sample(seed=key, sample_shape=n))
 
     def _flow(self) -> Any:
         """The distrax bijector from noise to z."""

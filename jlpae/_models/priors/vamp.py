@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlpae._models.gaussian import Gaussian, positive_std
-from jlpae._models.priors.base import EncodeFn, Prior, normal
+from jlpae._models.priors.base import EncodeFn, Gaussian, Prior, normal, positive_std
 from jlpae._models.priors.blends import blend_rows
 from jlpae._support.errors import InputError
 
