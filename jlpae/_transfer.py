@@ -9,10 +9,9 @@ from sklearn.decomposition import PCA
 from sklearn.neighbors import NearestNeighbors
 
 from jlpae._data import rows
-from jlpae._data.inputs import as_source
-from jlpae._data.labels import as_classes
+from jlpae._data.categories import as_classes
+from jlpae._data.inputs import as_source, trusting
 from jlpae._data.preprocessing import leading_axes
-from jlpae._data.views import trusting
 from jlpae._support.errors import InputError, check_number, warn
 from jlpae._support.threads import FILTERS_LOCK
 from jlpae._support.thresholds import check_enough, is_rough, uncertainty

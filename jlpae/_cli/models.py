@@ -13,8 +13,8 @@ from jlpae._cli.flags import Reading
 from jlpae._cli.inputs import is_h5ad, read_data
 from jlpae._cli.messages import say
 from jlpae._data import names, rows
+from jlpae._data.inputs import preprocessing_of
 from jlpae._data.preprocessing import DEPTH
-from jlpae._data.views import preprocessing_of
 from jlpae._files.table import Table, listing
 from jlpae._files.table.names import find
 from jlpae._storage.model_file import damaged

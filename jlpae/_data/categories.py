@@ -1,11 +1,17 @@
-"""A data frame with categories as rows of numbers: its numbers, then a 0 or 1 for each category."""
+"""Text as numbers: the labels of rows, and the columns of categories in a data frame."""
 
+import numbers
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jlpae._support import limits
 from jlpae._support.errors import InputError, warn
+
+
+class Classes(NamedTuple):
+    codes: np.ndarray  # (n,), places in `names`, or -1
+    names: np.ndarray  # of objects, in the order in which they first come
 
 
 class Categories(NamedTuple):
@@ -23,7 +29,7 @@ class Categories(NamedTuple):
 
 
 class Coded:
-    """Like an array, but the zeros are written out only for the rows that are read."""
+    """A table's numbers, then a 0 or 1 for each category, written out only as rows are read."""
 
     def __init__(self, table: Any, categories: Categories) -> None:
         table, self.categories = table.set_axis(categories.columns, axis=1), categories
@@ -73,6 +79,24 @@ def as_text(values: Any) -> Any:
     codes, found = pd.Series(values).factorize()
     names = [str(int(v) if isinstance(v, float | np.floating) and v % 1 == 0 else v) for v in found]
     return pd.Categorical(names).take(codes, allow_fill=True)
+
+
+def as_classes(labels: Any, n_rows: int, name: str = "y") -> Classes:
+    """-1, None and NaN mark rows that have no label. NumPy makes -1 into text among text."""
+    import pandas as pd
+
+    if (values := np.asarray(labels, object)).shape not in [(n_rows,), (n_rows, 1)]:
+        raise InputError(
+            f"{name} must hold a label for each of the {n_rows} rows, not shape {values.shape}."
+        )
+    is_missing = pd.Series(values.ravel(), dtype=object).isin([-1, "-1"])
+    codes, names = pd.factorize(np.where(is_missing, np.array(None), values.ravel()))
+    if len(names) > n_rows / 2 and any(isinstance(v, numbers.Real) and v % 1 for v in names):
+        raise InputError(
+            f"{name} must hold classes, but nearly every row has a number of its own. "
+            "Cut it into bins first."
+        )
+    return Classes(codes, names)
 
 
 def check_numbers(table: Any) -> None:

@@ -14,7 +14,6 @@ from jlpae._data import rows
 from jlpae._data.batches import split_off_batch
 from jlpae._data.categories import Coded, check_numbers, find_categories
 from jlpae._data.cells import is_anndata, read_cells
-from jlpae._data.views import preprocessing_of
 from jlpae._support import limits
 from jlpae._support.errors import InputError, as_input_error, check_integer, warn
 from jlpae._support.threads import FILTERS_LOCK
@@ -56,8 +55,9 @@ def _as_numbers(estimator: Any, X: Any, *, fitting: bool) -> tuple[rows.Source, 
     source = X
     if hasattr(X, "iloc") and X.ndim == 2:
         check_numbers(X)
+    is_plain = type(X) is np.ndarray and X.dtype.kind in "biuf" and X.ndim > 1 and X.size > 0
     # scikit-learn's check edits the warning filters, which other threads share.
-    if not (_is_on_disk(X) or _is_plain(X)):
+    if not (is_plain or _is_on_disk(X)):
         is_table = hasattr(X, "columns") or sparse.issparse(X)
         with FILTERS_LOCK:
             source = check_array(
@@ -78,7 +78,10 @@ def _as_numbers(estimator: Any, X: Any, *, fitting: bool) -> tuple[rows.Source, 
         raise InputError(f"A fit needs at least {MIN_ROWS} rows, but n_samples = {n}.")
     # Of anything but a table, scikit-learn needs to see only the number of columns.
     seen = X if hasattr(X, "columns") else np.empty((0, math.prod(shape)))
-    seen = seen if genes is None else _empty_table(genes)
+    if genes is not None:
+        import pandas as pd  # slow to load, but whoever has an AnnData has loaded it
+
+        seen = pd.DataFrame(seen, columns=genes)
     validate_data(estimator, seen, reset=fitting, skip_check_array=True)
     known = shape if fitting else estimator.input_shape_
     if len(shape) > 1 and len(known) > 1 and shape != known:  # flat rows fit any shape
@@ -106,10 +109,34 @@ def _unwrapped(estimator: Any, X: Any, *, fitting: bool) -> tuple[Any, list[str]
     return np.array(column.tolist()), None
 
 
-def _empty_table(columns: list[str]) -> Any:
-    import pandas as pd  # slow to load, but whoever has an AnnData has loaded it
+def trusting(estimator: Any) -> Any:
+    """A view of a fitted estimator that has no column names to miss, and no scale to warn of.
 
-    return pd.DataFrame(np.empty((0, len(columns))), columns=columns)
+    It takes and gives categories as coded, and corrects only rows that are `Batched`.
+    """
+    view = object.__new__(type(estimator))  # `copy` would pack and unpack the whole model
+    vars(view).update(vars(estimator))
+    vars(view).pop("feature_names_in_", None)
+    if hasattr(view._fitted, "sizes"):
+        full = view._fitted.preprocessing
+        batches = full.batches and full.batches._replace(column=None, n_fitted=0)
+        bare = full._replace(categories=None, batches=batches)
+        view._fitted = view._fitted._replace(sizes=None, preprocessing=bare)
+        view.n_features_in_ = len(full.center)
+    return view
+
+
+def preprocessing_of(estimator: Any) -> Any:
+    """That of a fitted auto-encoder, or None."""
+    return getattr(vars(estimator).get("_fitted"), "preprocessing", None)
+
+
+def feature_names(estimator: Any) -> list[str]:
+    """Of the columns that such a view takes, if they have names."""
+    preprocessing = preprocessing_of(estimator)
+    if preprocessing and preprocessing.categories:
+        return preprocessing.categories.coded_names
+    return list(getattr(estimator, "feature_names_in_", ()))
 
 
 def as_names(names: Sequence[str] | None, n_columns: int) -> np.ndarray | None:
@@ -162,10 +189,6 @@ def is_in_memory(source: rows.Source) -> bool:
     while isinstance(source, np.ndarray) and source.base is not None:
         source = source.base
     return not (isinstance(source, mmap.mmap) or _is_on_disk(source))
-
-
-def _is_plain(X: Any) -> bool:
-    return type(X) is np.ndarray and X.dtype.kind in "biuf" and X.ndim > 1 and X.size > 0
 
 
 def _is_on_disk(X: Any) -> bool:

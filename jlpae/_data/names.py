@@ -64,17 +64,12 @@ def as_known(
     if not twins:
         return numbered(names)
     # Without IDs, only the order is left to go by.
-    shared = [name for name in names if name in known or _dotted(name) in known]
-    if [name if name in known else _dotted(name) for name in shared] != list(wanted):
+    dotted = [re.sub(r"-(\d+)$", r".\1", name) for name in names]
+    names = [b if a not in known and b in known else a for a, b in zip(names, dotted, strict=True)]
+    if [name for name in names if name in known] != list(wanted):
         raise InputError(
             f"Several columns are named {twins[0]}, and {source} does not have the model's columns "
             "in their order, so they cannot be told apart. Give both the same unique names, or "
             'a column var["gene_ids"].'
         )
-    return [
-        name if name in known or _dotted(name) not in known else _dotted(name) for name in names
-    ]
-
-
-def _dotted(name: str) -> str:
-    return re.sub(r"-(\d+)$", r".\1", name)
+    return names

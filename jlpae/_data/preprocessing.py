@@ -6,7 +6,6 @@ axes. On the host this is float64, so that an offset of 1e9 or a scale of 1e-30 
 The same functions also accept JAX arrays.
 """
 
-import functools
 import math
 from typing import Any, Literal, NamedTuple
 
@@ -111,28 +110,23 @@ def fit_preprocessing(
     `spread` says what becomes 1: the mean square of a row's length, that of a cell, or the
     largest cell. Outliers have no say, except in the last.
     """
-    d, shift, column_scale = sample.shape[1], preprocessing.shift, preprocessing.column_scale
+    d, shift = sample.shape[1], preprocessing.shift
     if metric == "correlation":
         means = measured(preprocessing._replace(shift=np.zeros(d)), sample).mean(axis=1)
-        preprocessing = preprocessing._replace(
-            row_mean=float(means.mean() - (shift / column_scale).mean())
-        )
+        row_mean = means.mean() - (shift / preprocessing.column_scale).mean()
+        preprocessing = preprocessing._replace(row_mean=float(row_mean))
     if metric in ANGULAR_METRICS:
-        preprocessing = preprocessing._replace(
-            row_length=_lengths(_normalise(preprocessing, sample)).mean() or 1.0
-        )
+        row_length = _lengths(_normalise(preprocessing, sample)).mean()
+        preprocessing = preprocessing._replace(row_length=row_length or 1.0)
     if not sparse.issparse(plain(sample)):
-        preprocessing = preprocessing._replace(
-            center=np.median(_normalise(preprocessing, sample)[:1024], axis=0)
-        )
+        median = np.median(_normalise(preprocessing, sample)[:1024], axis=0)
+        preprocessing = preprocessing._replace(center=median)
 
     lengths = _lengths(_normalise(preprocessing, sample))
     reach = _FAR * np.quantile(lengths[lengths > 0], 0.9, method="lower") if lengths.any() else 1.0
     usual = sample[lengths <= reach]
-    count = usual.shape[0]
-    mean = _transposed_product(_normalise(preprocessing, usual), np.full((count, 1), 1 / count))[
-        :, 0
-    ]
+    evenly = np.full((usual.shape[0], 1), 1 / usual.shape[0])
+    mean = (_normalise(preprocessing, usual).transpose() @ evenly)[:, 0]
     preprocessing = preprocessing._replace(center=preprocessing.center + mean)
 
     scale = np.sqrt((_lengths(_normalise(preprocessing, usual)) ** 2).mean()) or 1.0
@@ -204,7 +198,7 @@ def to_features(preprocessing: Preprocessing, rows: Any) -> Any:
     if preprocessing.axes is None:
         return _normalise(preprocessing, dense(rows))
     normalised = _normalise(preprocessing, rows)
-    coordinates = _product(normalised, preprocessing.axes)
+    coordinates = normalised @ preprocessing.axes
     if preprocessing.axes.shape[0] == preprocessing.axes.shape[1]:
         return coordinates
     xp = coordinates.__array_namespace__()
@@ -251,10 +245,8 @@ def unproject(preprocessing: Preprocessing, features: Any) -> Any:
 
 def tame_outliers(preprocessing: Preprocessing, features: np.ndarray) -> np.ndarray:
     """Pull outliers in to `reach` for training, where one squared error would drown the rest."""
-    return (
-        features
-        * (preprocessing.reach / np.maximum(_lengths(features), preprocessing.reach))[:, None]
-    )
+    reach = preprocessing.reach
+    return features * (reach / np.maximum(_lengths(features), reach))[:, None]
 
 
 class _ShiftedSparse(NamedTuple):
@@ -263,6 +255,12 @@ class _ShiftedSparse(NamedTuple):
     cells: Any
     weights: np.ndarray
     shifts: np.ndarray
+
+    def __matmul__(self, matrix: np.ndarray) -> np.ndarray:
+        return self.cells @ matrix - self.weights @ (self.shifts @ matrix)
+
+    def transpose(self) -> "_ShiftedSparse":
+        return _ShiftedSparse(self.cells.T, self.shifts.T, self.weights.T)
 
 
 def _normalise(preprocessing: Preprocessing, rows: Any) -> Any:
@@ -284,7 +282,7 @@ def _normalise_sparse(preprocessing: Preprocessing, rows: Any) -> _ShiftedSparse
     cells, ones = cells * (1 / preprocessing.column_scale), np.ones((rows.shape[0], 1))
     weights, shifts = ones, (preprocessing.shift / preprocessing.column_scale)[None]
     if isinstance(rows, Batched):
-        product = functools.partial(_product, _ShiftedSparse(cells, weights, shifts))
+        product = _ShiftedSparse(cells, weights, shifts).__matmul__
         for own, mix, directions in offsets_of(preprocessing.batches, rows.batch, product):
             weights = np.hstack([weights, np.zeros((len(own), len(directions)))])
             weights[own, -len(directions) :], shifts = mix, np.vstack([shifts, directions])
@@ -302,18 +300,6 @@ def _normalise_sparse(preprocessing: Preprocessing, rows: Any) -> _ShiftedSparse
         np.hstack([factors * weights, ones / preprocessing.scale]),
         np.vstack([shifts, preprocessing.center]),
     )
-
-
-def _product(rows: Any, matrix: np.ndarray) -> Any:
-    if isinstance(rows, _ShiftedSparse):
-        return rows.cells @ matrix - rows.weights @ (rows.shifts @ matrix)
-    return rows @ matrix
-
-
-def _transposed_product(rows: Any, matrix: np.ndarray) -> np.ndarray:
-    if isinstance(rows, _ShiftedSparse):
-        return rows.cells.T @ matrix - rows.shifts.T @ (rows.weights.T @ matrix)
-    return rows.T @ matrix
 
 
 def _squared_lengths(rows: Any) -> Any:
@@ -335,7 +321,7 @@ def _principal_axes(rows: Any, weights: np.ndarray, n_axes: int) -> np.ndarray:
         return np.linalg.eigh(weights * (rows.T @ rows) * weights.T)[1][:, ::-1][:, :n_axes]
     basis = np.random.default_rng(0).normal(size=(d, min(n_axes + 16, d)))
     for _ in range(4):
-        product = _transposed_product(rows, _product(rows, weights * basis))
+        product = rows.transpose() @ (rows @ (weights * basis))
         basis = linalg.qr(weights * product, mode="economic")[0]
-    reduced = _product(rows, weights * basis)
+    reduced = rows @ (weights * basis)
     return basis @ np.linalg.eigh(reduced.T @ reduced)[1][:, ::-1][:, :n_axes]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jlpae._data.views import feature_names, trusting
+from jlpae._data.inputs import feature_names, trusting
 from jlpae._support.atomic import PathLike, atomic_path, check_writable
 from jlpae._support.compat import enable_x64, export
 from jlpae._support.errors import InputError, import_extra

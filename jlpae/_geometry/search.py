@@ -8,8 +8,7 @@ import numpy as np
 from jlpae._math.arguments import check_lengths
 from jlpae._math.distances import Metric, pairwise_distances
 from jlpae._math.meshes import on_each
-from jlpae._math.padding import is_real, padded
-from jlpae._math.programs import program
+from jlpae._math.programs import is_real, padded, program
 from jlpae._math.search import BAD_METRIC, Neighbors, search
 
 _BLOCK_ENTRIES = 2**23

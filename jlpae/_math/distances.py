@@ -110,16 +110,9 @@ def squared_distances(x: Array, y: Array) -> Array:
     return jnp.where(squared <= 8 * jnp.finfo(squared.dtype).eps * norms, 0, squared)
 
 
-@jax.custom_jvp
 def safe_sqrt(squared: Array) -> Array:
     """The square root, with derivative 0 at 0."""
-    return jnp.sqrt(squared)
-
-
-@safe_sqrt.defjvp
-def _safe_sqrt_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    root = safe_sqrt(*primals)
-    return root, tangents[0] * jnp.where(root > 0, 0.5 / jnp.where(root > 0, root, 1), 0)
+    return jnp.where(squared == 0, 0, jnp.sqrt(jnp.where(squared == 0, 1, squared)))
 
 
 def _unit_rows(x: Array) -> Array:

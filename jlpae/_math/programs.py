@@ -1,6 +1,7 @@
-"""Compiled programs, of which only a few are kept."""
+"""Sparing compilation: arrays are padded to one of a few lengths, and a few programs are kept."""
 
 import functools
+import math
 import os
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -9,6 +10,7 @@ import jax
 import numpy as np
 
 _KEPT = 8
+_SMALLEST = 256
 _EFFORT = "xla_backend_optimization_level"
 
 
@@ -35,3 +37,25 @@ def program(
         return jitted(fixed, (structure, *map(np.shape, leaves)))(*args, **kwargs)
 
     return call
+
+
+def padded_size(n: int) -> int:
+    """The next of 256, 384, 512, 768, 1024, ..."""
+    power = 2 ** math.ceil(math.log2(max(n, _SMALLEST)))
+    return max(power * 3 // 4, _SMALLEST) if n <= power * 3 // 4 else power
+
+
+def padded(rows: np.ndarray) -> np.ndarray:
+    """The rows, and then the first of them again, up to `padded_size`."""
+    return rows[np.arange(padded_size(len(rows))) % len(rows)]
+
+
+def is_real(n: int) -> np.ndarray:
+    """Which rows of `padded` are the n given ones."""
+    return np.arange(padded_size(n)) < n
+
+
+def rounded_down(n: int) -> int:
+    """The last of 4, 6, 8, 12, 16, 24, ... that is at most n."""
+    power = 2 ** (n.bit_length() - 1)
+    return power * 3 // 2 if n >= power * 3 // 2 else power

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlpae._math.padding import padded_size
+from jlpae._math.programs import padded_size
 from jlpae._math.search import largest
 from jlpae._math.trees import Aux
 
@@ -31,24 +31,14 @@ class AnchorEncoder(nn.Module):
     with the most weight, and not into the gap between them. The map is continuous.
 
     `aux["anchors"]`, if given, holds what `nearest_anchors` returns, and spares the search.
-
-    Attributes
-    ----------
-    n_anchors : int
-    n_inputs : int
-        Columns after these are ignored.
-    n_components : int
-    n_outputs : int
-        With a prior, twice `n_components`.
-    sharpens : bool
-        Favour the nearest anchors more where all are about as near. Their plain mean would put the
-        row in the middle of its cluster.
     """
 
     n_anchors: int
-    n_inputs: int
+    n_inputs: int  # columns after these are ignored
     n_components: int
-    n_outputs: int
+    n_outputs: int  # with a prior, twice `n_components`
+    # Favour the nearest anchors more where all are about as near. Their plain mean would put the
+    # row in the middle of its cluster.
     sharpens: bool = True
 
     @property

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jlpae._math.trees import Aux
-from jlpae._models.calling import Mode, accepted_keywords, as_linen, call_network
+from jlpae._models.calling import Mode, as_linen, call_network
 from jlpae._models.likelihoods import LIKELIHOODS, check_range, log_probability
 from jlpae._models.networks import ConvDecoder
 from jlpae._models.priors.base import Gaussian, Prior, positive_std, row_noise
@@ -92,9 +92,9 @@ class AutoEncoder(nn.Module):
             keys, x = None, keys
         if x is None:
             raise TypeError("The model needs rows: call it as model(x) or model(keys, x).")
-        posterior = self.encode(x, **accepted_keywords(self.encode, aux=aux, train=train))
+        posterior = self.encode(x, aux=aux, train=train)
         self.sow("intermediates", "posterior", posterior)
-        options = self._output_options(aux, train)
+        options: dict[str, Any] = {"aux": aux, "train": train, "logits": True}
         if self.prior is None:
             return Pass(posterior.mean, self.decode(posterior.mean, **options), jnp.zeros(len(x)))
         is_random = keys is not None or self.has_rng("sample")
@@ -154,7 +154,7 @@ class AutoEncoder(nn.Module):
         check_range(self.likelihood, x)
         if self.likelihood == "gaussian" and noise_variance is None:
             raise InputError("The Gaussian likelihood needs noise_variance=, that of one cell.")
-        mean, std = self.encode(x, **accepted_keywords(self.encode, aux=aux))
+        mean, std = self.encode(x, aux=aux)
         # A bound module cannot enter a loop of JAX's.
         module, variables = self.unbind()
 
@@ -162,7 +162,7 @@ class AutoEncoder(nn.Module):
             model = module.bind(variables)
             noise = jax.random.normal(jax.random.fold_in(key, draw), mean.shape)
             z = mean + std * noise
-            output = model.decode(z, **model._output_options(aux, False))  # noqa: SLF001
+            output = model.decode(z, aux=aux, logits=True)
             log_q = (jax.scipy.stats.norm.logpdf(noise) - jnp.log(std)).sum(axis=1)
             log_p = log_probability(self.likelihood, output, x, noise_variance)
             return log_p + model.log_density(z) - log_q
@@ -171,13 +171,8 @@ class AutoEncoder(nn.Module):
         return jax.nn.logsumexp(log_weights, axis=0) - jnp.log(n_samples)
 
     def sample(self, key: Array, n: int) -> Array:
-        """Draw `n` latent points from the prior; `n` is static."""
+        """Draw `n` points of the map from the prior; `n` is static."""
         return self._required_prior().sample(key, n, self.encode)
-
-    def _output_options(self, aux: Aux, train: Mode) -> dict[str, Any]:
-        """For `decode`, of which a subclass need not take the keywords that it has no use for."""
-        logits = {"logits": True} if self.likelihood == "bernoulli" else {}
-        return accepted_keywords(self.decode, aux=aux, train=train) | logits
 
     def _kl(self, keys: Array, z: Array, posterior: Gaussian) -> Array:
         return self._required_prior().kl(keys, z, posterior, self.encode)

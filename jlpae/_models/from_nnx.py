@@ -40,9 +40,21 @@ def call_in_mode(
     bridge: nn.Module, train: Mode, method: Any, module: Any, *args: Any, **kwargs: Any
 ) -> PyTree:
     """`module` is the bridge's copy for this one call, so it may be changed."""
-    _check_variables(bridge, module)
-    _reseed(module, rngs_of(bridge).dropout())
-    for _, layer in list(nnx.iter_graph(module)):
+    # The bridge would fill in any variables that are missing with their initial values.
+    needed = jax.tree.leaves(nnx.state(module, nnx.Not(nnx.RngState)))
+    if len(jax.tree.leaves(bridge.variables)) < len(needed):
+        raise InputError(
+            "Some of an NNX network's variables are missing, such as BatchNorm's statistics. "
+            "Pass them all: model.apply(state.variables, ...)."
+        )
+    key = rngs_of(bridge).dropout()
+    for i, (_, layer) in enumerate(list(nnx.iter_graph(module))):
+        # Each random stream gets a key of its own. `nnx.reseed` would give many the same one.
+        if isinstance(layer, nnx.RngStream):
+            keys = jax.random.split(jax.random.fold_in(key, i), layer.key.shape)
+            nnx.RngStream.__init__(layer, keys, tag=layer.tag)
+        elif isinstance(layer, nnx.Dropout) and layer.rngs is None:
+            layer.rngs = nnx.RngStream(jax.random.fold_in(key, i), tag="dropout")
         for flag in MODE_FLAGS if isinstance(layer, nnx.Module) else ():
             if hasattr(layer, flag):
                 setattr(layer, flag, bool(getattr(layer, flag)) or not train)
@@ -68,23 +80,3 @@ def _whole_batch_norm(kind: Any) -> type:
 
 def rngs_of(bridge: Any) -> nnx.Rngs:
     return nnx.Rngs(bridge.make_rng("dropout") if bridge.has_rng("dropout") else 0)
-
-
-def _check_variables(bridge: nn.Module, module: nnx.Module) -> None:
-    """The bridge would fill in any that are missing with their initial values."""
-    needed = jax.tree.leaves(nnx.state(module, nnx.Not(nnx.RngState)))
-    if len(jax.tree.leaves(bridge.variables)) < len(needed):
-        raise InputError(
-            "Some of an NNX network's variables are missing, such as BatchNorm's statistics. "
-            "Pass them all: model.apply(state.variables, ...)."
-        )
-
-
-def _reseed(module: nnx.Module, key: Array) -> None:
-    """Give each random stream a key of its own. `nnx.reseed` would give many the same one."""
-    for i, (_, node) in enumerate(list(nnx.iter_graph(module))):
-        if isinstance(node, nnx.RngStream):
-            keys = jax.random.split(jax.random.fold_in(key, i), node.key.shape)
-            nnx.RngStream.__init__(node, keys, tag=node.tag)
-        elif isinstance(node, nnx.Dropout) and node.rngs is None:
-            node.rngs = nnx.RngStream(jax.random.fold_in(key, i), tag="dropout")

@@ -9,9 +9,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from jlpae._data import rows
 from jlpae._data.cells import is_anndata
-from jlpae._data.inputs import as_source
+from jlpae._data.inputs import as_source, feature_names
 from jlpae._data.preprocessing import NEGATIVE_COUNTS, log_counts
-from jlpae._data.views import feature_names
 from jlpae._support.errors import InputError
 from jlpae.metrics import _judging as judging
 from jlpae.metrics._contrast import FIGURES, as_mask, within_batches

@@ -1,6 +1,5 @@
 """What one training step looks at."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,11 +14,8 @@ from jlpae._support.errors import InputError
 
 
 @jax.tree_util.register_static
-@dataclasses.dataclass(frozen=True)
-class Padding:
+class Padding(int):
     """How many rows at the end of the whole batch are filler. Static, so that it can cut them."""
-
-    n_rows: int = 0
 
 
 class Batch(NamedTuple):
@@ -41,7 +37,7 @@ class Batch(NamedTuple):
     @property
     def is_masked(self) -> bool:
         """Whether there is padding that may lie anywhere, and hold anything."""
-        return self.valid is not None and not self.padding.n_rows
+        return self.valid is not None and not self.padding
 
     def map_rows(self, function: Callable[[Array], Array]) -> "Batch":
         """Apply a function to all arrays of data."""

@@ -75,8 +75,7 @@ def scale_for_encoder(
 ) -> Array:
     """The γ that minimises equation 1 for this encoder, unless it maps all rows to one point."""
     some = real_rows(batch, _ROWS_FOR_EDGES)
-    options = accepted_keywords(model.encode, aux=some.aux)
-    z, _ = model.apply(variables, some.x, **options, method="encode")
+    z, _ = model.apply(variables, some.x, aux=some.aux, method="encode")
     d_x, d_z = pairwise_distances(some.measured, metric=metric), pairwise_distances(z)
     graph = cknn_graph(d_x, valid=some.valid) | cknn_graph(d_z, valid=some.valid)
     scale = best_scale(d_x, d_z, graph, Share())

@@ -69,7 +69,7 @@ def measure_terms(
 
     def whole(block: Array) -> Array:
         rows = share.gather(block)
-        return rows[: len(rows) - batch.padding.n_rows]
+        return rows[: len(rows) - batch.padding]
 
     x = batch.x if batch.raw is None else batch.raw
     result, posterior, x, aux = jax.tree.map(whole, (result, posterior, x, batch.aux))

@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.decomposition import PCA
 
 from jlpae._data import rows
-from jlpae._data.labels import as_classes
-from jlpae._data.views import trusting
+from jlpae._data.categories import as_classes
+from jlpae._data.inputs import trusting
 from jlpae._math.distances import Metric
 from jlpae._support.errors import InputError
 from jlpae._support.threads import FILTERS_LOCK

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from jlpae._data.labels import as_classes
+from jlpae._data.categories import as_classes
 from jlpae._math.distances import Metric, check_metric
 from jlpae._support.errors import InputError, check_integer
 from jlpae.metrics._distances import nearest_rows

@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.stats import mannwhitneyu
 from small import ROWS, fitted, quietly, small
 
-from jlpae._data.views import trusting
+from jlpae._data.inputs import trusting
 
 NAMES = list("abcdefgh")
 SELECTED = np.arange(200) % 3 == 0

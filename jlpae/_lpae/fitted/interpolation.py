@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jlpae._data.labels import as_classes
+from jlpae._data.categories import as_classes
 from jlpae._geometry.paths import NoPathError, central_row, shortest_path
 from jlpae._lpae.parameters import Parameters
 from jlpae._support.errors import InputError, check_integer, warn

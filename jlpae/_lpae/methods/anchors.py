@@ -10,8 +10,7 @@ from jlpae._lpae.methods.laying_out import lay_out
 from jlpae._lpae.prepare.pool import Pool
 from jlpae._lpae.train.job import Job, Trained
 from jlpae._lpae.train.loop import train
-from jlpae._math.padding import is_real, padded
-from jlpae._math.programs import program
+from jlpae._math.programs import is_real, padded, program
 from jlpae._math.search import Neighbors
 from jlpae._math.trees import Params
 

@@ -11,7 +11,7 @@ from jlpae._lpae.prepare.survey import Survey
 from jlpae._lpae.prepare.task import Task
 from jlpae._lpae.settings import Settings, given_or
 from jlpae._lpae.train.job import ROUND_STEPS, Plan
-from jlpae._math.padding import padded_size, rounded_down
+from jlpae._math.programs import padded_size, rounded_down
 from jlpae._models.anchors import LEAST_GROUP, n_anchors_for
 from jlpae._models.architectures import Architecture
 from jlpae._support.errors import warn

@@ -12,8 +12,7 @@ from jlpae._lpae.prepare.survey import to_unit_spread
 from jlpae._lpae.train.job import Job
 from jlpae._lpae.train.resuming import keep_start
 from jlpae._math.meshes import on_each
-from jlpae._math.padding import is_real, padded
-from jlpae._math.programs import program
+from jlpae._math.programs import is_real, padded, program
 
 _SHORT_STEPS = (100, 560)  # a fit of fewer steps than the second gets as short a layout
 _UPDATE_STEPS = 200

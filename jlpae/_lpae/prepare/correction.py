@@ -15,8 +15,7 @@ from jlpae._data.preprocessing import (
 )
 from jlpae._lpae.fitted import inference
 from jlpae._math.correction import Correction, assign, batch_offsets, evidence, fit_correction
-from jlpae._math.padding import is_real, padded
-from jlpae._math.programs import program
+from jlpae._math.programs import is_real, padded, program
 from jlpae._support import limits
 from jlpae._support.errors import InputError
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jlpae._data import rows
+from jlpae._data.categories import as_classes
 from jlpae._data.inputs import MIN_ROWS, check_dimensions
-from jlpae._data.labels import as_classes
 from jlpae._data.units import Units, choose_units
 from jlpae._lpae.fitted.inference import FittedAutoEncoder
 from jlpae._lpae.parameters import Parameters, warn_if_few_rows

@@ -12,8 +12,7 @@ from jlpae._lpae.prepare.pool import Pool, resample
 from jlpae._lpae.prepare.selection import pool_size
 from jlpae._lpae.train.job import ROUND_STEPS, Job
 from jlpae._math.meshes import Axes, on_all_devices, on_each
-from jlpae._math.padding import padded
-from jlpae._math.programs import program
+from jlpae._math.programs import padded, program
 from jlpae._math.search import in_blocks
 from jlpae._math.trees import Aux, Params
 from jlpae._models.anchors import nearest_anchors
