@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from jlpae._math.arguments import check_lengths
+from jlpae._math.arguments import by_row
 from jlpae._math.distances import Metric, pairwise_distances
 from jlpae._math.meshes import on_each
 from jlpae._math.programs import is_real, padded, program
-from jlpae._math.search import BAD_METRIC, Neighbors, search
+from jlpae._math.search import Neighbors, search
 
 _BLOCK_ENTRIES = 2**23
 _COLUMNS_AT_A_TIME = 16
@@ -29,7 +29,7 @@ def neighbors_of(
     """`nearest_neighbors` as NumPy arrays. The rows are padded, so that few sizes are compiled."""
     rows = on_each(devices, (padded_points(points, metric), is_real(len(points))))
     found = jax.device_get(_search(*rows, k=k, metric=metric, skip_copies=skip_copies))
-    check_lengths(found.distances, BAD_METRIC)
+    by_row("The metric's distances", found.distances, found.indices.shape, low=0)
     return Neighbors(*(part[: len(points)] for part in found))
 
 

@@ -59,13 +59,6 @@ def check_key(key: Any) -> None:
         raise InputError("key must be one random key, such as jax.random.key(0).")
 
 
-def check_lengths(lengths: Any, message: str) -> None:
-    if is_known(lengths):
-        known = np.asarray(lengths)
-        if not (np.isfinite(known) & (known >= 0)).all():
-            raise InputError(message)
-
-
 def _as_numbers(name: str, values: Any) -> Any:
     array = values if isinstance(values, Array) else np.asarray(values)
     if not jnp.issubdtype(array.dtype, jnp.floating) and array.dtype.kind not in "biu":

@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jlpae._math import masked
-from jlpae._math.arguments import as_points, check_lengths
+from jlpae._math.arguments import as_points, by_row
 from jlpae._math.distances import Metric, check_metric, pairwise_distances, squared_distances
 from jlpae._math.meshes import Axes, in_shares, on_all_devices
 from jlpae._support.errors import check_integer
@@ -24,7 +24,6 @@ _LLOYD_PASSES, _LLOYD_ROWS = 3, 16  # the latter for each cell
 _QUERY_ROWS, _PIECE_ROWS = 256, 32
 _FEW_COLUMNS = 4
 _BUNCH = 16
-BAD_METRIC = "metric must return finite distances that are not negative."
 
 
 class Neighbors(NamedTuple):
@@ -67,7 +66,7 @@ def nearest_neighbors(
     check_integer("n_neighbors", n_neighbors)
     check_metric(metric)
     found = search(*as_points(x, valid), k=n_neighbors, metric=metric, skip_copies=True)
-    check_lengths(found.distances, BAD_METRIC)
+    by_row("The metric's distances", found.distances, found.indices.shape, low=0)
     return found
 
 

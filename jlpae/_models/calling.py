@@ -25,13 +25,13 @@ MODE_FLAGS = ("deterministic", "use_running_average")
 
 def as_linen(role: str, network: Any) -> nn.Module:
     """The "encoder" or the "decoder", unless it could not be trained."""
-    if isinstance(network, nn.Module):
-        _refuse_nested(role, network)
+    is_linen = isinstance(network, nn.Module)
+    if is_linen and not _holds_nnx(network):
         return network
-    if not _is_of_nnx(network):
+    if is_linen or not _is_of_nnx(network):
         raise InputError(
-            f"The {role} must be a Flax module, linen or NNX, not {network!r:.60}: no other "
-            "kind of function has weights that could be trained."
+            f"The {role} could not be trained: it must be a Flax module, linen or NNX, and an NNX "
+            f"module inside a linen one needs nnx.bridge.to_linen. It is {network!r:.60}."
         )
     return _from_nnx().bridged(role, network)
 
@@ -112,20 +112,13 @@ def _switch_layer(
     return over_whole_batch(train, method, given["x"], mask=given.get("mask"))
 
 
-def _refuse_nested(role: str, network: nn.Module) -> None:
-    """Linen takes an NNX module among its fields for a constant."""
-    if _is_of_nnx(network):  # a bridge
-        return
-    names = [field.name for field in dataclasses.fields(network) if field.name != "parent"]
-    fields = [vars(network).get(name) for name in names]
-    for part in jax.tree.leaves(fields, is_leaf=_is_of_nnx):
-        if isinstance(part, nn.Module):
-            _refuse_nested(role, part)
-        elif _is_of_nnx(part):
-            raise InputError(
-                f"The {role} is a linen module that holds an NNX {type(part).__name__}, which "
-                "would never be trained. Write it all in NNX, or use nnx.bridge.to_linen."
-            )
+def _holds_nnx(part: Any) -> bool:
+    """Outside a bridge, where linen would take it for a constant."""
+    if not isinstance(part, nn.Module):
+        return _is_of_nnx(part)
+    fields = [vars(part).get(f.name) for f in dataclasses.fields(part) if f.name != "parent"]
+    inner = jax.tree.leaves(fields, is_leaf=_is_of_nnx)
+    return not _is_of_nnx(part) and any(map(_holds_nnx, inner))
 
 
 def _is_of_nnx(thing: Any) -> bool:

@@ -38,7 +38,7 @@ class Prior(nn.Module):
     Attributes
     ----------
     n_components : int
-        The number of latent dimensions.
+        The map's number of dimensions.
     """
 
     n_components: int
