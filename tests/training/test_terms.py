@@ -134,6 +134,14 @@ def test_weight_decay_takes_a_mask_over_the_models_parameters():
     assert decayed.scale == pytest.approx(plain.scale) != before.scale
 
 
+def test_an_injected_learning_rate_holds_for_the_scale_too():
+    trainer = jlpae.make_trainer(MODEL, optax.inject_hyperparams(optax.sgd)(0.1), BOUND)
+    state, step = trainer.init(KEY, X), jax.jit(trainer.step)
+    assert step(KEY, state, X)[0].scale != state.scale
+    state.opt_state[1].hyperparams["learning_rate"] = jnp.float32(0)
+    assert step(KEY, state, X)[0].scale == state.scale
+
+
 def test_a_bound_may_be_a_schedule():
     rule = jlpae.Constraint(optax.linear_schedule(2.0, 0.0, 4), rate=0.0)
     trainer = jlpae.make_trainer(MODEL, optax.sgd(0.0), {"reconstruction": rule})
