@@ -1,13 +1,20 @@
 """What both estimators offer for reading a map."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
-from jlpae._report.rows import Rows
+import numpy as np
+from scipy import sparse
+
+from jlpae._report.rows import FIGURES, Rows, as_mask, contrasts
+from jlpae._support.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from jlpae._report.page import Report
+
+_HELD_VALUES = 2**25
 
 
 class Readable:
@@ -29,7 +36,22 @@ class Readable:
             row has the higher value than another, with ties counted half. ``mean_selected`` and
             ``mean_against`` are in the data's own units, after `normalize_counts`.
         """
-        return Rows(self, X, batch).contrast(selected, against)
+        import pandas as pd  # slow to load
+
+        data = Rows(self, X, batch)
+        if (inside := as_mask(selected, len(data.all), "selected")).all():
+            raise InputError("selected holds all rows, which leaves none to contrast them with.")
+        outside = ~inside if against is None else as_mask(against, len(data.all), "against")
+        if (shared := (inside & outside).sum()) > 0:
+            raise InputError(f"selected and against must not overlap, but share {shared} rows.")
+        index, found = np.flatnonzero(inside | outside), []
+        group = sparse.csc_array(inside[None, index], dtype=float)
+        width = math.ceil(len(data.names) * _HELD_VALUES / (len(index) * data.width))
+        for start in range(0, len(data.names), width):
+            values = data.features(index, slice(start, start + width))
+            found.append(contrasts(values, group, data.batch[index])[0])
+        table = pd.DataFrame(np.vstack(found), pd.Index(data.names, name="feature"), FIGURES)
+        return table.sort_values("auc", ascending=False, kind="stable")
 
     def report(
         self,

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.decomposition import PCA
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 from sklearn.neighbors import NearestNeighbors
 
 from jlpae._data import rows
@@ -15,9 +16,8 @@ from jlpae._data.preprocessing import leading_axes
 from jlpae._support.errors import InputError, check_number, warn
 from jlpae._support.threads import FILTERS_LOCK
 from jlpae._support.thresholds import check_enough, is_rough, uncertainty
-from jlpae.metrics._distances import comparable
-from jlpae.metrics._folds import kin_groups
-from jlpae.metrics._labels import vote
+from jlpae.metrics._distances import comparable, nearest_rows, principal_axes
+from jlpae.metrics._scores import vote
 
 UNKNOWN = "unknown"
 _VOTERS, _VOTING_AXES = 10, 32
@@ -27,7 +27,9 @@ _REFERENCE_ROWS = 100_000
 _N_FOLDS, _CALIBRATION_GROUPS = 10, 1000
 # No column's variance counts as less than this share of the mean, or a constant one would rule.
 _VARIANCE_FLOOR = 0.1
-_TINY = 1e-30
+_MOST_KIN, _GAP = 10, 0.9  # replicates lie within this share of their distance to any other row
+_LARGEST_SHARE = 1 / 3  # of a class in one group; without more, the class would itself be new
+_ROUNDING, _TINY = 1e-9, 1e-30
 
 
 class Transfer(NamedTuple):
@@ -125,8 +127,7 @@ class _Space:
 
     def __init__(self, x: rows.Block) -> None:
         self._is_wide = x.shape[1] > _VOTING_AXES
-        x = x if min(x.shape) > _VOTING_AXES else rows.dense(x)  # as the sparse solver needs
-        self._pca = PCA(min(_VOTING_AXES, *x.shape), random_state=0).fit(x)
+        self._pca = principal_axes(x, _VOTING_AXES)
         self.points = points = self._pca.transform(x)
         self.axes = self._pca.components_.T
         metric, n_axes = ("cosine", _NOVELTY_AXES) if self._is_wide else ("euclidean", None)
@@ -177,6 +178,40 @@ def _novelty_test(
     weights = 1 / (usual.std(axis=0) + _TINY)
     threshold = np.quantile(usual @ weights, 1 - rate, method="weibull")
     return lambda clues: clues @ weights > threshold
+
+
+def kin_groups(points: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """A number for each of at least 12 rows, which its kin share. The numbers count from 0, class
+    by class, and in random order within each, so that they can be dealt out to folds.
+
+    A copy, a replicate or the next frame of a recording would give a held-out row away.
+    """
+    n = len(points)
+    near, lengths = nearest_rows(points, _MOST_KIN + 1, "euclidean")
+    is_copy = lengths <= _ROUNDING * points.std()
+    is_next_frame = abs(near - np.arange(n)[:, None]) == 1
+    links = is_copy | is_next_frame | _are_replicates(near, lengths)
+    graph = sparse.coo_array((np.ones(links.sum()), (links.nonzero()[0], near[links])), (n, n))
+    families = np.random.default_rng(0).permutation(n)[connected_components(graph)[1]]
+
+    order = np.lexsort((families, classes))
+    keys = classes[order] * n + families[order]
+    place_in_family = np.arange(n) - np.searchsorted(keys, keys)
+    most = np.ceil(_LARGEST_SHARE * np.bincount(classes))[classes[order]]
+    groups = np.empty(n, int)
+    groups[order] = np.cumsum(place_in_family % most == 0) - 1
+    return groups
+
+
+def _are_replicates(near: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Mark the neighbours with which a row forms a set apart: each one's nearest are the others."""
+    marked = np.zeros(near.shape, bool)
+    for count in range(1, near.shape[1]):
+        sets = np.sort(np.column_stack([np.arange(len(near)), near[:, :count]]), axis=1)
+        apart = np.flatnonzero(lengths[:, count - 1] <= _GAP * lengths[:, count])
+        agree = (sets[sets[apart]] == sets[apart, None]).all(axis=(1, 2))
+        marked[apart[agree], :count] = True
+    return marked
 
 
 def _measured(model: Any, block: rows.Block) -> rows.Block:

@@ -7,7 +7,7 @@ import pytest
 from sklearn.datasets import load_digits
 
 import jlpae
-from jlpae.metrics._folds import kin_groups
+from jlpae._transfer import kin_groups
 
 pytestmark = pytest.mark.filterwarnings("ignore::jlpae.FitWarning")
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,16 +17,7 @@ TOLERANCE = 1e-4
 _PROBE_ROWS = 64
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
-Runner = Callable[[np.ndarray], Any]
-
-
-class _Half(NamedTuple):
-    """The encoder or the decoder, and rows on which the model has given its answer."""
-
-    fn: Callable[[jax.Array], jax.Array]
-    names: tuple[str, str]  # of the input and the output
-    probe: np.ndarray
-    expected: np.ndarray
+Exported = tuple[bytes, Callable[[np.ndarray], Any]]  # a file, and a function that runs it
 
 
 def export_model(model: Any, path: PathLike, *, spread: float, left_out: str) -> dict[Path, float]:
@@ -44,13 +35,26 @@ def export_model(model: Any, path: PathLike, *, spread: float, left_out: str) ->
     columns = feature_names(model)
     metadata = {"feature_names": json.dumps(columns)} if columns else {}
     metadata |= {"note": left_out} if left_out else {}
-    contents, errors = [], {}
-    for target, half in zip(paths, _halves(model, spread), strict=True):
-        batch = export.symbolic_shape("batch")
-        rows = jax.ShapeDtypeStruct((*batch, *half.probe.shape[1:]), np.float32)
+    functions, plain, contents, errors = model.functions(), trusting(model), [], {}
+    x, z = _probes(model, spread)
+    halves = [
+        (functions.encode, "xz", x, np.asarray(plain.transform(x))),  # perhaps a table
+        (functions.decode, "zx", z, plain.inverse_transform(z).astype(float)),
+    ]
+    for target, (fn, names, probe, expected) in zip(paths, halves, strict=True):
+        rows = jax.ShapeDtypeStruct((*export.symbolic_shape("batch"), *probe.shape[1:]), np.float32)
         with enable_x64(False):
-            content, run = convert(half, rows, metadata)
-            errors[target] = _check(half, run)
+            content, run = convert(fn, rows, names, metadata)
+            found = np.concatenate([run(probe[:1]), run(probe[1:])])  # on one row, and on many
+        errors[target] = error = float(
+            np.abs(found - expected).max() / (np.abs(expected).max() or 1)
+        )
+        if not error <= TOLERANCE:
+            raise InputError(
+                f"Nothing was exported: in float32, the result differs from the model's by "
+                f"{error:.0e} of its size, and the limit is {TOLERANCE:.0e}. Centre and rescale "
+                "data that lies far from 0 for its spread, or has an extreme scale, and fit again."
+            )
         contents.append(content)
     # Neither replaces an older file until both are written.
     with atomic_path(paths[0]) as encoder, atomic_path(paths[1]) as decoder:
@@ -63,53 +67,34 @@ def decoder_path(path: Path) -> Path:
     return path.parent / f"{path.stem}.decoder{path.suffix}"
 
 
-def _halves(model: Any, spread: float) -> tuple[_Half, _Half]:
+def _probes(model: Any, spread: float) -> tuple[np.ndarray, np.ndarray]:
     """A model keeps no rows, so it is probed with decoded points and some noise around them."""
-    rng, functions = np.random.default_rng(0), model.functions()
-    n_components = len(model.get_feature_names_out())
+    rng, n_components = np.random.default_rng(0), len(model.get_feature_names_out())
     with np.errstate(over="ignore"):
         z = rng.normal(0, spread, (_PROBE_ROWS, n_components)).astype(np.float32)
         decoded = trusting(model).inverse_transform(z).astype(float)
         x = rng.normal(decoded, 0.2 * decoded.std(axis=0)).astype(np.float32)
-    x = np.abs(x) if decoded.min() >= 0 else x  # counts cannot be negative
-    encoded = np.asarray(trusting(model).transform(x))  # `set_output` may make it a table
-    return (
-        _Half(functions.encode, ("x", "z"), x, encoded),
-        _Half(functions.decode, ("z", "x"), z, decoded),
-    )
+    return np.abs(x) if decoded.min() >= 0 else x, z  # counts cannot be negative
 
 
-def _as_onnx(half: _Half, rows: Any, metadata: dict[str, str]) -> tuple[bytes, Runner]:
+def _as_onnx(fn: Callable, rows: Any, names: str, metadata: dict[str, str]) -> Exported:
     import_extra("onnx", extra="export", purpose="Exporting to ONNX")
     runtime = import_extra("onnxruntime", extra="export", purpose="Exporting to ONNX")
     from jlpae._export.to_onnx import to_onnx
 
-    content = to_onnx(half.fn, rows, half.names, metadata)
+    content = to_onnx(fn, rows, names, metadata)
     options = runtime.SessionOptions()
     options.intra_op_num_threads = 1  # enough for a check, and silent where cores are restricted
     session = runtime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-    return content, lambda values: session.run(None, {half.names[0]: values})[0]
+    return content, lambda values: session.run(None, {names[0]: values})[0]
 
 
-def _as_jax(half: _Half, rows: Any, metadata: dict[str, str]) -> tuple[bytes, Runner]:
+def _as_jax(fn: Callable, rows: Any, names: str, metadata: dict[str, str]) -> Exported:
     import_extra("flatbuffers", extra="export", purpose="Exporting for jax.export")
     # JAX notes each operation's source file, less what this matches. Its public switch for that
     # would change all threads.
     from jax._src.config import hlo_source_file_canonicalization_regex as cut_from_paths
 
     with cut_from_paths(".*"):
-        content = export.export(jax.jit(half.fn), platforms=_PLATFORMS)(rows).serialize()
+        content = export.export(jax.jit(fn), platforms=_PLATFORMS)(rows).serialize()
     return bytes(content), export.deserialize(content).call
-
-
-def _check(half: _Half, run: Runner) -> float:
-    """Run the exported bytes on one row and on many."""
-    found = np.concatenate([run(half.probe[:1]), run(half.probe[1:])])
-    error = np.abs(found - half.expected).max() / (np.abs(half.expected).max() or 1)
-    if not error <= TOLERANCE:
-        raise InputError(
-            f"Nothing was exported: in float32, the result differs from the model's by {error:.0e} "
-            f"of its size, and the limit is {TOLERANCE:.0e}. If the data lies far from 0 for its "
-            "spread, or has an extreme scale, centre and rescale it before fitting."
-        )
-    return float(error)

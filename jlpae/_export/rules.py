@@ -1,17 +1,49 @@
-"""How each JAX primitive is written in ONNX.
+"""An ONNX graph under construction, and how each JAX primitive is written into it.
 
 A rule takes the graph, the equation and its inputs, and returns the output or a list of them.
 """
 
-import itertools
 import string
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from jlpae._export.graph import Graph, Value
+Value = str | np.ndarray  # the name of a node's output, or a constant
+
+
+class Graph:
+    """A graph with one float32 input, whose first axis has the symbolic length `batch`."""
+
+    def __init__(self, input_name: str, batch: Any) -> None:
+        self.input_name, self.batch = input_name, batch
+        self.nodes: list[NodeProto] = []
+        self.constants: dict[tuple[Any, ...], TensorProto] = {}
+
+    def node(self, op: str, *inputs: Value | Sequence[Any], count: int = 1, **options: Any) -> Any:
+        """The name of its output, or a list of `count`. An input that is a list holds sizes."""
+        given = [self._name(x if isinstance(x, Value) else self._sizes(x)) for x in inputs]
+        names = [f"{op.lower()}_{len(self.nodes)}_{i}" for i in range(count)]
+        self.nodes.append(helper.make_node(op, given, names, **options))
+        return names[0] if count == 1 else names
+
+    def _sizes(self, sizes: Sequence[Any]) -> Value:
+        """A vector of integers, some of which may be multiples of the batch size."""
+        per_row = [0 if isinstance(n, int | np.integer) else n // self.batch for n in sizes]
+        fixed = [size - k * self.batch for size, k in zip(sizes, per_row, strict=True)]
+        if not all(isinstance(size, int | np.integer) for size in [*per_row, *fixed]):
+            raise NotImplementedError(f"a shape {tuple(sizes)} that mixes rows")
+        if not any(per_row):
+            return np.array(fixed, np.int64)
+        n_rows = self.node("Shape", self.input_name, end=1)
+        return self.node("Add", self.node("Mul", n_rows, per_row), fixed)
+
+    def _name(self, value: Value) -> str:
+        if isinstance(value, str):
+            return value
+        tensor = numpy_helper.from_array(value, f"constant_{len(self.constants)}")
+        return self.constants.setdefault((value.dtype, value.shape, value.tobytes()), tensor).name
 
 
 def _same(op: str, **attributes: Any) -> Callable[..., Value]:
@@ -19,9 +51,7 @@ def _same(op: str, **attributes: Any) -> Callable[..., Value]:
 
 
 def _reduction(op: str) -> Callable[..., Value]:
-    return lambda graph, eqn, x: graph.node(
-        op, x, graph.sizes(eqn.params["axes"]), keepdims=0, noop_with_empty_axes=1
-    )
+    return lambda g, e, x: g.node(op, x, e.params["axes"], keepdims=0, noop_with_empty_axes=1)
 
 
 def _number(eqn: Any, value: float) -> np.ndarray:
@@ -31,14 +61,14 @@ def _number(eqn: Any, value: float) -> np.ndarray:
 def _reshape(graph: Graph, eqn: Any, x: Value) -> Value:
     if eqn.primitive.name == "reshape" and eqn.params.get("dimensions"):
         x = graph.node("Transpose", x, perm=eqn.params["dimensions"])
-    return graph.node("Reshape", x, graph.sizes(eqn.outvars[0].aval.shape), allowzero=1)
+    return graph.node("Reshape", x, eqn.outvars[0].aval.shape, allowzero=1)
 
 
 def _broadcast(graph: Graph, eqn: Any, x: Value) -> Value:
     shape = eqn.outvars[0].aval.shape
     if new_axes := [i for i in range(len(shape)) if i not in eqn.params["broadcast_dimensions"]]:
-        x = graph.node("Unsqueeze", x, graph.sizes(new_axes))
-    return graph.node("Expand", x, graph.sizes(shape))
+        x = graph.node("Unsqueeze", x, new_axes)
+    return graph.node("Expand", x, shape)
 
 
 def _cast(graph: Graph, eqn: Any, x: Value) -> Value:
@@ -54,19 +84,17 @@ def _select(graph: Graph, eqn: Any, which: Value, *cases: Value) -> Value:
 def _slice(graph: Graph, eqn: Any, x: Value) -> Value:
     starts, limits = eqn.params["start_indices"], eqn.params["limit_indices"]
     steps = eqn.params["strides"] or [1] * len(starts)
-    return graph.node("Slice", x, *map(graph.sizes, [starts, limits, range(len(starts)), steps]))
+    return graph.node("Slice", x, starts, limits, range(len(starts)), steps)
 
 
 def _split(graph: Graph, eqn: Any, x: Value) -> list[Value]:
-    edges = itertools.pairwise(itertools.accumulate(eqn.params["sizes"], initial=0))
-    axis = graph.sizes([eqn.params["axis"]])
-    return [graph.node("Slice", x, graph.sizes([a]), graph.sizes([b]), axis) for a, b in edges]
+    sizes = eqn.params["sizes"]
+    return graph.node("Split", x, sizes, count=len(sizes), axis=eqn.params["axis"])
 
 
 def _stack(graph: Graph, eqn: Any, *parts: Value) -> Value:
-    axis = eqn.params["axis"]
-    layers = [graph.node("Unsqueeze", part, graph.sizes([axis])) for part in parts]
-    return graph.node("Concat", *layers, axis=axis)
+    layers = [graph.node("Unsqueeze", part, [eqn.params["axis"]]) for part in parts]
+    return graph.node("Concat", *layers, axis=eqn.params["axis"])
 
 
 def _gather(graph: Graph, eqn: Any, x: Value, indices: Value) -> Value:
@@ -76,20 +104,20 @@ def _gather(graph: Graph, eqn: Any, x: Value, indices: Value) -> Value:
     if isinstance(indices, np.ndarray) and indices.ndim == 1:
         starts = [int(indices[axes.index(i)]) if i in axes else 0 for i in range(len(shape))]
         limits = [start + size for start, size in zip(starts, sizes, strict=True)]
-        return _reshape(graph, eqn, graph.node("Slice", x, *map(graph.sizes, [starts, limits])))
+        return _reshape(graph, eqn, graph.node("Slice", x, starts, limits))
     if numbers.operand_batching_dims == (0,) and axes == (1,) and len(shape) == 2:
-        columns = graph.node("Squeeze", indices, graph.sizes([-1]))
+        columns = graph.node("Squeeze", indices, [-1])
         return graph.node("GatherElements", x, columns, axis=1)  # `take_along_axis`
     others = [i for i in range(len(shape)) if i not in axes]
     is_take = len(axes) == 1 and numbers.collapsed_slice_dims == axes
     if not (is_take and all(sizes[i] == shape[i] for i in others)):
         raise NotImplementedError("indexing along several axes")
-    return graph.node("Gather", x, graph.node("Squeeze", indices, graph.sizes([-1])), axis=axes[0])
+    return graph.node("Gather", x, graph.node("Squeeze", indices, [-1]), axis=axes[0])
 
 
 def _top_k(graph: Graph, eqn: Any, x: Value) -> list[Value]:
-    count, axis = graph.sizes([eqn.params["k"]]), eqn.params.get("axis", -1)
-    values, indices = graph.outputs(2, "TopK", x, count, axis=axis)
+    k, axis = eqn.params["k"], eqn.params.get("axis", -1)
+    values, indices = graph.node("TopK", x, [k], count=2, axis=axis)
     return [values, graph.node("Cast", indices, to=TensorProto.INT32)]
 
 
@@ -97,7 +125,7 @@ def _pad(graph: Graph, eqn: Any, x: Value, filler: Value) -> Value:
     before, after, between = zip(*eqn.params["padding_config"], strict=True)
     if any(between):
         raise NotImplementedError("padding between elements")
-    return graph.node("Pad", x, graph.sizes([*before, *after]), filler)
+    return graph.node("Pad", x, [*before, *after], filler)
 
 
 def _dot(graph: Graph, eqn: Any, a: Value, b: Value) -> Value:
@@ -116,29 +144,19 @@ def _dot(graph: Graph, eqn: Any, a: Value, b: Value) -> Value:
 def _convolution(graph: Graph, eqn: Any, x: Value, kernel: Value) -> Value:
     params = eqn.params
     x_axes, kernel_axes, output_axes = params["dimension_numbers"]
-    if not isinstance(kernel, np.ndarray) or params["batch_group_count"] != 1:
-        raise NotImplementedError("a convolution with a computed kernel")
-    x, kernel = graph.node("Transpose", x, perm=x_axes), kernel.transpose(kernel_axes)
-    pads = [int(side[end]) for end in (0, 1) for side in params["padding"]]
-    if max(params["lhs_dilation"]) > 1:
-        y = _transposed_convolution(graph, params, x, kernel, pads)
-    else:
-        options = {"strides": params["window_strides"], "dilations": params["rhs_dilation"]}
-        y = graph.node("Conv", x, kernel, pads=pads, group=params["feature_group_count"], **options)
+    x, kernel = (
+        graph.node("Transpose", x, perm=x_axes),
+        graph.node("Transpose", kernel, perm=kernel_axes),
+    )
+    if max(gaps := params["lhs_dilation"]) > 1:  # a transposed convolution first spreads x out
+        n_channels = eqn.invars[0].aval.shape[x_axes[1]]
+        ones = np.ones((n_channels, 1, *(1 for _ in gaps)), np.float32)
+        x = graph.node("ConvTranspose", x, ones, strides=gaps, group=n_channels)
+    before, after = zip(*params["padding"], strict=True)
+    x = graph.node("Pad", x, [0, 0, *before, 0, 0, *after])  # which crops if they are negative
+    options = {"strides": params["window_strides"], "dilations": params["rhs_dilation"]}
+    y = graph.node("Conv", x, kernel, group=params["feature_group_count"], **options)
     return graph.node("Transpose", y, perm=np.argsort(output_axes).tolist())
-
-
-def _transposed_convolution(
-    graph: Graph, params: dict[str, Any], x: Value, kernel: np.ndarray, pads: Sequence[int]
-) -> Value:
-    """JAX spreads the input out and convolves it. ONNX scatters a mirrored kernel instead."""
-    if max(*params["window_strides"], *params["rhs_dilation"], params["feature_group_count"]) > 1:
-        raise NotImplementedError("a transposed convolution with groups or dilation")
-    mirrored = np.flip(kernel, tuple(range(2, kernel.ndim))).swapaxes(0, 1)
-    full = graph.node("ConvTranspose", x, mirrored, strides=params["lhs_dilation"])
-    # `full` is as if padded by the kernel's size less one. Negative padding crops.
-    before, after = np.reshape(pads, (2, -1)) - np.subtract(kernel.shape[2:], 1)
-    return graph.node("Pad", full, graph.sizes([0, 0, *before.tolist(), 0, 0, *after.tolist()]))
 
 
 _SAME_NAME = (

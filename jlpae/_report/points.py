@@ -21,95 +21,76 @@ from jlpae.plot import _style
 _MOST_ROWS, _MOST_VALUES, _MOST_BYTES = 200_000, 4_000_000, 49_000_000
 _STRETCH_ROWS = 10_000
 _TOP_FEATURES = 10
+_RAMPS, _SHADES = ("viridis", "coolwarm"), np.linspace(0, 1, 64)
 _LEAST_CLASS = 5  # the means of fewer rows would give their values away
 
 
 def describe_points(data: Rows, columns: pd.DataFrame, label: str | None, features: bool) -> str:
     """JSON of a seeded sample of the rows: all of them, if the page has room."""
-    count = min(
-        len(data.all), _MOST_ROWS, int(_MOST_VALUES / data.width) if features else _MOST_ROWS
-    )
+    count = min(_MOST_ROWS, int(_MOST_VALUES / data.width)) if features else _MOST_ROWS
     index = sample_indices(len(data.all), count, 0)
     z, measures = _measure(data, index)
     while True:
-        kept = sample_indices(len(index), count, 0)
-        found = _describe(data, index[kept], z[kept], measures[:, kept], columns, features)
+        found = _describe(data, index, z, columns.iloc[index], features)
+        found |= {"label": label, "measures": [_pack(values) for values in measures]}
         # Without a literal <, no text can close the script element.
-        text = json.dumps(found | {"label": label}, allow_nan=False).replace("<", "\\u003c")
-        if len(text) <= _MOST_BYTES or count == 1:
+        text = json.dumps(found, allow_nan=False).replace("<", "\\u003c")
+        if len(text) <= _MOST_BYTES or len(index) == 1:
             return text
-        count = max(int(0.9 * count * _MOST_BYTES / len(text)), 1)
+        kept = sample_indices(len(z), max(int(0.9 * len(z) * _MOST_BYTES / len(text)), 1), 0)
+        index, z, measures = index[kept], z[kept], measures[:, kept]
 
 
 def _measure(data: Rows, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The rows' places, and their trust, stretch and score. Few are held at a time."""
     z, measures = np.empty((len(index), data.model.n_components)), np.full((3, len(index)), np.nan)
-    options: dict[str, Any] = {
-        "n_neighbors": min(N_NEIGHBORS, len(index) - 1),
-        "metric": data.metric,
-    }
+    k, metric = min(N_NEIGHBORS, len(index) - 1), data.metric
     for group in trust_groups(len(index), most=affordable_rows(data.batched, len(index))):
         z[group] = data.ask("transform", index[group])
-        measures[0, group] = trust(data.ask("standardized", index[group]), z[group], **options)
+        x = data.ask("standardized", index[group])
+        measures[0, group] = trust(x, z[group], n_neighbors=k, metric=metric)
         measures[2, group] = data.ask("score_samples", index[group])
     some = data.sample(np.arange(len(index)), _STRETCH_ROWS)
-    measures[1, some] = stretch(data.ask("standardized", index[some]), z[some], **options)
+    measures[1, some] = stretch(data.ask("standardized", index[some]), z[some], k, metric)
     return z, measures.astype(np.float32)
 
 
-def _describe(
-    data: Rows,
-    index: np.ndarray,
-    z: np.ndarray,
-    measures: np.ndarray,
-    columns: pd.DataFrame,
-    features: bool,
-) -> dict[str, Any]:
-    plane, columns = _style.plane(z), columns.iloc[index]
-    classes = [None if c.dtype.kind == "M" else _style.classes(c) for _, c in columns.items()]
-    described = [_column(*pair) for pair in zip(columns.items(), classes, strict=True)]
-    some = data.affordable(np.arange(len(index)))
-    if not features and (codes := {j: c.codes[some] for j, c in enumerate(classes) if c}):
+def _describe(data: Rows, index: np.ndarray, z: Any, columns: Any, features: bool) -> dict:
+    plane, some = _style.plane(z), data.affordable(np.arange(len(index)))
+    classes = {n: None if c.dtype.kind == "M" else _style.classes(c) for n, c in columns.items()}
+    described = {name: _column(name, columns[name], classes[name]) for name in classes}
+    if not features and (codes := {name: c.codes[some] for name, c in classes.items() if c}):
         tops = data.top_features(index[some], list(codes.values()), _TOP_FEATURES)
-        for j, top in zip(codes, tops, strict=True):
-            sizes = np.minimum(np.bincount(codes[j]), len(some) - np.bincount(codes[j]))
-            described[j]["top"] = [
-                t * int(n >= _LEAST_CLASS) for t, n in zip(top, sizes, strict=True)
-            ]
+        for name, top in zip(codes, tops, strict=True):
+            sizes = np.bincount(codes[name])
+            is_large = np.minimum(sizes, len(some) - sizes) >= _LEAST_CLASS
+            described[name]["top"] = [best if is_large[g] else [] for g, best in enumerate(top)]
     ids = columns.index.get_level_values(-1).to_series()
+    axes = pd.DataFrame(plane.points, columns=plane.names)
     return {
         "totalRows": len(data.all),
         "contrastedRows": len(some),
         "dimensions": z.shape[1],
-        "axes": [
-            {"name": n, "values": _pack(v)}
-            for n, v in zip(plane.names, plane.points.T, strict=True)
-        ],
+        "axes": [_column(name, axis, None) for name, axis in axes.items()],
         "box": plane.box.tolist(),
-        "ids": _column((str(ids.name or "row"), ids), None),
-        "columns": described,
-        "measures": [_pack(values) for values in measures],
+        "ids": _column(str(ids.name or "row"), ids, None),
+        "columns": list(described.values()),
         "features": _features(data, index) if features else None,
         "byBatch": bool(np.ptp(data.batch)),
         "logCounts": bool(data.model.normalize_counts_),
-        "ramps": {name: _ramp(name) for name in ("viridis", "coolwarm")},
+        "ramps": {name: [*map(to_hex, colormaps[name](_SHADES))] for name in _RAMPS},
         "plain": _style.PALETTE[0],
     }
 
 
-def _column(named: tuple[Any, pd.Series], classes: _style.Classes | None) -> dict[str, Any]:
+def _column(name: str, column: pd.Series, classes: _style.Classes | None) -> dict[str, Any]:
     """`values` are numbers, or the codes of classes. `texts` are what numbers cannot say."""
-    name, column = named
     found: dict[str, Any] = {"name": name}
     if column.dtype.kind == "M":
         found["values"] = _pack((column - column.min()).dt.total_seconds())
         found["ticks"] = [str(end)[:10] for end in (column.min(), column.max())]
     elif classes:
-        found |= {
-            "values": _pack(classes.codes),
-            "classes": classes.names,
-            "colors": classes.colors,
-        }
+        found.update(values=_pack(classes.codes), classes=classes.names, colors=classes.colors)
     else:
         with contextlib.suppress(ValueError, TypeError):  # an index may hold anything
             found["values"] = _pack(_style.as_numbers(column))
@@ -128,10 +109,6 @@ def _features(data: Rows, index: np.ndarray) -> dict[str, Any]:
     rows, cells = values.indices[np.concatenate(order)], values.data[np.concatenate(order)]
     arrays = {"starts": _pack(starts, "<i4"), "rows": _pack(rows, "<i4"), "values": _pack(cells)}
     return {"names": data.names, "batches": _pack(data.batch[index], "<i4"), **arrays}
-
-
-def _ramp(name: str) -> list[str]:
-    return [to_hex(color) for color in colormaps[name](np.linspace(0, 1, 64))]
 
 
 def _pack(values: Any, dtype: str = "<f8") -> dict[str, str]:

@@ -1,6 +1,6 @@
-"""The user's rows beside the model that maps them, read a part at a time."""
+"""The user's rows beside the model that maps them, and what sets groups of them apart."""
 
-import math
+import itertools
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,9 @@ from jlpae._data.inputs import as_source, feature_names
 from jlpae._data.preprocessing import NEGATIVE_COUNTS, log_counts
 from jlpae._support.errors import InputError
 from jlpae.metrics import _judging as judging
-from jlpae.metrics._contrast import FIGURES, as_mask, within_batches
+from jlpae.metrics._distances import comparable, principal_axes
 
-_HELD_VALUES = 2**25
+FIGURES = ["auc", "mean_selected", "mean_against"]
 _PCA_ROWS = 10_000
 
 
@@ -47,13 +47,15 @@ class Rows:
 
     def sample(self, index: np.ndarray, size: int = judging.SAMPLE_ROWS) -> np.ndarray:
         """The rows that `evaluate` would take of these."""
-        return index[rows.sample_indices(len(index), judging.sample_size(self.batched, size), 0)]
+        return index[judging.judged_rows(self.batched, size, len(index))]
+
+    def standardized(self, index: np.ndarray, size: int = judging.SAMPLE_ROWS) -> rows.Block:
+        return self.ask("standardized", self.sample(index, size))
 
     def affordable(self, index: np.ndarray) -> np.ndarray:
         """A seeded sample of as many as may be held at once."""
-        return index[
-            rows.sample_indices(len(index), rows.affordable_rows(self.source, len(index)), 0)
-        ]
+        size = rows.affordable_rows(self.source, len(index))
+        return index[rows.sample_indices(len(index), size, 0)]
 
     def classes(self, labels: Any, index: np.ndarray) -> Any:
         """These rows' part of a Series, or None if it holds no classes."""
@@ -61,9 +63,13 @@ class Rows:
         return some if judging.has_classes(some) else None
 
     def judge_pca(self, judged: np.ndarray, training: np.ndarray) -> dict[str, float]:
-        x = self.ask("standardized", self.sample(judged))
-        basis = self.ask("standardized", self.sample(training, _PCA_ROWS))
-        return judging.judge_pca(x, basis, self.model.n_components, self.metric)
+        """The figures of `evaluate` for PCA of the model's size, fitted on the rows `training`."""
+        x, basis = self.standardized(judged), self.standardized(training, _PCA_ROWS)
+        pca = principal_axes(comparable(basis, self.metric), self.model.n_components)
+        points = comparable(x, self.metric)
+        z = points @ pca.components_.T - pca.mean_ @ pca.components_.T
+        left_out = max(judging.scatter(points, pca.mean_) - (z**2).sum(), 0.0)
+        return judging.judge(x, z, left_out, self.metric)
 
     def features(self, index: np.ndarray, columns: Any = slice(None)) -> sparse.csc_array:
         """The values to contrast. Not `standardized`, whose means nobody could read."""
@@ -81,31 +87,58 @@ class Rows:
         values.eliminate_zeros()
         return values
 
-    def contrast(self, selected: Any, against: Any) -> Any:
-        import pandas as pd  # slow to load
-
-        inside = as_mask(selected, len(self.all), "selected")
-        if inside.all():
-            raise InputError("selected holds all rows, which leaves none to contrast them with.")
-        outside = ~inside if against is None else as_mask(against, len(self.all), "against")
-        if (shared := (inside & outside).sum()) > 0:
-            raise InputError(f"selected and against must not overlap, but share {shared} rows.")
-        index, found = np.flatnonzero(inside | outside), []
-        n_parts = min(math.ceil(len(index) * self.width / _HELD_VALUES), len(self.names))
-        for columns in np.array_split(range(len(self.names)), n_parts):
-            values = self.features(index, slice(columns[0], columns[-1] + 1))
-            found.append(
-                within_batches(values, [inside[index].astype(int)], self.batch[index])[0][1]
-            )
-        table = pd.DataFrame(np.vstack(found), pd.Index(self.names, name="feature"), FIGURES)
-        return table.sort_values("auc", ascending=False, kind="stable")
-
     def top_features(self, index: np.ndarray, groupings: list[np.ndarray], count: int) -> list:
         """For each way to number the rows' groups, and each group: [name, *FIGURES], best first."""
-        tops = []
-        for found in within_batches(self.features(index), groupings, self.batch[index]):
-            best = np.argsort(-found[..., 0], axis=1, kind="stable")[:, :count]
-            tops.append(
-                [[[self.names[j], *found[g, j].tolist()] for j in js] for g, js in enumerate(best)]
-            )
-        return tops
+        groups = [sparse.csc_array((np.ones(len(g)), (g, range(len(g))))) for g in groupings]
+        found = contrasts(self.features(index), sparse.vstack(groups, "csc"), self.batch[index])
+        best = np.argsort(-found[..., 0], axis=1, kind="stable")[:, :count]
+        tops = ([[self.names[j], *found[g, j].tolist()] for j in js] for g, js in enumerate(best))
+        return [list(itertools.islice(tops, own.shape[0])) for own in groups]
+
+
+def as_mask(selection: Any, n: int, name: str) -> np.ndarray:
+    """From a mask or positions, of at least one of `n` rows."""
+    given = np.asarray(selection)
+    if given.dtype == bool and given.shape != (n,):
+        raise InputError(f"{name} is a mask of {given.size} rows, but X has {n}.")
+    if not (positions := np.flatnonzero(given) if given.dtype == bool else given).size:
+        raise InputError(f"{name} is empty: it must hold at least one row.")
+    is_list = positions.ndim == 1 and positions.dtype.kind in "iu"
+    if not is_list or (mask := np.isin(np.arange(n), positions)).sum() < len(positions):
+        raise InputError(
+            f"{name} must be a mask of True and False, or distinct positions from 0 to {n - 1}. "
+            "If it is a mask, pass it as booleans."
+        )
+    return mask
+
+
+def contrasts(values: sparse.csc_array, groups: sparse.csc_array, batch: np.ndarray) -> np.ndarray:
+    """The `FIGURES` (m, d, 3) of each of the 0/1 `groups` (m, n) against the other rows.
+
+    A row is compared only with those of its batch, and batches are weighted as in van Elteren's
+    test. A group of whole batches is compared with all.
+    """
+    summed, total = np.zeros((groups.shape[0], 1, 1)), np.zeros((groups.shape[0], 1, 1))
+    for own in (batch == code for code in np.unique(batch)):
+        sizes = groups[:, own].sum(axis=1)[:, None, None]
+        weights = sizes * (1 - sizes / own.sum())
+        summed, total = summed + weights * _among_all(values[own], groups[:, own]), total + weights
+    if (is_whole := (total.ravel() == 0) & (groups.sum(axis=1) > 0)).any():
+        summed[is_whole] = _among_all(values, groups[is_whole])
+    return summed / np.where(total, total, 1)
+
+
+def _among_all(values: sparse.csc_array, groups: sparse.csc_array) -> np.ndarray:
+    # Each cell's rank in its column, less that of 0. Equal cells share their mean rank.
+    ranks, n, sizes = values.copy(), values.shape[0], groups.sum(axis=1)[:, None]
+    for column in np.split(ranks.data, ranks.indptr[1:-1]):
+        _, places, counts = np.unique(column, return_inverse=True, return_counts=True)
+        among_all = (counts.cumsum() - counts / 2)[places] + (n - len(column)) * (column > 0)
+        column[:] = among_all - ((column < 0).sum() + (n - len(column)) / 2)
+
+    def means(cells: sparse.csc_array) -> tuple[np.ndarray, np.ndarray]:
+        sums = (groups @ cells).toarray()
+        return sums / sizes.clip(1), (np.ones(n) @ cells - sums) / (n - sizes).clip(1)
+
+    auc = 0.5 + np.subtract(*means(ranks)) / n  # Mann and Whitney's U, as a share of all pairs
+    return np.stack([auc.clip(0, 1), *means(values)], axis=-1)

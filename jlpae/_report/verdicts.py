@@ -7,15 +7,21 @@ from typing import Any
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
+from jlpae._data.categories import as_classes
 from jlpae._data.rows import dense
 from jlpae._data.sizes import looks_like_counts
 from jlpae._report.rows import Rows
 from jlpae.metrics._distances import comparable
-from jlpae.metrics._judging import SAMPLE_ROWS, accuracy_of_guessing
+from jlpae.metrics._judging import SAMPLE_ROWS
 
 Verdict = tuple[bool, str]  # whether it is good news, and the sentence
 
 SUPERVISED = "Labels shaped this map, so its accuracy counts only for rows that are new to it."
+_RAW_COUNTS = (
+    "The rows look like raw counts, whose map shows little but each row's total. "
+    "Fit with normalize_counts=True (--normalize-counts)."
+)
+_NO_BARS = "The map has no error bars. --solver gibbs with enough --steps gives them."
 _NEGLIGIBLE_LOSS, _EMPTY_BOUND = 0.01, 0.9
 _DOMINANT_SHARE, _DENSE_VALUES = 0.9, 2**22
 _LEAST_GAIN = 0.1  # of an accuracy, on the way from guessing to perfect
@@ -65,28 +71,19 @@ def _of_lllvm(model: Any) -> list[Verdict]:
     if (n_pieces := (np.bincount(connected_components(model.graph_)[1]) > 1).sum()) > 1:
         text = f"The graph falls into {n_pieces} pieces, so distances between those are rough."
         found.append((False, text))
-    if model.error_bars_:
-        return [*found, (True, f"The error bars are {model.error_bars_}.")]
-    return [
-        *found,
-        (False, "The map has no error bars. --solver gibbs with enough --steps gives them."),
-    ]
+    bars = model.error_bars_
+    return [*found, (True, f"The error bars are {bars}.") if bars else (False, _NO_BARS)]
 
 
-def of_counts(data: Rows) -> list[Verdict]:
-    text = (
-        "The rows look like raw counts, whose map shows little but each row's total. "
-        "Fit with normalize_counts=True (--normalize-counts)."
-    )
+def of_columns(data: Rows, *, counts: bool = False) -> list[Verdict]:
+    """Whether one column has taken over the map or, if `counts` matter, each row's total."""
+    x = dense(data.standardized(data.all, min(SAMPLE_ROWS, _DENSE_VALUES // len(data.names))))
     is_plain = data.metric == "euclidean" and not getattr(data.model, "categories_", None)
-    return [(False, text)] if is_plain and looks_like_counts(_some(data)) else []
-
-
-def of_columns(data: Rows) -> list[Verdict]:
-    """Whether one column has taken over the map."""
+    if counts and is_plain and looks_like_counts(x):
+        return [(False, _RAW_COUNTS)]
     if data.model.standardize_ or data.metric in _SCALE_FREE or len(data.names) < 2:
         return []
-    x = comparable(_some(data), data.metric)
+    x = comparable(x, data.metric)
     x = x.clip(*np.quantile(x, [0.002, 0.998], axis=0, method="nearest"))  # without wild cells
     variances = (x / (np.abs(x).max() or 1)).var(axis=0)
     if variances[top := variances.argmax()] <= _DOMINANT_SHARE * variances.sum():
@@ -113,7 +110,8 @@ def of_decoder(ours: Mapping[str, float], by_pca: Mapping[str, float]) -> Verdic
 
 
 def of_accuracy(figures: Mapping[str, float], labels: Any) -> Verdict:
-    accuracy, guessed = figures["accuracy"], accuracy_of_guessing(labels)
+    sizes = np.bincount(as_classes(labels, len(labels)).codes + 1)[1:]  # -1 is no class
+    accuracy, guessed = figures["accuracy"], sizes.max() / sizes.sum()
     text = (
         f"The accuracy of {labels.name} is {accuracy:.1%} on the map, and "
         f"{figures['accuracy_in_data']:.1%} in the data. Guessing its commonest class gets "
@@ -122,11 +120,6 @@ def of_accuracy(figures: Mapping[str, float], labels: Any) -> Verdict:
     if accuracy - guessed > _LEAST_GAIN * (1 - guessed):
         return True, text
     return False, f"{text} So the map says little about it."
-
-
-def _some(data: Rows) -> np.ndarray:
-    count = min(SAMPLE_ROWS, _DENSE_VALUES // len(data.names))
-    return dense(data.ask("standardized", data.sample(data.all, count)))
 
 
 def _percent(share: float) -> str:

@@ -9,7 +9,7 @@ MOVED = {
     "_estimators.lpae:LPAE": "_lpae.estimator:LPAE",
     "_estimators.lpae:Interpolation": "_lpae.fitted.methods:Interpolation",
     "_estimators.lllvm:LLLVM": "lllvm._estimator:LLLVM",
-    "_estimators.lllvm_file:Fitted": "lllvm._model_file:FittedLLLVM",
+    "_estimators.lllvm_file:Fitted": "lllvm._model:FittedLLLVM",
     "_estimators.loading:load": "_storage.loading:load",
     "_fitting.fitted:Fitted": "_lpae.fitted.inference:FittedAutoEncoder",
     "_fitting.fitted:Mixture": "_lpae.fitted.inference:Mixture",
@@ -17,9 +17,9 @@ MOVED = {
     "_fitting.report:ConstraintResult": "_lpae.summary:ConstraintResult",
     "_fitting.report:Report": "_lpae.summary:FitSummary",
     "_fitting.settings:Settings": "_lpae.settings:Settings",
-    "_fitting.lllvm.data:Scaling": "lllvm._fitting.data:Scaling",
-    "_fitting.lllvm.model:Model": "lllvm._fitting.model:LocalModel",
-    "_fitting.lllvm.shortcuts:Removed": "lllvm._fitting.shortcuts:Removed",
+    "_fitting.lllvm.data:Scaling": "lllvm._model:Scaling",
+    "_fitting.lllvm.model:Model": "lllvm._model:LocalModel",
+    "_fitting.lllvm.shortcuts:Removed": "lllvm._model:Removed",
 }
 
 

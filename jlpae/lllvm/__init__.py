@@ -8,9 +8,8 @@ the paper is γI. `jlpae.LLLVM` is the ready-made loop.
 
 from jlpae.lllvm._exact import State, StepInfo, elbo, init, step
 from jlpae.lllvm._gibbs import GibbsInfo, GibbsState, gibbs_init, gibbs_step
-from jlpae.lllvm._model_file import variational_covariance
-from jlpae.lllvm._problem import float64, prepare
-from jlpae.lllvm._settings import Settings
+from jlpae.lllvm._model import variational_covariance
+from jlpae.lllvm._problem import Settings, float64, prepare
 
 __all__ = [
     "GibbsInfo",

@@ -9,7 +9,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from jlpae._data.cells import gene_notes
-from jlpae._data.inputs import as_latents, as_seed, as_source
+from jlpae._data.inputs import as_latents, as_names, as_seed, as_source
 from jlpae._data.rows import dense
 from jlpae._reading import Readable
 from jlpae._storage.estimators import StoredEstimator
@@ -17,12 +17,11 @@ from jlpae._storage.model_file import Arrays, Header
 from jlpae._support import limits
 from jlpae._support.atomic import PathLike
 from jlpae._support.errors import InputError, check_integer
-from jlpae.lllvm import Settings, _inputs, _model_file
-from jlpae.lllvm._fitting import model as predictions
-from jlpae.lllvm._fitting import solve
-from jlpae.lllvm._fitting.checking import Coverage, check_error_bars
-from jlpae.lllvm._fitting.data import make_graph
+from jlpae.lllvm import Settings, _model_file, _plan
+from jlpae.lllvm import _model as predictions
+from jlpae.lllvm._fit import Coverage, check_error_bars, fit_with_warnings
 from jlpae.lllvm._graph import from_edges
+from jlpae.lllvm._graph_choice import compare_graphs
 from jlpae.metrics import Distortion
 from jlpae.metrics import _judging as judging
 
@@ -159,37 +158,14 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredE
         graph. `feature_names` names the columns, where `X` does not.
         """
         self.__dict__.pop("_fitted", None)  # a failed fit must not leave the last one half in place
-        plan, data, row_shape = _inputs.read_training_data(self, X, feature_names)
-        graph = self.graph if graph is None else graph
-        learn = isinstance(graph, str) if self.learn_graph == "auto" else bool(self.learn_graph)
-        graph = make_graph(graph, data, self.n_neighbors)
-        plan.check_memory(graph)
-        solve.warn_about_graph(graph, data)
-        fit, removed = solve.variational_fit(plan, graph, learn=learn)
-        fit = solve.with_error_bars(fit)
-        solve.warn_about_fit(fit, plan)
-        fitted = _model_file.FittedLLLVM(
-            model=predictions.make_model(fit, int(self.n_neighbors)),
-            scaling=data.scaling,
-            inverse=data.inverse,
-            row_shape=row_shape,
-            removed=removed,
-            elbo_history=fit.history,
-            converged=fit.converged,
-            solver="gibbs" if fit.draws else plan.solver,
-            data_scale=fit.plan.data_scale,
-            draws=fit.draws,
-            has_error_bars=bool(fit.draws and fit.converged),
-        )
-        self._adopt(fitted)
+        plan = _plan.Plan(self, X, feature_names)
+        self._adopt(fit_with_warnings(plan, self.graph if graph is None else graph))
         self.notes_ = gene_notes(X)
         return self
 
-    def fit_transform(
-        self, X: Any, y: Any = None, *, graph: Any = None, **options: Any
-    ) -> np.ndarray:
+    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> np.ndarray:
         """Fit, and return a copy of `embedding_`."""
-        return self.fit(X, graph=graph, **options).embedding_.copy()
+        return self.fit(X, **fit_params).embedding_.copy()
 
     def transform(self, X: Any) -> np.ndarray:
         """Place each row by the local maps of its nearest training rows; those keep their place."""
@@ -279,12 +255,9 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredE
         `jlpae.plot.graph_scores` is to draw. The table has the columns ``kind``, ``n_neighbors``,
         ``elbo``, ``gamma``, ``n_edges``, ``n_pieces``, ``collapsed``, ``comparable`` and ``best``.
         """
-        from jlpae.lllvm._fitting.compare import compare_graphs  # brings pandas
-
-        plan, data, _ = _inputs.read_training_data(clone(self), X)
-        table = compare_graphs(self, plan, data, graphs)
+        table = compare_graphs(_plan.Plan(clone(self), X), graphs)
         if plot:
-            from jlpae.plot._lllvm import graph_scores
+            from jlpae.plot import graph_scores
 
             graph_scores(table, ax=None if plot is True else plot)
         return table
@@ -302,21 +275,20 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredE
         return _model_file.pack(self._fitted_with, self._fitted, names)
 
     def _unpack(self, header: Header, arrays: Arrays, code: Mapping[str, Any]) -> None:
-        parameters, fitted, names = _model_file.unpack(header, arrays)
+        parameters, fitted = _model_file.unpack(header, arrays)
         self.__dict__.update(LLLVM(**parameters).get_params())
         self._adopt(fitted)
-        _inputs.check_parameters(self)
-        if names is not None:
-            self.feature_names_in_ = names
+        _plan.check_parameters(self)
+        if header["feature_names"] is not None:
+            self.feature_names_in_ = as_names(header["feature_names"], self.n_features_in_)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # `_adopt` sets these anew, since earlier releases pickled variational covariances in them.
         bars = ("embedding_covariance_", "error_bars_")
         super().__setstate__({name: value for name, value in state.items() if name not in bars})
 
-    def _adopt(self, fitted: _model_file.FittedLLLVM) -> Self:
-        model, scaling, index = fitted.model, fitted.scaling, fitted.inverse
-        first = np.unique(index, return_index=True)[1]
+    def _adopt(self, fitted: predictions.FittedLLLVM) -> Self:
+        model, scaling, index, first = fitted.model, fitted.scaling, fitted.inverse, fitted.first
         self.embedding_scale_ = scale = model.stretch * scaling.unit
         self.embedding_ = model.placed[index] * scale
         self.embedding_covariance_ = fitted.covariances() if fitted.has_error_bars else None
@@ -334,10 +306,11 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredE
         self.solver_ = fitted.solver
         for name in ("embedding_draws_", "r_hat_"):
             self.__dict__.pop(name, None)
-        if fitted.draws:
-            placed = fitted.draws.embedding + model.offsets[model.pieces]
-            self.embedding_draws_, self.r_hat_ = placed[:, :, index] * scale, fitted.draws.r_hat
-        self.standardize_, self.normalize_counts_ = scaling.units
+        if fitted.draws is not None:
+            placed = fitted.draws + model.offsets[model.pieces]
+            self.embedding_draws_, self.r_hat_ = placed[:, :, index] * scale, fitted.r_hat
+        self.standardize_ = bool((scaling.scale != scaling.unit).any())
+        self.normalize_counts_ = scaling.counts
         self.input_shape_ = fitted.row_shape
         self.mean_ = scaling.undo(model.rows[index].mean(axis=0)).reshape(fitted.row_shape)
         self.n_features_in_ = model.rows.shape[1]
@@ -349,7 +322,7 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredE
 
     def _rows(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return self._fitted.scaling.apply(_inputs.dense_rows(as_source(self, X, fitting=False)[0]))
+        return self._fitted.scaling.apply(_plan.dense_rows(as_source(self, X, fitting=False)[0]))
 
     def _as_data(self, rows: np.ndarray) -> np.ndarray:
         return self._fitted.scaling.undo(rows).reshape(-1, *self.input_shape_)

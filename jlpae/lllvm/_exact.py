@@ -3,7 +3,6 @@
 The symbols are those of docs/lllvm.md. The second moments R and S have d_x × d_x blocks of n × n.
 """
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -14,12 +13,8 @@ from jax.scipy.linalg import cho_solve
 from jax.typing import ArrayLike
 
 from jlpae._support.errors import InputError, check_number
-from jlpae.lllvm import _problem as dense
-from jlpae.lllvm._problem import Prepared, require_float64, select
-from jlpae.lllvm._settings import DEFAULT_PRECISION
-from jlpae.lllvm._terms import best_gamma, edge_sums, log_likelihood, roughness, scaled_start
-
-_SMALL = 512  # larger matrices are inverted by halves
+from jlpae.lllvm import _problem as terms
+from jlpae.lllvm._problem import DEFAULT_PRECISION, Prepared, require_float64, select
 
 
 class State(NamedTuple):
@@ -85,13 +80,16 @@ def init(
     if (embedding is None) == (maps is None):
         raise InputError("Give init either an embedding or maps.")
     if gamma is None:
-        gamma = best_gamma(problem, roughness(problem, problem.y))
-    alpha, gamma = _precision("alpha", alpha), _precision("gamma", gamma)
+        gamma = terms.best_gamma(problem, terms.roughness(problem, problem.y))
+    for name, value in [("alpha", alpha), ("gamma", gamma)]:
+        if not isinstance(value, jax.Array):
+            check_number(name, value)
+    alpha, gamma = jnp.asarray(alpha, jnp.float64), jnp.asarray(gamma, jnp.float64)
     if maps is not None:
         maps = _start("maps", maps, (n, n_features))
         x = jnp.zeros((n, maps.shape[2]))
         return State(x, jnp.zeros((x.size, x.size)), maps, jnp.eye(x.size), alpha, gamma)
-    x = scaled_start(problem, _start("embedding", embedding, (n,)))
+    x = terms.scaled_start(problem, _start("embedding", embedding, (n,)))
     maps = jnp.zeros((n, n_features, x.shape[1]))
     state = State(x, jnp.zeros((x.size, x.size)), maps, jnp.eye(x.size), alpha, gamma)
     fitted, log_det, _ = update_maps(state, problem)
@@ -107,10 +105,10 @@ def step(state: State, problem: Prepared, *, learn_alpha: bool = False) -> tuple
     require_float64()
     new, log_det_x = update_embedding(state, problem)
     new, log_det_c, misfit = update_maps(new, problem)
-    new = new._replace(gamma=best_gamma(problem, misfit))
+    new = new._replace(gamma=terms.best_gamma(problem, misfit))
     if learn_alpha:
         new = update_alpha(new, problem)
-    likelihood, kl_x, kl_c = _terms(new, problem, misfit, log_det_x, log_det_c)
+    likelihood, kl_x, kl_c = _elbo_terms(new, problem, misfit, log_det_x, log_det_c)
     ok = jnp.isfinite(likelihood - kl_x - kl_c)
     likelihood, kl_x, kl_c = select(ok, (likelihood, kl_x, kl_c), (-jnp.inf, jnp.inf, jnp.inf))
     return select(ok, new, state), StepInfo(likelihood - kl_x - kl_c, likelihood, kl_x, kl_c, ~ok)
@@ -125,15 +123,15 @@ def elbo(state: State, problem: Prepared) -> Array:
     misfit = _misfit(state, problem, *_map_likelihood(state, problem))
     covariances = state.embedding_covariance, state.map_covariance
     log_dets = (jnp.linalg.slogdet(covariance)[1] for covariance in covariances)
-    likelihood, kl_x, kl_c = _terms(state, problem, misfit, *log_dets)
+    likelihood, kl_x, kl_c = _elbo_terms(state, problem, misfit, *log_dets)
     return likelihood - kl_x - kl_c
 
 
 def update_embedding(state: State, problem: Prepared) -> tuple[State, Array]:
     """The best q(x) for this q(C), and log |Σx|."""
-    maps, prior = state.maps.transpose(2, 0, 1), dense.embedding_prior(problem, state.alpha)
-    linear = edge_sums(problem.laplacian, maps)[1](problem.y)
-    quadratic = phi(problem, _second_moment(maps, state.map_covariance), +1)
+    maps, prior = state.maps.transpose(2, 0, 1), terms.embedding_prior(problem, state.alpha)
+    linear = terms.edge_sums(problem.laplacian, maps)[1](problem.y)
+    quadratic = phi(problem, maps, state.map_covariance, +1)
     mean, covariance, log_det = _gaussian(state.gamma, linear, quadratic, prior)
     return state._replace(embedding=mean[..., 0].T, embedding_covariance=covariance), log_det
 
@@ -141,7 +139,7 @@ def update_embedding(state: State, problem: Prepared) -> tuple[State, Array]:
 def update_maps(state: State, problem: Prepared) -> tuple[State, Array, Array]:
     """The best q(C) for this q(x), log |ΣC|, and the misfit Q that results."""
     linear, quadratic = _map_likelihood(state, problem)
-    mean, covariance, log_det = _gaussian(state.gamma, linear, quadratic, dense.map_prior(problem))
+    mean, covariance, log_det = _gaussian(state.gamma, linear, quadratic, problem.map_prior)
     state = state._replace(maps=mean.transpose(1, 2, 0), map_covariance=covariance)
     return state, log_det, _misfit(state, problem, linear, quadratic)
 
@@ -160,53 +158,31 @@ def update_alpha(state: State, problem: Prepared) -> State:
     return state._replace(alpha=alpha)
 
 
-def phi(problem: Prepared, moment: Array, sign: int) -> Array:
-    """Φ± of each block of a symmetric second moment: ⟨Φ₊(S), R⟩ = ⟨Φ₋(R), S⟩ = E ⟨E, KE⟩."""
-    n, left = len(problem.y), functools.partial(dense.apply_laplacian, problem)
-    middle = problem.pseudo_inverse, dense.centring(problem), problem.laplacian
-
+def phi(problem: Prepared, mean: Array, covariance: ArrayLike, sign: int) -> Array:
+    """Φ± of the second moment of a factor of q: ⟨Φ₊(S), R⟩ = ⟨Φ₋(R), S⟩ = E ⟨E, KE⟩."""
+    (d, n, width), columns = mean.shape, jnp.vstack(mean)
+    moment, (r, s) = width * covariance + columns @ columns.T, np.triu_indices(d)
+    middle = problem.pseudo_inverse, problem.centring, problem.laplacian
+    blocks = moment.reshape(d, n, d, n)
     # One block at a time stays in the cache, and is three times as fast as all at once.
-    def fill(result: Array, corner: Array) -> tuple[Array, None]:
-        i, j = corner
-        w = lax.dynamic_slice(moment, (i, j), (n, n))
-        wl = left(w.T).T
-        block = dense.sandwich(problem, middle, (w, left(w), wl, left(wl)), (sign, -1))
-        result = lax.dynamic_update_slice(result, block, (i, j))
-        return lax.dynamic_update_slice(result, block.T, (j, i)), None
-
-    corners = n * jnp.array(np.triu_indices(len(moment) // n)).T
-    return lax.scan(fill, jnp.zeros_like(moment), corners)[0]
+    upper = lax.map(lambda w: terms.sandwich(problem, middle, w, sign, -1), blocks[r, :, s])
+    return blocks.at[s, :, r].set(upper.mT).at[r, :, s].set(upper).reshape(moment.shape)
 
 
 def _gaussian(gamma: Array, linear: Array, quadratic: Array, prior: Array) -> tuple[Array, ...]:
-    """The mean, covariance and log-determinant of a factor of q."""
+    """The mean, covariance and its log-determinant of a factor of q; NaN if there is none."""
     precision = gamma / 2 * quadratic + jnp.kron(jnp.eye(len(linear)), prior)
-    covariance, log_det = inverse_and_log_det(precision)
+    root = lax.linalg.cholesky(precision, symmetrize_input=False)
+    covariance = cho_solve((root, True), jnp.eye(len(root)))
     mean = gamma * (covariance @ linear.reshape(len(covariance), -1))
-    return mean.reshape(linear.shape), covariance, log_det
-
-
-def inverse_and_log_det(matrix: Array) -> tuple[Array, Array]:
-    """The inverse and its log-determinant, which is NaN if `matrix` is not positive definite."""
-    half = len(matrix) if len(matrix) <= _SMALL else len(matrix) // 2
-    root = lax.linalg.cholesky(matrix[:half, :half], symmetrize_input=False)
-    top = cho_solve((root, True), jnp.eye(half))
-    log_det = -2 * jnp.log(jnp.diagonal(root)).sum()
-    if half == len(matrix):
-        return top, log_det
-    # Solving against the whole identity would spend a third of its time on zeros.
-    coupling = lax.linalg.triangular_solve(root, matrix[half:, :half], lower=True, transpose_a=True)
-    bottom, rest = inverse_and_log_det(matrix[half:, half:] - coupling @ coupling.T)
-    gain = lax.linalg.triangular_solve(root, coupling, lower=True)
-    cross = -bottom @ gain
-    return jnp.block([[top - gain.T @ cross, cross.T], [cross, bottom]]), log_det + rest
+    return mean.reshape(linear.shape), covariance, -2 * jnp.log(jnp.diagonal(root)).sum()
 
 
 def _map_likelihood(state: State, problem: Prepared) -> tuple[Array, Array]:
     """H and Φ₋(R): the terms of the misfit that are linear and quadratic in C."""
     x = state.embedding.T[..., None]
-    linear = dense.map_linear(problem, x, problem.y)
-    return linear, phi(problem, _second_moment(x, state.embedding_covariance), -1)
+    linear = terms.map_linear(problem, x, problem.y)
+    return linear, phi(problem, x, state.embedding_covariance, -1)
 
 
 def _misfit(state: State, problem: Prepared, linear: Array, quadratic: Array) -> Array:
@@ -215,10 +191,10 @@ def _misfit(state: State, problem: Prepared, linear: Array, quadratic: Array) ->
     columns = maps.reshape(len(quadratic), -1)
     second = jnp.vdot(columns, quadratic @ columns)
     second += maps.shape[2] * jnp.vdot(quadratic, state.map_covariance)
-    return roughness(problem, problem.y) - jnp.vdot(maps, linear) + second / 4
+    return terms.roughness(problem, problem.y) - jnp.vdot(maps, linear) + second / 4
 
 
-def _terms(
+def _elbo_terms(
     state: State, problem: Prepared, misfit: Array, log_det_x: Array, log_det_c: Array
 ) -> tuple[Array, Array, Array]:
     """The expected log-likelihood and the KL divergences of q(x) and q(C)."""
@@ -234,21 +210,10 @@ def _terms(
     log_det_x += d * jnp.log(state.alpha + 2 * problem.eigenvalues).sum()
     log_det_c += d * problem.log_det_map_prior
     return (
-        log_likelihood(problem, state.gamma, misfit),
-        kl(x, state.embedding_covariance, dense.embedding_prior(problem, state.alpha), log_det_x),
-        kl(maps, state.map_covariance, dense.map_prior(problem), log_det_c),
+        terms.log_likelihood(problem, state.gamma, misfit),
+        kl(x, state.embedding_covariance, terms.embedding_prior(problem, state.alpha), log_det_x),
+        kl(maps, state.map_covariance, problem.map_prior, log_det_c),
     )
-
-
-def _second_moment(mean: Array, covariance: Array) -> Array:
-    columns = mean.reshape(len(covariance), -1)
-    return columns.shape[1] * covariance + columns @ columns.T
-
-
-def _precision(name: str, value: ArrayLike) -> Array:
-    if not isinstance(value, jax.Array):
-        check_number(name, value)
-    return jnp.asarray(value, jnp.float64)
 
 
 def _start(name: str, value: ArrayLike | None, leading: tuple[int, ...]) -> Array:
@@ -256,9 +221,8 @@ def _start(name: str, value: ArrayLike | None, leading: tuple[int, ...]) -> Arra
     if array.shape[:-1] != leading or not array.size:
         wanted = ", ".join(map(str, leading))
         raise InputError(f"{name} must have shape ({wanted}, d_x), not {array.shape}.")
-    if not isinstance(value, jax.core.Tracer):
-        if not np.isfinite(given := np.asarray(value)).all():
-            raise InputError(f"{name} holds NaN or infinity.")
-        if not given.any():
-            raise InputError(f"{name} is all zero, a collapse that EM can never leave.")
+    if not isinstance(value, jax.core.Tracer) and not 0 < np.abs(np.asarray(value)).max() < np.inf:
+        raise InputError(
+            f"{name} holds NaN or infinity, or is all zero: a collapse EM never leaves."
+        )
     return array

@@ -15,16 +15,13 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 from jax.typing import ArrayLike
 
 from jlpae.lllvm import _exact
-from jlpae.lllvm import _problem as dense
-from jlpae.lllvm._problem import Prepared, require_float64, select
-from jlpae.lllvm._settings import DEFAULT_PRECISION
-from jlpae.lllvm._terms import edge_sums, log_likelihood, roughness
+from jlpae.lllvm import _problem as terms
+from jlpae.lllvm._problem import DEFAULT_PRECISION, Prepared, edge_sums, require_float64, select
 
 _RHO = -0.9
 _MOVES_PER_ENTRY = 4  # of A
 _STRIDE = 2.0  # in standard deviations of a shear, whose precision is about n (1 + d_y)
 
-Pair = tuple[Array, Array]
 # It reads the lower triangle. Given a transpose, LAPACK's column order needs no copy.
 _cholesky = functools.partial(lax.linalg.cholesky, symmetrize_input=False)
 
@@ -83,12 +80,11 @@ def gibbs_step(
     x, maps = reshape(shape_key, problem, x, maps, state.alpha)
     # Q as the roughness of Y less its mean, which loses no digits when Q is small.
     mean = problem.pseudo_inverse @ edge_sums(problem.laplacian, maps)[0](x) / 2
-    misfit = roughness(problem, problem.y - mean)
+    misfit = terms.roughness(problem, problem.y - mean)
     gamma = jax.random.gamma(gamma_key, maps.shape[2] * problem.rank / 2) / misfit
-    new = GibbsState(
-        x[..., 0].T, maps.transpose(1, 2, 0), state.alpha, jnp.minimum(gamma, max_gamma)
-    )
-    likelihood = log_likelihood(problem, new.gamma, misfit)
+    capped = jnp.minimum(gamma, max_gamma)
+    new = GibbsState(x[..., 0].T, maps.transpose(1, 2, 0), state.alpha, capped)
+    likelihood = terms.log_likelihood(problem, new.gamma, misfit)
     ok = jnp.isfinite(likelihood)
     return select(ok, new, state), GibbsInfo(likelihood, gamma > max_gamma, ~ok)
 
@@ -96,7 +92,8 @@ def gibbs_step(
 def draw_embedding(
     key: Array, problem: Prepared, x: Array, maps: Array, alpha: Array, gamma: Array
 ) -> Array:
-    root = _cholesky(embedding_precision(problem, maps, alpha, gamma).T)
+    prior = jnp.kron(jnp.eye(len(x)), terms.embedding_prior(problem, alpha))
+    root = _cholesky((gamma / 2 * _exact.phi(problem, maps, 0, +1) + prior).T)
     linear = gamma * edge_sums(problem.laplacian, maps)[1](problem.y).ravel()
     whitened = (1 - _RHO) * solve_triangular(root, linear, lower=True)
     whitened += (1 - _RHO**2) ** 0.5 * jax.random.normal(key, linear.shape)
@@ -109,83 +106,54 @@ def draw_maps(key: Array, problem: Prepared, x: Array, maps: Array, gamma: Array
     LY is E / 2 plus noise of covariance L / 2γ. Conditioning on it factorises a matrix of n rows,
     where the maps' own precision has d_x n.
     """
-    covariance = _map_prior_covariance(problem)
+    sizes = problem.same_piece.sum(axis=1)
+    covariance = problem.pseudo_inverse / 2 + problem.same_piece / (problem.epsilon * sizes**2)
     normal = jax.random.normal(key, (len(maps) + 1, *problem.y.shape))
     coloured = (1 - _RHO**2) ** 0.5 * (problem.map_prior_root @ normal)
     from_prior = covariance @ coloured[1:]
     push, _ = edge_sums(problem.laplacian, from_prior)
     simulated = push(x) / 2 + coloured[0] / (2 * jnp.sqrt(gamma))
     gap = (1 - _RHO) * (problem.laplacian @ problem.y) - simulated
-    weights = cho_solve((_cholesky(data_covariance(problem, x, gamma).T), True), gap)
-    return _RHO * maps + from_prior + covariance @ dense.map_linear(problem, x, weights) / 2
+    root = _cholesky(data_covariance(problem, x, covariance, gamma).T)
+    weights = cho_solve((root, True), gap)
+    return _RHO * maps + from_prior + covariance @ terms.map_linear(problem, x, weights) / 2
 
 
-def embedding_precision(problem: Prepared, maps: Array, alpha: Array, gamma: Array) -> Array:
-    """(γ/2) Φ₊(CCᵀ) plus the prior's, in the blocks on and over the diagonal only."""
-    prior = dense.embedding_prior(problem, alpha)
-    middle = problem.pseudo_inverse, dense.centring(problem), problem.laplacian
-
-    def block(r: int, s: int) -> Array:
-        if s < r:
-            return jnp.zeros_like(prior)
-        moment = _moment(problem, maps[r], maps[s])
-        likelihood = gamma / 2 * dense.sandwich(problem, middle, moment, (1, -1))
-        return likelihood + prior if r == s else likelihood
-
-    return jnp.block([[block(r, s) for s in range(len(maps))] for r in range(len(maps))])
-
-
-def data_covariance(problem: Prepared, x: Array, gamma: Array) -> Array:
-    """The covariance of a column of LY given x, with the maps integrated out.
+def data_covariance(problem: Prepared, x: Array, of_maps: Array, gamma: Array) -> Array:
+    """The covariance of a column of LY given x, from the prior covariance of the maps.
 
     LY sums to 0 on each piece. Those sums get a variance of 1, so that the matrix has an inverse.
     """
-    centring, columns = dense.centring(problem), x[..., 0].T
-    middle = _map_prior_covariance(problem), centring / 2, problem.laplacian / 2
-    signal = dense.sandwich(problem, middle, _moment(problem, columns, columns), (-1, 1)) / 4
+    centring, columns = problem.centring, x[..., 0].T
+    middle = of_maps, centring / 2, problem.laplacian / 2
+    signal = terms.sandwich(problem, middle, columns @ columns.T, -1, 1) / 4
     return signal + problem.laplacian / (2 * gamma) + jnp.eye(len(signal)) - centring
 
 
-def reshape(key: Array, problem: Prepared, x: Array, maps: Array, alpha: Array) -> Pair:
+def reshape(key: Array, problem: Prepared, x: Array, maps: Array, alpha: Array) -> tuple:
     """Metropolis moves along x → Ax, C → CA⁻¹, which only the priors feel.
 
     The data pins x given C and C given x, so draws alone hardly change the map's scale or shear.
     Each move stretches one coordinate, or adds a multiple of one to another.
     """
     d, n, n_features = maps.shape
-    x_energy = jnp.einsum("ric,sic->rs", x, dense.embedding_prior(problem, alpha) @ x)
-    map_energy = jnp.einsum("ric,sic->rs", maps, dense.map_prior(problem) @ maps)
-    identity = jnp.eye(d)
+    x_energy = jnp.einsum("ric,sic->rs", x, terms.embedding_prior(problem, alpha) @ x)
+    map_energy = jnp.einsum("ric,sic->rs", maps, problem.map_prior @ maps)
 
-    def energy(a: Array, inverse: Array) -> Array:
+    def energy(a: Array) -> Array:
+        inverse = jnp.linalg.inv(a)
         return (jnp.vdot(a, a @ x_energy) + jnp.vdot(inverse, map_energy @ inverse)) / 2
 
-    def move(pair: Pair, draws: tuple[Array, ...]) -> tuple[Pair, None]:
+    def move(a: Array, draws: tuple[Array, ...]) -> tuple[Array, None]:
         entry, size, threshold = draws
         r, s = jnp.divmod(entry, d)
-        unit, stretches = jnp.outer(identity[r], identity[s]), r == s
-        forth = identity + unit * jnp.where(stretches, jnp.expm1(size), size)
-        back = identity + unit * jnp.where(stretches, jnp.expm1(-size), -size)
-        proposal = forth @ pair[0], pair[1] @ back
-        log_jacobian = jnp.where(stretches, n * (1 - n_features) * size, 0)
-        accepted = energy(*proposal) - energy(*pair) - log_jacobian < threshold
-        return select(accepted, proposal, pair), None
+        proposal = a.at[r].add(a[s] * jnp.where(r == s, jnp.expm1(size), size))
+        log_jacobian = jnp.where(r == s, n * (1 - n_features) * size, 0)
+        return jnp.where(energy(proposal) - energy(a) - log_jacobian < threshold, proposal, a), None
 
     entries = jnp.arange(_MOVES_PER_ENTRY * d**2) % d**2
     size_key, threshold_key = jax.random.split(key)
     sizes = _STRIDE / (n * (1 + n_features)) ** 0.5 * jax.random.normal(size_key, entries.shape)
     thresholds = jax.random.exponential(threshold_key, entries.shape)
-    (a, inverse), _ = lax.scan(move, (identity, identity), (entries, sizes, thresholds))
-    return jnp.einsum("rs,sic->ric", a, x), jnp.einsum("sr,sic->ric", inverse, maps)
-
-
-def _moment(problem: Prepared, a: Array, b: Array) -> tuple[Array, ...]:
-    """For `sandwich`. Knowing the factors of W = abᵀ halves its products with L."""
-    la, lb = problem.laplacian @ a, problem.laplacian @ b
-    return a @ b.T, la @ b.T, a @ lb.T, la @ lb.T
-
-
-def _map_prior_covariance(problem: Prepared) -> Array:
-    """(εZ + 2L)⁻¹."""
-    sizes = problem.same_piece.sum(axis=1)
-    return problem.pseudo_inverse / 2 + problem.same_piece / (problem.epsilon * sizes**2)
+    a, _ = lax.scan(move, jnp.eye(d), (entries, sizes, thresholds))
+    return jnp.einsum("rs,sic->ric", a, x), jnp.einsum("sr,sic->ric", jnp.linalg.inv(a), maps)

@@ -6,22 +6,23 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from jlpae._geometry.edges import cknn_edges, edge_lengths, list_edges, nearest_others
 from jlpae._support.errors import InputError
 
 Graph: TypeAlias = sparse.csr_array
+GRAPHS = ("knn", "cknn")
 _PAIRS_AT_ONCE = 2048
+_FAR = 30  # times the radius that holds nine tenths of the rows
 
 
 def as_graph(adjacency: Any, n_rows: int) -> Graph:
     """Check a user's dense or sparse adjacency matrix. Its diagonal is ignored."""
-    if not sparse.issparse(adjacency):
-        try:
-            adjacency = np.asarray(adjacency, np.float64)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"graph must be an adjacency matrix of 0 and 1: {error}") from error
-    if adjacency.shape != (n_rows, n_rows):
-        raise InputError(f"graph has shape {adjacency.shape}, but the data has {n_rows} rows.")
-    entries = Graph(adjacency.astype(np.float64)).tocoo()
+    try:
+        entries = sparse.coo_array(adjacency, dtype=np.float64).tocsr().tocoo()  # adds repeats up
+    except (TypeError, ValueError) as error:
+        raise InputError(f"graph must be an adjacency matrix of 0 and 1: {error}") from error
+    if entries.shape != (n_rows, n_rows):
+        raise InputError(f"graph has shape {entries.shape}, but the data has {n_rows} rows.")
     kept = (entries.data != 0) & (entries.row != entries.col)
     if (weighted := kept & (entries.data != 1)).any():
         raise InputError(
@@ -38,6 +39,22 @@ def as_graph(adjacency: Any, n_rows: int) -> Graph:
     if not directed.nnz:
         raise InputError("graph has no edges, so it says nothing about the layout of the rows.")
     return from_edges(edges_of(directed), n_rows)
+
+
+def neighbor_graph(rows: np.ndarray, kind: str, n_neighbors: int) -> Graph:
+    """A row that CkNN would leave alone is joined to its nearest. A wild row gets no edges."""
+    n = len(rows)
+    distances, nearest = nearest_others(rows, min(n_neighbors, n - 1))
+    edges = list_edges(nearest) if kind == "knn" else cknn_edges(rows, distances, nearest)
+    alone = np.setdiff1d(np.arange(n), edges)
+    edges = np.vstack([edges, np.column_stack([alone, nearest[alone, 0]])])
+    return from_edges(edges[edge_lengths(rows, edges) <= far_distance(rows)], n)
+
+
+def far_distance(rows: np.ndarray) -> float:
+    """An edge longer than this would set the scale of the model, and shrink all else to noise."""
+    radii = np.linalg.norm(rows - np.median(rows, axis=0), axis=1)
+    return _FAR * float(np.quantile(radii[radii > 0], 0.9, method="lower"))
 
 
 def from_edges(edges: np.ndarray, n_rows: int) -> Graph:

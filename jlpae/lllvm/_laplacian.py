@@ -7,7 +7,6 @@ inverse between rows up to two hops apart exactly.
 """
 
 import itertools
-from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
@@ -18,17 +17,8 @@ from jlpae.lllvm._graph import Graph, pieces_of
 _MIN_BLOCK = 48  # narrower levels are merged: Python's overhead would outweigh their arithmetic
 
 
-class Factor(NamedTuple):
-    order: np.ndarray  # the rows, level by level
-    spans: list[slice]  # of each level in `order`
-    inverses: list[np.ndarray]  # of each level's Schur complement
-    below: list[sparse.csr_array]  # block (l + 1, l) of the matrix
-    above: list[sparse.csr_array]  # its transpose
-    log_det: float
-
-
 def find_levels(graph: Graph) -> tuple[np.ndarray, list[slice]]:
-    """A factor's `order` and `spans`."""
+    """The rows in the order of their levels, and the span of each level in that order."""
     pieces = pieces_of(graph)
     depth = np.zeros(len(pieces))
     for _ in range(3):  # each search starts where the last ended; from a far end, levels are narrow
@@ -43,52 +33,52 @@ def find_levels(graph: Graph) -> tuple[np.ndarray, list[slice]]:
     return order, [slice(a, b) for a, b in itertools.pairwise([*bounds, len(order)])]
 
 
-def factorise(matrix: sparse.csr_array, order: np.ndarray, spans: list[slice]) -> Factor:
-    """Factorise a positive definite matrix whose off-diagonal entries lie on the graph's edges."""
-    matrix = matrix[order][:, order]
-    below = [matrix[b, a] for a, b in itertools.pairwise(spans)]
-    inverses: list[np.ndarray] = []
-    log_det = 0.0
-    for level, span in enumerate(spans):
-        schur = matrix[span, span].toarray()
-        if level:
-            schur -= below[level - 1] @ (below[level - 1] @ inverses[-1]).T
-        root = linalg.cholesky(schur, lower=True, check_finite=False)
-        log_det += 2 * np.log(np.diagonal(root)).sum()
-        lower = linalg.lapack.dpotri(root, lower=True, overwrite_c=True)[0]
-        inverses.append(np.ascontiguousarray(lower + np.tril(lower, -1).T))
-    return Factor(order, spans, inverses, below, [sparse.csr_array(b.T) for b in below], log_det)
+class Factor:
+    """Of a positive definite matrix whose off-diagonal entries lie on the graph's edges."""
 
+    def __init__(self, matrix: sparse.csr_array, order: np.ndarray, spans: list[slice]) -> None:
+        self.order, self.spans, matrix = order, spans, matrix[order][:, order]
+        self.below = below = [matrix[b, a] for a, b in itertools.pairwise(spans)]
+        self.above = [sparse.csr_array(block.T) for block in below]
+        self.inverses: list[np.ndarray] = []  # of each level's Schur complement
+        self.log_det = 0.0
+        for level, span in enumerate(spans):
+            schur = matrix[span, span].toarray()
+            if level:
+                schur -= below[level - 1] @ (below[level - 1] @ self.inverses[-1]).T
+            root = linalg.cholesky(schur, lower=True, check_finite=False)
+            self.log_det += 2 * np.log(np.diagonal(root)).sum()
+            lower = linalg.lapack.dpotri(root, lower=True, overwrite_c=True)[0]
+            self.inverses.append(np.ascontiguousarray(lower + np.tril(lower, -1).T))
 
-def solve(factor: Factor, right: np.ndarray) -> np.ndarray:
-    """The inverse times (n, m) `right`."""
-    x, spans = right[factor.order], factor.spans
-    for level, span in enumerate(spans):
-        if level:
-            x[span] -= factor.below[level - 1] @ x[spans[level - 1]]
-        x[span] = factor.inverses[level] @ x[span]
-    for level in reversed(range(len(spans) - 1)):
-        x[spans[level]] -= factor.inverses[level] @ (factor.above[level] @ x[spans[level + 1]])
-    solution = np.empty_like(x)
-    solution[factor.order] = x
-    return solution
+    def solve(self, right: np.ndarray) -> np.ndarray:
+        """The inverse times (n, m) `right`."""
+        x, spans = right[self.order], self.spans
+        for level, span in enumerate(spans):
+            if level:
+                x[span] -= self.below[level - 1] @ x[spans[level - 1]]
+            x[span] = self.inverses[level] @ x[span]
+        for level in reversed(range(len(spans) - 1)):
+            x[spans[level]] -= self.inverses[level] @ (self.above[level] @ x[spans[level + 1]])
+        solution = np.empty_like(x)
+        solution[self.order] = x
+        return solution
 
-
-def inverse_entries(factor: Factor, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Entries (rows[k], columns[k]) of the inverse, for pairs at most two hops apart."""
-    first, second = np.sort(np.argsort(factor.order)[np.stack([rows, columns])], axis=0)
-    order, bounds = np.argsort(first), [span.start for span in factor.spans]
-    cuts = [*np.searchsorted(first[order], bounds), len(order)]
-    entries = np.empty(len(rows))
-    # The band is blocks (l, l), (l, l + 1) and (l, l + 2) of the inverse, side by side.
-    band = next_two = factor.inverses[-1]
-    for level in reversed(range(len(factor.inverses))):
-        if level < len(factor.above):
-            inverse, above = factor.inverses[level], factor.above[level]
-            off_diagonal = -inverse @ (above @ next_two)
-            diagonal = inverse - inverse @ (above @ off_diagonal[:, : above.shape[1]].T)
-            band = np.hstack([diagonal, off_diagonal])
-            next_two = band[:, : sum(above.shape)]
-        here = order[cuts[level] : cuts[level + 1]]
-        entries[here] = band[first[here] - bounds[level], second[here] - bounds[level]]
-    return entries
+    def inverse_entries(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Entries (rows[k], columns[k]) of the inverse, for pairs at most two hops apart."""
+        first, second = np.sort(np.argsort(self.order)[np.stack([rows, columns])], axis=0)
+        order, bounds = np.argsort(first), [span.start for span in self.spans]
+        cuts = [*np.searchsorted(first[order], bounds), len(order)]
+        entries = np.empty(len(rows))
+        # The band is blocks (l, l), (l, l + 1) and (l, l + 2) of the inverse, side by side.
+        band = next_two = self.inverses[-1]
+        for level in reversed(range(len(self.inverses))):
+            if level < len(self.above):
+                inverse, above = self.inverses[level], self.above[level]
+                off_diagonal = -inverse @ (above @ next_two)
+                diagonal = inverse - inverse @ (above @ off_diagonal[:, : above.shape[1]].T)
+                band = np.hstack([diagonal, off_diagonal])
+                next_two = band[:, : sum(above.shape)]
+            here = order[cuts[level] : cuts[level + 1]]
+            entries[here] = band[first[here] - bounds[level], second[here] - bounds[level]]
+        return entries

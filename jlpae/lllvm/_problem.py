@@ -1,23 +1,66 @@
-"""The data and the graph as the exact solver and the sampler hold them: dense, and in float64."""
+"""What all solvers share: the priors, the data and graph in float64, and the log density's terms.
+
+The symbols are those of docs/lllvm.md. x is stacked as (d_x, n, 1), and C as (d_x, n, d_y). What
+takes any `problem` also takes the sparse solver's, with NumPy's arrays.
+"""
 
 import contextlib
-import functools
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.experimental.sparse import BCSR
+from scipy import sparse
 from scipy.sparse import csgraph
 
 from jlpae._support.compat import enable_x64
-from jlpae._support.errors import InputError, check_number
-from jlpae.lllvm._graph import Graph, as_graph, pieces_of
-from jlpae.lllvm._settings import DEFAULT_PRECISION
+from jlpae._support.errors import InputError, check_choice, check_integer, check_number
+from jlpae.lllvm._graph import as_graph, pieces_of
 
-# Neighbour lists are padded to a multiple of this, so that similar graphs share a compilation.
-_SLOTS = 6
+DEFAULT_PRECISION = 1e-3  # the authors' α and ε, which they chose for 400 rows
+
+Operator = Callable[[Any], Any]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The priors of `jlpae.LLLVM`, and how hard its solvers try.
+
+    Parameters
+    ----------
+    data_scale : float or None
+        The centred data's largest magnitude, as the model sees it. None is 1 up to 400 rows.
+        Beyond, it grows as far as needed to keep neighbours 0.25 apart, and at most to n / 400.
+    alpha, epsilon : float or None
+        α pulls the coordinates towards 0, and ε the sum of the local maps. None is 0.001 up to 400
+        rows. Beyond, α falls as 1/n, as the graph's lowest frequencies do, and ε as 1/n², which
+        keeps the prior on the maps' average the same.
+    learn_alpha : bool
+        Update α in every step. Only the exact solver can.
+    anneal : bool
+        Let the exact solver also try a fit in which γ starts low, and keep the higher ELBO.
+    n_chains : int
+        Of the sampler.
+    """
+
+    data_scale: float | None = None
+    alpha: float | None = None
+    epsilon: float | None = None
+    learn_alpha: bool = False
+    anneal: bool = True
+    n_chains: int = 3
+
+    def __post_init__(self) -> None:
+        check_choice("learn_alpha", self.learn_alpha, (False, True))
+        check_choice("anneal", self.anneal, (False, True))
+        check_integer("n_chains", self.n_chains)
+        for name in ("data_scale", "alpha", "epsilon"):
+            if getattr(self, name) is not None:
+                check_number(name, getattr(self, name))
 
 
 class Prepared(NamedTuple):
@@ -25,14 +68,16 @@ class Prepared(NamedTuple):
 
     y: Array  # (n, d_y)
     laplacian: Array  # L
+    sparse_laplacian: BCSR
     pseudo_inverse: Array  # K = L⁺
     eigenvalues: Array  # of L; exactly 0 once for each piece
     same_piece: Array  # Z
+    centring: Array  # LK, which takes each piece's mean away
     epsilon: Array
     rank: Array  # of L: rows less pieces
-    log_det_map_prior: Array  # log |εZ + 2L|
-    map_prior_root: Array  # times its transpose, εZ + 2L
-    neighbors: Array | None  # (groups, _SLOTS, n), padded with the row itself; None if dense
+    map_prior: Array  # εZ + 2L, the precision of each entry of the local maps
+    log_det_map_prior: Array
+    map_prior_root: Array  # times its transpose, that precision
 
 
 def prepare(y: Any, graph: Any, *, epsilon: float = DEFAULT_PRECISION) -> Prepared:
@@ -45,10 +90,8 @@ def prepare(y: Any, graph: Any, *, epsilon: float = DEFAULT_PRECISION) -> Prepar
     require_float64()
     check_number("epsilon", epsilon)
     y = np.array(y, np.float64)
-    if y.ndim != 2 or not y.size:
-        raise InputError(f"y must have shape (n, d_y), not {y.shape}.")
-    if not np.isfinite(y).all():
-        raise InputError("y holds NaN or infinity.")
+    if y.ndim != 2 or not y.size or not np.isfinite(y).all():
+        raise InputError(f"y must have shape (n, d_y), and no NaN or infinity. It has {y.shape}.")
     graph = as_graph(graph, len(y))
     i, j = graph.nonzero()
     if (y[i] == y[j]).all():
@@ -62,26 +105,24 @@ def prepare(y: Any, graph: Any, *, epsilon: float = DEFAULT_PRECISION) -> Prepar
     # Unlike εZ + 2L itself, this has a Cholesky factor however small ε is.
     root, size = np.linalg.cholesky(laplacian + averaging), sizes[pieces, None]
     root_means = averaging @ root
+    # Padded to a power of 2, so that similar graphs share a compilation.
+    cells = sparse.csr_array(laplacian)
+    entries = (np.resize(part, 2 ** cells.nnz.bit_length()) for part in (cells.data, cells.indices))
     fields = {
         "y": y,
         "laplacian": laplacian,
+        "sparse_laplacian": BCSR((*entries, cells.indptr), shape=cells.shape),
         "pseudo_inverse": np.linalg.inv(laplacian + averaging) - averaging,
         "eigenvalues": np.r_[np.zeros(len(sizes)), positive],
         "same_piece": same_piece,
+        "centring": np.eye(len(y)) - averaging,
         "epsilon": np.float64(epsilon),
         "rank": np.float64(len(positive)),
+        "map_prior": epsilon * same_piece + 2 * laplacian,
         "log_det_map_prior": np.log(epsilon * sizes).sum() + np.log(2 * positive).sum(),
         "map_prior_root": np.sqrt(2) * (root - root_means) + np.sqrt(epsilon * size) * root_means,
-        "neighbors": _neighbor_table(graph),
     }
     return Prepared(**jax.device_put(fields))
-
-
-def float64_device() -> jax.Device:
-    chosen = jax.config.values["jax_default_device"]
-    if not isinstance(chosen, jax.Device):  # None, or the name of a platform
-        chosen = jax.local_devices(backend=chosen)[0]
-    return jax.local_devices(backend="cpu")[0] if chosen.platform == "tpu" else chosen
 
 
 @contextlib.contextmanager
@@ -91,7 +132,11 @@ def float64() -> Iterator[None]:
     It affects this thread alone, and must be entered outside `jax.jit`. A TPU has no fast float64,
     so there the block runs on the CPU.
     """
-    with enable_x64(True), jax.default_device(float64_device()):
+    chosen = jax.config.values["jax_default_device"]
+    if not isinstance(chosen, jax.Device):  # None, or the name of a platform
+        chosen = jax.local_devices(backend=chosen)[0]
+    device = jax.local_devices(backend="cpu")[0] if chosen.platform == "tpu" else chosen
+    with enable_x64(True), jax.default_device(device):
         yield
 
 
@@ -112,58 +157,68 @@ def embedding_prior(problem: Prepared, alpha: Array) -> Array:
     return alpha * jnp.eye(len(problem.y)) + 2 * problem.laplacian
 
 
-def map_prior(problem: Prepared) -> Array:
-    """The prior precision of each entry of the local maps."""
-    return problem.epsilon * problem.same_piece + 2 * problem.laplacian
-
-
 def map_linear(problem: Prepared, x: Array, y: Array) -> Array:
     """The H (d_x, n, d_y) for which ⟨y, E⟩ = ⟨C, H⟩."""
     lap = problem.laplacian
     return x * (lap @ y) - lap @ (x * y) + (lap @ x) * y
 
 
-def centring(problem: Prepared) -> Array:
-    """LK, which takes each piece's mean away."""
-    return jnp.eye(len(problem.y)) - problem.same_piece / problem.same_piece.sum(axis=1)
-
-
-def sandwich(
-    problem: Prepared, middle: tuple[Array, ...], moment: tuple[Array, ...], signs: tuple[int, int]
-) -> Array:
+def sandwich(problem: Prepared, middle: tuple[Array, ...], w: Array, s: int, t: int) -> Array:
     """The expectation of F(a) M F(b)ᵀ, where F(a) = L diag(a) + s diag(a) L + t diag(La).
 
-    `middle` is M, LM = ML and LML. `moment` is the expectation W of abᵀ, LW, WL and LWL. For a
-    column of the maps and (s, t) = (1, -1), F takes x to E. For a coordinate and (-1, 1), it takes
-    the maps to E, and (-1, -1) gives minus the transpose of that.
+    `middle` is M, LM = ML and LML, and `w` the expectation of abᵀ. For a column of the maps and
+    (s, t) = (1, -1), F takes x to E. For a coordinate and (-1, 1), it takes the maps to E, and
+    (-1, -1) gives minus the transpose of that.
     """
-    (m, lm, lml), (w, lw, wl, lwl), (s, t) = middle, moment, signs
-    left = functools.partial(apply_laplacian, problem)
-    before_l = left(m * w) + s * lm * w + t * m * lw
-    after_l = left(s * lm * w + t * m * wl)
-    return left(before_l.T).T + after_l + lml * w + s * t * lm * (lw + wl) + m * lwl
+    (m, lm, lml), lap = middle, problem.sparse_laplacian
+    lw, wl = lap @ w, (lap @ w.T).T
+    before_l = lap @ (m * w) + s * lm * w + t * m * lw
+    after_l = lap @ (s * lm * w + t * m * wl)
+    return (lap @ before_l.T).T + after_l + lml * w + s * t * lm * (lw + wl) + m * (lap @ wl)
 
 
-def apply_laplacian(problem: Prepared, w: Array) -> Array:
-    """L w for w of shape (n, m)."""
-    if problem.neighbors is None:
-        return problem.laplacian @ w
-
-    # Whole rows gathered a few at a time fuse into one pass over memory. One gather of all the
-    # neighbours, followed by a sum, is slower than the dense product.
-    def add_group(total: Array, group: Array) -> tuple[Array, None]:
-        rows = (w.at[slot].get(mode="promise_in_bounds") for slot in group)
-        return total + (_SLOTS * w - sum(rows)), None
-
-    return jax.lax.scan(add_group, jnp.zeros_like(w), problem.neighbors)[0]
+def times(matrix: Any, stacked: Any) -> Any:
+    """The product with each block. SciPy's takes one at a time."""
+    if isinstance(matrix, jax.Array):
+        return matrix @ stacked
+    return np.stack([matrix @ block for block in stacked])
 
 
-def _neighbor_table(graph: Graph) -> np.ndarray | None:
-    n = graph.shape[0]
-    width = -(-np.diff(graph.indptr).max() // _SLOTS) * _SLOTS
-    if n < 200 or n < 6 * width:  # the dense product is then as fast, and compiles faster
-        return None
-    table = np.tile(np.arange(n, dtype=np.int32), (width, 1))
-    i, j = graph.nonzero()
-    table[np.arange(len(i)) - graph.indptr[i], i] = j
-    return table.reshape(-1, _SLOTS, n)
+def edge_sums(laplacian: Any, maps: Any) -> tuple[Operator, Operator]:
+    """E as a function of x, whose row i is Σⱼ ηᵢⱼ (Cᵢ + Cⱼ)(xᵢ - xⱼ), and its transpose."""
+    rough = times(laplacian, maps)
+
+    def push(x: Any) -> Any:
+        return laplacian @ (x * maps).sum(0) + (times(laplacian, x) * maps - x * rough).sum(0)
+
+    def pull(e: Any) -> Any:
+        direct = (maps * (laplacian @ e) - rough * e).sum(2, keepdims=True)
+        return direct + times(laplacian, (maps * e).sum(2, keepdims=True))
+
+    return push, pull
+
+
+def scaled_start(problem: Any, x: Any) -> Any:
+    """A layout (n, d_x), centred on each piece and at the scale that the prior expects."""
+    x = x - problem.same_piece @ x / (problem.same_piece @ np.ones((len(x), 1)))
+    energy = 2 * roughness(problem, x)
+    return x * (x.size / (energy + (energy == 0))) ** 0.5
+
+
+def best_gamma(problem: Any, misfit: Any) -> Any:
+    return problem.y.shape[1] * problem.rank / (2 * misfit)
+
+
+def log_likelihood(problem: Any, gamma: Any, misfit: Any) -> Any:
+    """log p(y | C, x, γ) with every constant, from the misfit Q."""
+    y, (n, n_features) = problem.y, problem.y.shape
+    log_det_y = problem.log_det_map_prior + problem.rank * y.__array_namespace__().log(gamma)
+    return (
+        -gamma * misfit
+        - problem.epsilon / 2 * (y * (problem.same_piece @ y)).sum()
+        + n_features / 2 * (log_det_y - n * np.log(2 * np.pi))
+    )
+
+
+def roughness(problem: Any, values: Any) -> Any:
+    return (values * (problem.laplacian @ values)).sum()

@@ -17,10 +17,10 @@ from scipy import sparse
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import aslinearoperator
 
-from jlpae.lllvm import _terms as terms
+from jlpae.lllvm import _problem as terms
 from jlpae.lllvm._graph import Graph, centred, pieces_of
-from jlpae.lllvm._laplacian import factorise, find_levels, inverse_entries, solve
-from jlpae.lllvm._terms import Operator, times
+from jlpae.lllvm._laplacian import Factor, find_levels
+from jlpae.lllvm._problem import Operator, times
 
 _CG_STEPS = 25
 _CG_REDUCTION = 0.03  # of the residual; the other factor moves the target after this anyway
@@ -40,10 +40,10 @@ class Prepared:
         # With one row of each piece tied to 0, L has an inverse, which acts as K does between
         # vectors that sum to 0 on each piece. Its determinant counts spanning trees: the product
         # of L's eigenvalues over the pieces' sizes.
-        self.grounded = factorise(self.laplacian + identity[roots].T @ identity[roots], *levels)
+        self.grounded = Factor(self.laplacian + identity[roots].T @ identity[roots], *levels)
         log_det_roughness = self.grounded.log_det + self.rank * np.log(2)
         self.log_det_map_prior = log_det_roughness + np.log(epsilon * sizes**2.0).sum()
-        self.log_det_x_prior = factorise(2 * self.laplacian + alpha * identity, *levels).log_det
+        self.log_det_x_prior = Factor(2 * self.laplacian + alpha * identity, *levels).log_det
 
         source, target = graph.nonzero()
         leaves, enters = identity[source], identity[target]
@@ -53,7 +53,7 @@ class Prepared:
         self.star_kernel = kernel = sparse.csr_array(leaves @ leaves.T)
         a, b = np.repeat(np.arange(len(source)), np.diff(kernel.indptr)), kernel.indices
         pairs = np.r_[np.arange(n), source, target[a]], np.r_[np.arange(n), target, target[b]]
-        entries = inverse_entries(self.grounded, *pairs)
+        entries = self.grounded.inverse_entries(*pairs)
         on_row, on_arc, between = np.split(entries, [n, n + len(source)])
         kernel.data = on_row[source[a]] - on_arc[a] - on_arc[b] + between
 
@@ -107,12 +107,12 @@ def update_embedding(state: State, problem: Prepared) -> State:
     blur, diagonal = _quadratic(problem, maps, state.map_covariance, +1)
 
     def precision(x: np.ndarray) -> np.ndarray:
-        likelihood = pull(solve(problem.grounded, push(x))) + blur(x)
+        likelihood = pull(problem.grounded.solve(push(x))) + blur(x)
         return state.gamma / 2 * likelihood + problem.alpha * x + 2 * times(laplacian, x)
 
     def precondition(x: np.ndarray) -> np.ndarray:  # for smooth maps the precision is a multiple
         columns = centred(x[..., 0].T, problem.pieces)  # of L; this also keeps the mean centred
-        return centred(solve(problem.grounded, columns), problem.pieces).T[..., None]
+        return centred(problem.grounded.solve(columns), problem.pieces).T[..., None]
 
     linear = state.gamma * pull(problem.y)
     mean = _conjugate_gradients(precision, precondition, linear, state.embedding)
@@ -129,7 +129,7 @@ def update_maps(state: State, problem: Prepared) -> tuple[State, float]:
 
     def quadratic(maps: np.ndarray) -> np.ndarray:  # Φ₋(R)
         e = push @ maps.reshape(-1, maps.shape[2])
-        return (push.T @ solve(problem.grounded, e)).reshape(maps.shape) + blur(maps)
+        return (push.T @ problem.grounded.solve(e)).reshape(maps.shape) + blur(maps)
 
     covariance = _invert(state, diagonal, problem.epsilon + 2 * laplacian.diagonal())
     linear = (push.T @ problem.y).reshape(state.maps.shape)

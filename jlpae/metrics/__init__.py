@@ -6,7 +6,6 @@ distance rank in the order in which they come. `label_accuracy`, and `distortion
 16,384 rows, use the float32 search of `jlpae.nearest_neighbors`.
 """
 
-from jlpae.metrics._labels import label_accuracy
-from jlpae.metrics._scores import Distortion, distortion, evaluate, trust
+from jlpae.metrics._scores import Distortion, distortion, evaluate, label_accuracy, trust
 
 __all__ = ["Distortion", "distortion", "evaluate", "label_accuracy", "trust"]

@@ -1,6 +1,6 @@
 """Distances between dense or sparse rows on the host. Named metrics are in float64."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.decomposition import PCA
-from sklearn.metrics.pairwise import manhattan_distances
+from sklearn.metrics import pairwise
 
 from jlpae._data.rows import dense
 from jlpae._geometry.search import neighbors_of
@@ -33,12 +33,10 @@ def comparable(x: Any, metric: Metric) -> Any:
     return sparse.csr_array(x) if sparse.issparse(x) else x
 
 
-def pair_distances(x: Any, first: np.ndarray, second: np.ndarray, metric: Metric) -> np.ndarray:
-    """The distance from each row in `first` to the row in `second` that goes with it."""
-    stays_sparse = sparse.issparse(x) and not callable(metric) and metric != "correlation"
-    width = x.nnz // x.shape[0] + 1 if stays_sparse else x.shape[1]
-    parts = np.array_split(np.arange(len(first)), 1 + len(first) * width // _BLOCK_ENTRIES)
-    return np.concatenate([_between(x[first[part]], x[second[part]], metric) for part in parts])
+def principal_axes(x: Any, count: int) -> PCA:
+    x = x if count < min(x.shape) else dense(x)  # as the sparse solver needs
+    with FILTERS_LOCK:
+        return PCA(min(count, *x.shape), random_state=0).fit(x)
 
 
 def nearest_rows(x: Any, k: int, metric: Metric) -> tuple[np.ndarray, np.ndarray]:
@@ -47,21 +45,24 @@ def nearest_rows(x: Any, k: int, metric: Metric) -> tuple[np.ndarray, np.ndarray
     if metric in ("euclidean", *ANGULAR_METRICS):
         points, searched = comparable(x, metric), "euclidean"
         if min(x.shape) > 2 * _SEARCH_AXES:
-            sample = points[:: x.shape[0] // EXACT_ROWS + 1]
-            with FILTERS_LOCK:
-                points = PCA(_SEARCH_AXES, random_state=0).fit(sample).transform(points)
+            pca = principal_axes(points[:: x.shape[0] // EXACT_ROWS + 1], _SEARCH_AXES)
+            points = points @ pca.components_.T
             count = min(_EXTRA_CANDIDATES * k, x.shape[0] - 1)
         points = dense(points) - points.mean(axis=0)
         points = points / (np.abs(points).max() or 1)  # for float32
     candidates = neighbors_of(dense(points), count, searched, skip_copies=False).indices
-    lengths = list_distances(x, candidates, metric)
+    lengths = pair_distances(x, np.arange(len(candidates))[:, None], candidates, metric)
     best = np.argsort(lengths, axis=1, kind="stable")[:, :k]
     return np.take_along_axis(candidates, best, 1), np.take_along_axis(lengths, best, 1)
 
 
-def list_distances(x: Any, ends: np.ndarray, metric: Metric) -> np.ndarray:
-    starts = np.repeat(np.arange(len(ends)), ends.shape[1])
-    return pair_distances(x, starts, ends.ravel(), metric).reshape(ends.shape)
+def pair_distances(x: Any, first: np.ndarray, second: np.ndarray, metric: Metric) -> np.ndarray:
+    """The distances between the rows of two arrays of positions, which are broadcast."""
+    stays_sparse = sparse.issparse(x) and not callable(metric) and metric != "correlation"
+    width = x.nnz // x.shape[0] + 1 if stays_sparse else x.shape[1]
+    ends = np.stack(np.broadcast_arrays(first, second))
+    parts = np.array_split(ends.reshape(2, -1), 1 + ends[0].size * width // _BLOCK_ENTRIES, axis=1)
+    return np.concatenate([_between(x[i], x[j], metric) for i, j in parts]).reshape(ends[0].shape)
 
 
 def _between(a: Any, b: Any, metric: Metric) -> np.ndarray:
@@ -81,63 +82,39 @@ def _between(a: Any, b: Any, metric: Metric) -> np.ndarray:
 
 def distance_blocks(x: Any, metric: Metric) -> Iterator[tuple[int, np.ndarray]]:
     """Yield the distance matrix in blocks of rows, each with the index of its first."""
-    n = x.shape[0]
-    size = max(_BLOCK_ENTRIES // n, 1)
-    distances_fn = _distances_fn(x, metric)
-    for start in range(0, n, size):
-        yield start, distances_fn(slice(start, start + size))
+    size = max(_BLOCK_ENTRIES // x.shape[0], 1)
+    parts = [slice(start, start + size) for start in range(0, x.shape[0], size)]
+    if metric == "jaccard":  # between sets, the squared distance counts what only one has
+        sizes = (sets := sparse.csr_array(x != 0, dtype=float)).sum(axis=1)
+        for part, odd in _squares(sets, parts):
+            yield part.start, 2 * odd / np.maximum(sizes[part, None] + sizes + odd, 1)
+    elif metric in ("euclidean", *ANGULAR_METRICS):
+        for part, squares in _squares(comparable(x, metric), parts):
+            yield part.start, np.sqrt(squares) if metric == "euclidean" else squares / 2
+    else:
+        x = x if metric == "manhattan" else dense(x)
+        distances_fn: Any = pairwise_distances if callable(metric) else pairwise.pairwise_distances
+        for part in parts:
+            with FILTERS_LOCK:
+                block = distances_fn(x[part], x, metric=metric)
+            yield part.start, np.array(block, float)
 
 
-def _distances_fn(x: Any, metric: Metric) -> Callable[[slice], np.ndarray]:
-    if callable(metric):
-        x = dense(x)
-        return lambda rows: np.array(pairwise_distances(x[rows], x, metric=metric), float)
-    if metric in ANGULAR_METRICS:
-        chords = _distances_fn(comparable(x, metric), "euclidean")
-        return lambda rows: chords(rows) ** 2 / 2
-    if metric == "manhattan":
-        return lambda rows: _manhattan_distances(x[rows], x)
-    if metric == "jaccard":
-        return _jaccard_distances_fn(sparse.csr_array(x != 0, dtype=float))
-    if metric == "hamming":
-        x = dense(x)
-        return lambda rows: cdist(x[rows], x, "hamming")
-    if sparse.issparse(x):
-        return _product_distances_fn(sparse.csr_array(x), np.arange(x.shape[0]))
-    if x.shape[1] <= _FEW_COLUMNS:
-        return lambda rows: cdist(x[rows], x)
-    # Copies must tie exactly, which a matrix product does not promise. Shifting by a median that
-    # is itself a value avoids cancellation, and keeps whole numbers whole.
-    _, first, copies = np.unique(x, axis=0, return_index=True, return_inverse=True)
-    return _product_distances_fn(x - np.quantile(x, 0.5, axis=0, method="lower"), first[copies])
-
-
-def _manhattan_distances(a: Any, b: Any) -> np.ndarray:
-    with FILTERS_LOCK:
-        return manhattan_distances(a, b)
-
-
-def _product_distances_fn(x: Any, originals: np.ndarray) -> Callable[[slice], np.ndarray]:
-    norms = (x * x).sum(axis=1)
-    copies = np.flatnonzero(originals != np.arange(len(originals)))
-
-    def distances(rows: slice) -> np.ndarray:
-        products = x[rows] @ x.T
-        sums = norms[rows, None] + norms
-        squares = sums - 2 * (products.toarray() if sparse.issparse(products) else products)
+def _squares(x: Any, parts: list[slice]) -> Iterator[tuple[slice, np.ndarray]]:
+    """Squared Euclidean distances from each part of the rows to all."""
+    if not sparse.issparse(x) and x.shape[1] <= _FEW_COLUMNS:
+        yield from ((part, cdist(x[part], x, "sqeuclidean")) for part in parts)
+        return
+    originals = np.arange(x.shape[0])
+    if not sparse.issparse(x):
+        # Copies must tie exactly, which a matrix product does not promise. Shifting by a median
+        # that is itself a value avoids cancellation, and keeps whole numbers whole.
+        _, first, inverse = np.unique(x, axis=0, return_index=True, return_inverse=True)
+        x, originals = x - np.quantile(x, 0.5, axis=0, method="lower"), first[inverse]
+    norms, copies = (x * x).sum(axis=1), np.flatnonzero(originals != np.arange(len(originals)))
+    for part in parts:
+        sums = norms[part, None] + norms
+        squares = sums - 2 * dense(x[part] @ x.T)
         squares[squares <= 1e-14 * sums] = 0
         squares[:, copies] = squares[:, originals[copies]]
-        return np.sqrt(squares, out=squares)
-
-    return distances
-
-
-def _jaccard_distances_fn(sets: sparse.csr_array) -> Callable[[slice], np.ndarray]:
-    sizes = sets.sum(axis=1)
-
-    def distances(rows: slice) -> np.ndarray:
-        shared = (sets[rows] @ sets.T).toarray()
-        either = sizes[rows, None] + sizes - shared
-        return (either - shared) / np.maximum(either, 1)
-
-    return distances
+        yield part, squares

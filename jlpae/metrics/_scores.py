@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from scipy.stats import spearmanr
+from scipy.stats import rankdata
 
+from jlpae._data.categories import as_classes
+from jlpae._data.rows import sample_indices
 from jlpae._math.distances import Metric, check_metric
 from jlpae._math.search import EXACT_ROWS
 from jlpae._support.errors import InputError, check_integer
-from jlpae.metrics._distances import distance_blocks, list_distances, nearest_rows
+from jlpae.metrics._distances import distance_blocks, nearest_rows, pair_distances
 
 _GLOBAL_ROWS = 5000
 _TRUST_PAIRS, _LEAST_GROUP = 2**27, 1000
@@ -26,9 +28,8 @@ class Distortion(NamedTuple):
         The mean distance to the row's true neighbours on the map, over that in the data. 1 is
         faithful; far above 1, the map has torn the neighbourhood apart.
     false_neighbors : array (n,)
-        From 0 to 1: how far the row's neighbours on the map lie from it in the data.
-    trust : array (n,)
-        1 minus that, as `trust` gives it.
+        From 0 to 1: how far the row's neighbours on the map lie from it in the data. The
+        property `trust` is 1 minus that.
     """
 
     stretch: np.ndarray
@@ -83,20 +84,29 @@ def evaluate(
     n, k = len(points), n_neighbors
     if n <= 2 * k:
         raise InputError(f"n_neighbors={k} needs at least {2 * k + 1} rows, but there are {n}.")
-    found = _compare(rows, points, k, metric)
-    places = np.arange(1, k + 1)
+    parts = []
+    for d_x, d_z in zip(_to_others(rows, metric), _to_others(points), strict=True):
+        near_x, near_z = _nearest(d_x, k), _nearest(d_z, k)
+        pairs = [(d_x, near_x), (d_z, near_z), (d_z, near_x)]
+        edges = [np.take_along_axis(distances, near, 1) for distances, near in pairs]
+        parts.append([_ranks(d_x, near_z), _ranks(d_z, near_x), *edges])
+    # Each is (n, k). `x_ranks` are the ranks in x of the neighbours in z.
+    x_ranks, z_ranks, x_edges, z_edges, x_edges_in_z = map(np.vstack, zip(*parts, strict=True))
+    places, some = np.arange(1, k + 1), sample_indices(n, _GLOBAL_ROWS, random_state)
     worst_error = n * (np.abs(n + 1 - 2 * places) / places).sum()
     worst_excess = n * k * (2 * n - 3 * k - 1) / 2
-    radii = (np.log(d.mean(axis=1) + _tiny(d)) for d in (found.x_edges, found.z_edges))
+    # What keeps the log of a zero radius finite is 1e-9, unless the edges are themselves tiny.
+    radii = (d.mean(axis=1) + (min(1e-9, 1e-4 * d.mean()) or 1e-9) for d in (x_edges, z_edges))
+    far = _every_seventh_pair(rows[some], metric), _every_seventh_pair(points[some], "euclidean")
     scores = {
-        "mrre_zx": (np.abs(found.x_ranks - places) / places).sum() / worst_error,
-        "mrre_xz": (np.abs(found.z_ranks - places) / places).sum() / worst_error,
-        "trustworthiness": 1 - (found.x_ranks - k).clip(0).sum() / worst_excess,
-        "continuity": 1 - (found.z_ranks - k).clip(0).sum() / worst_excess,
-        "recall": (found.x_ranks <= k).mean(),
-        "local": _pearson(found.x_edges.ravel(), found.x_edges_in_z.ravel()),
-        "density": _pearson(*radii),
-        "global": _global_correlation(rows, points, metric, random_state),
+        "mrre_zx": (np.abs(x_ranks - places) / places).sum() / worst_error,
+        "mrre_xz": (np.abs(z_ranks - places) / places).sum() / worst_error,
+        "trustworthiness": 1 - (x_ranks - k).clip(0).sum() / worst_excess,
+        "continuity": 1 - (z_ranks - k).clip(0).sum() / worst_excess,
+        "recall": (x_ranks <= k).mean(),
+        "local": _pearson(x_edges.ravel(), x_edges_in_z.ravel()),
+        "density": _pearson(*map(np.log, radii)),
+        "global": _pearson(*map(rankdata, far)),
     }
     return {name: float(value) for name, value in scores.items()}
 
@@ -123,7 +133,7 @@ def trust(
     rows, points = _checked(x, z, n_neighbors, metric)
     found, places = np.empty(len(points)), np.arange(1, n_neighbors + 1)
     for group in trust_groups(len(points), least=2 * n_neighbors + 2):
-        blocks = _distances_to_others(rows[group], points[group], metric)
+        blocks = zip(_to_others(rows[group], metric), _to_others(points[group]), strict=True)
         ranks = np.concatenate([_ranks(d_x, _nearest(d_z, n_neighbors)) for d_x, d_z in blocks])
         worst = np.log(np.maximum((len(group) - 1) / places, places)).sum()
         found[group] = 1 - np.abs(np.log(ranks / places)).sum(axis=1) / (worst or 1)
@@ -151,52 +161,67 @@ def distortion(
     2.0
     """
     trusted = trust(x, z, n_neighbors=n_neighbors, metric=metric)
-    return Distortion(stretch(x, z, n_neighbors=n_neighbors, metric=metric), 1 - trusted)
+    return Distortion(stretch(x, z, n_neighbors, metric), 1 - trusted)
 
 
-def stretch(x: ArrayLike, z: ArrayLike, *, n_neighbors: int, metric: Metric) -> np.ndarray:
+def label_accuracy(
+    x: ArrayLike, labels: ArrayLike, *, n_neighbors: int = 10, metric: Metric = "euclidean"
+) -> float:
+    """The share of the rows whose label wins the vote among their nearest other rows.
+
+    Give it a map, and then the data, to see how much of the classes the map has kept.
+
+    Parameters
+    ----------
+    x : array or sparse matrix (n, ...)
+    labels : array (n,)
+        Numbers or text. Rows marked -1, None or NaN are left out.
+    n_neighbors : int
+        A tie goes to the class with the nearer rows.
+    metric : str or callable
+
+    Examples
+    --------
+    >>> label_accuracy([[0], [1], [5], [6], [8]], ["a", "a", "b", "b", "a"], n_neighbors=1)
+    0.8
+    """
+    check_integer("n_neighbors", n_neighbors)
+    check_metric(metric)
+    rows: Any = sparse.csr_array(x, dtype=float) if sparse.issparse(x) else np.asarray(x, float)
+    codes = as_classes(labels, rows.shape[0], "labels").codes
+    known = np.flatnonzero(codes >= 0)
+    if len(known) < 2:
+        raise InputError("An accuracy needs at least two rows with a label.")
+    rows, codes = rows.reshape(len(codes), -1)[known], codes[known]
+    nearest = nearest_rows(rows, min(n_neighbors, len(known) - 1), metric)[0]
+    return float((vote(codes[nearest])[0] == codes).mean())
+
+
+def vote(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The commonest code in each row, the first among equals, and its share."""
+    shares = (codes[:, :, None] == codes[:, None]).mean(axis=2)
+    winners = shares.argmax(axis=1)[:, None]
+    return np.take_along_axis(codes, winners, 1)[:, 0], shares.max(axis=1)
+
+
+def stretch(x: ArrayLike, z: ArrayLike, n_neighbors: int, metric: Metric) -> np.ndarray:
     rows, points = _checked(x, z, n_neighbors, metric)
     if len(points) <= EXACT_ROWS:
-        blocks = _distances_to_others(rows, points, metric)
-        near = np.concatenate([_nearest(d_x, n_neighbors) for d_x, _ in blocks])
+        near = np.concatenate([_nearest(block, n_neighbors) for block in _to_others(rows, metric)])
     else:
         near = nearest_rows(rows, n_neighbors, metric)[0]
-    in_x = list_distances(rows, near, metric).mean(axis=1)
-    in_z = list_distances(points, near, "euclidean").mean(axis=1)
+    own = np.arange(len(near))[:, None]
+    in_x = pair_distances(rows, own, near, metric).mean(axis=1)
+    in_z = pair_distances(points, own, near, "euclidean").mean(axis=1)
     # A row whose neighbours are all copies of it has no length to stretch.
     return np.divide(in_z, in_x, out=np.ones_like(in_x), where=in_x > 0)
 
 
-class _Comparison(NamedTuple):
-    """Each field is (n, k), nearest neighbour first."""
-
-    x_ranks: np.ndarray  # in x, of the neighbours in z
-    z_ranks: np.ndarray  # in z, of the neighbours in x
-    x_edges: np.ndarray
-    z_edges: np.ndarray
-    x_edges_in_z: np.ndarray
-
-
-def _compare(x: Any, z: np.ndarray, k: int, metric: Metric) -> _Comparison:
-    parts = []
-    for d_x, d_z in _distances_to_others(x, z, metric):
-        near_x, near_z = _nearest(d_x, k), _nearest(d_z, k)
-        pairs = [(d_x, near_x), (d_z, near_z), (d_z, near_x)]
-        edges = [np.take_along_axis(distances, near, 1) for distances, near in pairs]
-        parts.append([_ranks(d_x, near_z), _ranks(d_z, near_x), *edges])
-    return _Comparison(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def _distances_to_others(
-    x: Any, z: np.ndarray, metric: Metric
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Blocks of both distance matrices, in which a row is infinitely far from itself."""
-    for (start, d_x), (_, d_z) in zip(
-        distance_blocks(x, metric), distance_blocks(z, "euclidean"), strict=True
-    ):
-        own = np.arange(len(d_x))
-        d_x[own, start + own] = d_z[own, start + own] = np.inf
-        yield d_x, d_z
+def _to_others(x: Any, metric: Metric = "euclidean") -> Iterator[np.ndarray]:
+    """Blocks of the distance matrix, in which a row is infinitely far from itself."""
+    for start, block in distance_blocks(x, metric):
+        np.fill_diagonal(block[:, start:], np.inf)
+        yield block
 
 
 def _nearest(distances: np.ndarray, k: int) -> np.ndarray:
@@ -211,22 +236,10 @@ def _nearest(distances: np.ndarray, k: int) -> np.ndarray:
 def _ranks(distances: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """The places, from 1, that `columns` would take if each row were sorted stably."""
     ranks = np.empty_like(columns)
-    for i, (row, wanted) in enumerate(zip(distances, columns, strict=True)):
-        values = row[wanted]
-        closer = np.sort(row[row <= values.max()])  # on a good map, a small part of the row
-        before = np.searchsorted(closer, values)
-        for tied in np.flatnonzero(np.searchsorted(closer, values, "right") > before + 1):
-            before[tied] += np.count_nonzero(row[: wanted[tied]] == values[tied])
-        ranks[i] = before + 1
-    return ranks
-
-
-def _global_correlation(x: Any, z: np.ndarray, metric: Metric, seed: int) -> float:
-    if len(z) > _GLOBAL_ROWS:
-        chosen = np.sort(np.random.default_rng(seed).choice(len(z), _GLOBAL_ROWS, replace=False))
-        x, z = x[chosen], z[chosen]
-    a, b = _every_seventh_pair(x, metric), _every_seventh_pair(z, "euclidean")
-    return spearmanr(a, b)[0] if np.ptp(a) and np.ptp(b) else np.nan
+    for (i, place), j in np.ndenumerate(columns):
+        row = distances[i]
+        ranks[i, place] = np.count_nonzero(row[:j] <= row[j]) + np.count_nonzero(row[j:] < row[j])
+    return ranks + 1
 
 
 def _every_seventh_pair(x: Any, metric: Metric) -> np.ndarray:
@@ -240,11 +253,6 @@ def _every_seventh_pair(x: Any, metric: Metric) -> np.ndarray:
 
 def _pearson(a: np.ndarray, b: np.ndarray) -> float:
     return np.corrcoef(a / np.ptp(a), b / np.ptp(b))[0, 1] if np.ptp(a) and np.ptp(b) else np.nan
-
-
-def _tiny(edges: np.ndarray) -> float:
-    """What keeps the log of a zero radius finite: 1e-9, unless the edges are themselves tiny."""
-    return min(1e-9, 1e-4 * edges.mean()) or 1e-9
 
 
 def _checked(x: Any, z: Any, n_neighbors: int, metric: Metric) -> tuple[Any, np.ndarray]:

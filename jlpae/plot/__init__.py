@@ -4,10 +4,9 @@ A function with one panel takes ``ax`` and returns the Axes. One with several ta
 returns the Figure. Nothing is shown or saved until you ask matplotlib to.
 """
 
-from jlpae.plot._history import history
+from jlpae.plot._curves import graph_scores, history
 from jlpae.plot._images import images
-from jlpae.plot._lllvm import graph_scores, uncertainty
-from jlpae.plot._maps import distortion, embedding, path, prior_density, trajectories
+from jlpae.plot._maps import distortion, embedding, path, prior_density, trajectories, uncertainty
 
 __all__ = [
     "distortion",

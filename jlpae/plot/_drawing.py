@@ -21,9 +21,9 @@ _NAME_SIZE, _LINE_HEIGHT, _LETTER_WIDTH = 6, 7.5, 3.7  # in points
 _LEGEND_LINES = len(_style.PALETTE) + 1  # nobody can match more colours with a legend
 
 
-def scatter(ax: Axes, z: ArrayLike, **options: Any) -> Any:
+def scatter(ax: Axes, plane: _style.Plane, **options: Any) -> Any:
     """Draw the rows. An option may hold a value for each of them."""
-    points, n = frame(ax, z), np.shape(z)[0]
+    points, n = plane.shown, len(plane.points)
     defaults = {"s": np.clip(15_000 / n, 0.5, 24), "rasterized": n > 5000}
     options = normalize_kwargs(options, PathCollection)
     if not {"edgecolor", "marker"} & set(options):
@@ -34,62 +34,46 @@ def scatter(ax: Axes, z: ArrayLike, **options: Any) -> Any:
         if not isinstance(value, tuple) and np.shape(value)[:1] == (n,):
             options[name] = np.asarray(value)[order]
     dots = ax.scatter(*points[order].T, **defaults | options)
-    wild = points[(points != _plane(ax, z).points).any(axis=1)]
-    if len(wild):
+    if len(wild := points[(points != plane.points).any(axis=1)]):
         ax.plot(*wild.T, "^", color="black", fillstyle="none", markersize=9, clip_on=False)
         ax.set_xlabel(f"{ax.get_xlabel()}\n△ far outside, and drawn at the edge: {len(wild):,}")
     return dots
 
 
-def frame(ax: Any, z: ArrayLike) -> np.ndarray:
-    """Name the axes and give them one scale. Returns the points' positions on them."""
-    plane = _plane(ax, z)
-    points = plane.points.clip(*plane.box)
+def frame(ax: Any, z: ArrayLike, **rows: ArrayLike | None) -> tuple[Any, _style.Plane]:
+    """Axes with names and one scale, and the map on them. `rows` hold a value for each row."""
+    for name, values in rows.items():
+        if values is not None and np.shape(values) != np.shape(z)[:1]:
+            raise InputError(
+                f"{name} must have one value for each row of z, so shape {np.shape(z)[:1]}, "
+                f"not {np.shape(values)}."
+            )
+    plane = _style.plane(z, 3 if ax is None or ax.name == "3d" else 2)
+    is_solid, has_wild_rows = len(plane.names) == 3, (plane.shown != plane.points).any()
+    ax = _style.new_axes(ax, "3d" if is_solid else None)
     if not ax.get_xlabel():
         ax.set(**{f"{axis}label": name for axis, name in zip("xyz", plane.names, strict=False)})
-    if points.shape[1] == 3:
-        ax.auto_scale_xyz(*points.T)
-        ax.set_aspect("equal")
-        return points
-    ax.spines[["top", "right"]].set_visible(False)
-    if has_wild_rows := (points != plane.points).any():
+    if is_solid:
+        ax.auto_scale_xyz(*plane.shown.T)
+    elif has_wild_rows:
         ax.set(xlim=plane.box[:, 0], ylim=plane.box[:, 1])
     if np.shape(z)[1] > 1:
-        ax.set_aspect("equal", adjustable="box" if has_wild_rows else "datalim")
-    return points
+        ax.set_aspect("equal", adjustable="box" if has_wild_rows or is_solid else "datalim")
+    return ax, plane
 
 
-def _plane(ax: Axes, z: ArrayLike) -> _style.Plane:
-    return _style.plane(z, 3 if ax.name == "3d" else 2)
-
-
-def beside(ax: Axes, z: ArrayLike, others: ArrayLike, name: str) -> np.ndarray:
-    """The positions of further points on a drawn map, under the same projection."""
-    own, more = np.asarray(z, float), np.asarray(others, float)
-    if more.ndim != 2 or more.shape[1] != own.shape[1]:
-        raise InputError(f"{name} must have shape (m, {own.shape[1]}), not {more.shape}.")
-    if own.shape[1] == 1:
-        return np.column_stack([more, np.linspace(1, len(own), len(more))])
-    plane = _plane(ax, own)
-    points = more @ plane.projection + (plane.points[0] - own[0] @ plane.projection)
-    return points if ax.get_autoscalex_on() else points.clip(*plane.box)
-
-
-def name_classes(ax: Any, z: ArrayLike, classes: _style.Classes, title: str) -> None:
+def name_classes(ax: Any, points: np.ndarray, classes: _style.Classes, title: str) -> None:
     """A legend or, for many classes, each name in the nearest free space, with a line to it."""
     if len(classes.names) <= _LEGEND_LINES or ax.name == "3d":
         _legend(ax, classes, title)
         return
-    points = frame(ax, z)
     ax.figure.figure.draw_without_rendering()  # settles the limits, and so the room a name takes
     size = ax.bbox.size * 72 / ax.figure.dpi
     shape = np.maximum(size // (_LETTER_WIDTH, _LINE_HEIGHT), 1).astype(int)
     limits = np.sort([ax.get_xlim(), ax.get_ylim()])
     # A grid with a cell for each letter. To hide a row of a small class costs most.
     weights = 1 / np.bincount(classes.codes)[classes.codes]
-    cost, *edges = np.histogram2d(
-        points[:, 0], points[:, 1], bins=shape, range=limits, weights=weights
-    )
+    cost, edges = np.histogramdd(points, shape, list(limits), weights=weights)
     spots = np.stack(np.meshgrid(*((e[1:] + e[:-1]) / 2 for e in edges), indexing="ij"), axis=-1)
     for code in pd.Series(classes.codes).value_counts().index:
         members, name = points[classes.codes == code], _cut(classes.names[code], 20)
@@ -129,11 +113,3 @@ def _legend(ax: Axes, classes: _style.Classes, title: str) -> None:
 
 def _cut(name: str, most: int) -> str:
     return name if len(name) <= most else f"{name[: most - 1]}…"
-
-
-def check_rows(name: str, values: ArrayLike, z: ArrayLike) -> None:
-    if np.shape(values) != np.shape(z)[:1]:
-        raise InputError(
-            f"{name} must have one value for each row of z, so shape {np.shape(z)[:1]}, "
-            f"not {np.shape(values)}."
-        )

@@ -29,9 +29,10 @@ def images(
     """
     check_integer("n_columns", n_columns)
     given = images if isinstance(images, Mapping) else {"": images}
-    groups = {title: _with_channels(group) for title, group in given.items()}
-    if not groups:
-        raise InputError("images is empty.")
+    groups = {title: np.asarray(group, float) for title, group in given.items()}
+    for shape in [group.shape for group in groups.values()] or [(0,)]:
+        if 0 in shape or not is_image_shape(shape[1:]):
+            raise InputError(f"images must have shape (n, height, width, 1 or 3), not {shape}.")
     low, high = _value_range(next(iter(groups.values())))
     sheets = [_tile((group - low) / (high - low), n_columns) for group in groups.values()]
     width = max(3, 0.7 * min(n_columns, max(map(len, groups.values()))))
@@ -49,13 +50,6 @@ def is_image_shape(shape: tuple[int, ...]) -> bool:
     return len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3))
 
 
-def _with_channels(group: ArrayLike) -> np.ndarray:
-    array = np.asarray(group, float)
-    if not (array.size and is_image_shape(array.shape[1:])):
-        raise InputError(f"images must have shape (n, height, width, 1 or 3), not {array.shape}.")
-    return array.reshape(*array.shape[:3], -1)
-
-
 def _value_range(group: np.ndarray) -> tuple[float, float]:
     """The usual range that the pixels fill; decoders overshoot it a little."""
     low, high = np.nanpercentile(group, [1, 99])
@@ -67,11 +61,11 @@ def _value_range(group: np.ndarray) -> tuple[float, float]:
 
 
 def _tile(group: np.ndarray, n_columns: int) -> np.ndarray:
-    n, height, width, _ = group.shape
+    n, height, width = group.shape[:3]
     n_columns = min(n_columns, n)
     gap = math.ceil(width / 16)
     sheet = np.ones((math.ceil(n / n_columns) * (height + gap), n_columns * (width + gap), 3))
-    for index, image in enumerate(np.clip(group, 0, 1)):
+    for index, image in enumerate(np.clip(group, 0, 1).reshape(n, height, width, -1)):
         top, left = np.multiply(divmod(index, n_columns), (height + gap, width + gap))
         sheet[top : top + height, left : left + width] = image
     return sheet[:-gap, :-gap]

@@ -20,7 +20,6 @@ PALETTE = [*_TAB20[:7], "#f2c500", *_TAB20[8:17], "#00a383", *_TAB20[18:]]  # gr
 MOST_CLASSES = 200
 _ROWS_OF_A_CLASS = 3  # with fewer on average, they are names of rows
 _WILD = 5  # times as far from the middle of the map as 99% of the rows
-STRETCH_TICKS = ["≤ ¼", "½", "1", "2", "≥ 4"]
 
 
 class Plane(NamedTuple):
@@ -30,6 +29,10 @@ class Plane(NamedTuple):
     names: list[str]  # of the axes
     box: np.ndarray  # two corners around all rows but the wild ones, which are drawn on its edge
     projection: np.ndarray  # takes a step on the map to a step on the plane
+
+    @property
+    def shown(self) -> np.ndarray:
+        return self.points.clip(*self.box)
 
 
 class Classes(NamedTuple):
@@ -49,19 +52,18 @@ def new_figure(figure: Figure | None, size: tuple[float, float]) -> Figure:
     return figure
 
 
-def new_axes(ax: Axes | None, *, solid: bool = False) -> Axes:
-    if ax is not None:
-        return ax
-    return new_figure(None, (7, 5.5)).add_subplot(projection="3d" if solid else None)
+def new_axes(ax: Axes | None, projection: str | None = None) -> Axes:
+    if ax is None:
+        ax = new_figure(None, (7, 5.5)).add_subplot(projection=projection)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
 
 
 def plane(z: ArrayLike, most: int = 2) -> Plane:
     """More than `most` dimensions are projected, and one is drawn against the row's number."""
     points = np.asarray(z, float)
     if points.ndim != 2 or not points.size or not np.isfinite(points).all():
-        raise InputError(
-            f"z must be a finite array (rows, dimensions), not of shape {points.shape}."
-        )
+        raise InputError(f"z must be a finite array (rows, dimensions). It has {points.shape}.")
     n, dimensions = points.shape
     names, projection = [f"z{i + 1}" for i in range(dimensions)], np.eye(dimensions)
     if dimensions > most:
@@ -98,10 +100,7 @@ def classes(labels: ArrayLike, cmap: Any = None) -> Classes | None:
     common = counts.index[: MOST_CLASSES if counts.mean() >= _ROWS_OF_A_CLASS else len(PALETTE)]
     common = sorted(common.tolist(), key=None if column.dtype.kind in "iuf" else _natural)
     codes = pd.Index(common, dtype=object).get_indexer(column.astype(object))
-    names = [
-        f"{name:.0f}" if isinstance(name, float) and name.is_integer() else str(name)
-        for name in common
-    ]
+    names = [f"{c:.0f}" if isinstance(c, float) and c.is_integer() else str(c) for c in common]
     if (codes < 0).any():
         names.append("other" if len(counts) > len(common) else "missing")
     colors = [*(_color(i, len(common), cmap) for i in range(len(common))), GREY][: len(names)]
@@ -136,20 +135,6 @@ def _color(index: int, count: int, cmap: Any) -> str:
     if index < len(PALETTE):
         return PALETTE[index]
     return to_hex(colorsys.hls_to_rgb(index * 0.618034 % 1, (0.43, 0.56, 0.7)[index % 3], 0.7))
-
-
-def color_range(values: np.ndarray) -> tuple[float, float]:
-    """Limits that a few outliers do not stretch."""
-    finite = values[np.isfinite(values)]
-    if not len(finite):
-        return 0.0, 1.0
-    low, high = np.percentile(finite, [1, 99])
-    return (float(low), float(high)) if low < high else (float(finite.min()), float(finite.max()))
-
-
-def log_stretch(stretch: ArrayLike) -> np.ndarray:
-    """Stretch on a scale where half and double are equally far from true, up to four times."""
-    return np.log2(np.clip(stretch, 0.25, 4))
 
 
 def _natural(name: object) -> tuple[float, str]:

@@ -20,8 +20,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import jlpae
 from experiments.lllvm.sheet import draw_roll, knn, r2
-from jlpae.lllvm import Settings, variational_covariance
-from jlpae.lllvm._fitting import loop, plan
+from jlpae.lllvm import Settings, _plan, _variational, variational_covariance
 
 ROLL = jlpae.datasets.swiss_roll(120, random_state=0)
 X = ROLL.data.astype(float)
@@ -297,7 +296,7 @@ def test_a_failed_factorisation_is_named():
 
 
 def test_automatic_steps_warn_when_they_run_out(monkeypatch):
-    monkeypatch.setattr(loop, "MAX_STEPS", 3)
+    monkeypatch.setattr(_variational, "MAX_STEPS", 3)
     with pytest.warns(jlpae.FitWarning, match="not converged"):
         assert not quick(n_steps="auto").fit(X).converged_
 
@@ -305,11 +304,11 @@ def test_automatic_steps_warn_when_they_run_out(monkeypatch):
 def test_size_chooses_the_solver_and_too_much_is_refused(monkeypatch):
     for n, solver in [(1000, "exact"), (1001, "sparse")]:
         rows = RNG.normal(size=(n, 3))
-        assert plan.make_plan(jlpae.LLLVM(), rows, np.arange(n), n).solver == solver
+        assert _plan.Plan(jlpae.LLLVM(), rows).solver == solver
     with pytest.raises(ValueError, match=r"limit here is .* GB.*solver='sparse'"):
         jlpae.LLLVM(solver="exact").fit(RNG.normal(size=(100_000, 2)))
     with pytest.raises(ValueError, match="cannot learn α"):
         quick(settings=Settings(learn_alpha=True)).fit(X)
-    monkeypatch.setattr(plan, "memory_limit", lambda: 1e5)
+    monkeypatch.setattr(_plan, "memory_limit", lambda: 1e5)
     with pytest.raises(ValueError, match=r"sparse solver on 120 rows.*LPAE"):
         quick().fit(X)

@@ -12,7 +12,7 @@ from scipy import sparse, stats
 from jlpae import lllvm
 from jlpae._support.compat import enable_x64
 from jlpae.lllvm import _exact
-from jlpae.lllvm._terms import best_gamma
+from jlpae.lllvm._problem import best_gamma
 
 step = oracle.quick_jit(lllvm.step, static_argnames="learn_alpha")
 init = oracle.quick_jit(lllvm.init)
@@ -128,16 +128,8 @@ def test_phi_equals_its_edge_form(n, sign):
     y, graph = oracle.random_case(n, 2, 2, 0)
     root = np.random.default_rng(0).normal(size=(2 * n, 2 * n))
     problem = lllvm.prepare(y, graph)
-    assert (problem.neighbors is None) == (n == 10)  # both ways to multiply by L
-    found = oracle.quick_jit(_exact.phi, static_argnums=2)(problem, root @ root.T, sign)
+    found = oracle.quick_jit(_exact.phi, static_argnums=3)(problem, root.reshape(2, n, -1), 0, sign)
     np.testing.assert_allclose(found, oracle.edge_phi(graph, root @ root.T, sign), atol=1e-7)
-
-
-def test_the_inverse_of_a_matrix_that_is_split_in_two():
-    root = np.random.default_rng(0).normal(size=(515, 600))
-    inverse, log_det = oracle.quick_jit(_exact.inverse_and_log_det)(root @ root.T)
-    np.testing.assert_allclose(inverse, np.linalg.inv(root @ root.T), atol=1e-12)
-    assert log_det == pytest.approx(-np.linalg.slogdet(root @ root.T)[1], rel=1e-12)
 
 
 def test_a_failed_factorisation_is_reported_and_leaves_no_nan():

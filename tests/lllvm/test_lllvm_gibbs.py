@@ -9,15 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import linalg, stats
+from scipy.spatial.distance import cdist
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import jlpae
 from experiments.lllvm import calibration, sheet
 from jlpae import lllvm
-from jlpae.lllvm import _gibbs
-from jlpae.lllvm._fitting import checking, plan, sampling, solve
-from jlpae.lllvm._fitting.sampling import r_hat
-from jlpae.lllvm._graph import centred, pieces_of
+from jlpae.lllvm import _fit, _gibbs, _sampling
+from jlpae.lllvm._graph import centred
+from jlpae.lllvm._sampling import r_hat
 
 N, COLUMNS, D, ALPHA, EPSILON, GAMMA = 4, 2, 2, 1.0, 1.0, 2.0
 GRAPH = np.eye(N, k=1) + np.eye(N, k=-1) + np.eye(N, k=2) + np.eye(N, k=-2)
@@ -77,10 +77,10 @@ def test_a_sweep_keeps_the_joint_distribution():
     assert largest_shift() < 4
 
 
-@pytest.mark.parametrize("name", ["embedding_precision", "data_covariance"])
-def test_that_test_notices_a_precision_that_is_off_by_a_tenth(name, monkeypatch):
-    true = getattr(_gibbs, name)
-    monkeypatch.setattr(_gibbs, name, lambda *arguments: 1.1 * true(*arguments))
+@pytest.mark.parametrize("size", [N * D, N], ids=["of x", "of the data"])
+def test_that_test_notices_a_precision_that_is_off_by_a_tenth(size, monkeypatch):
+    true = _gibbs._cholesky
+    monkeypatch.setattr(_gibbs, "_cholesky", lambda a: true(1.1 * a if len(a) == size else a))
     assert largest_shift() > 6
 
 
@@ -140,17 +140,16 @@ def test_chains_that_disagree_give_no_error_bars():
         model.check_error_bars()
 
 
-def shuffled_map(fit):
-    fit = sampling.sample_posterior(fit)
-    shuffled = np.roll(fit.posterior.embedding, 1, axis=0)
-    return fit._replace(posterior=fit.posterior._replace(embedding=shuffled))
+def shuffled_map(plan, fit):
+    fit = _sampling.sample_posterior(plan, fit)
+    return fit._replace(model=fit.model._replace(embedding=np.roll(fit.model.embedding, 1, axis=0)))
 
 
 @pytest.mark.parametrize(
     ("module", "name", "value", "reason"),
     [
-        (plan, "N_SWEEPS", 10, "chains disagree"),
-        (solve, "SAMPLED_UNKNOWNS", 59, "so many rows"),
+        (_sampling, "N_SWEEPS", 10, "chains disagree"),
+        (_fit, "SAMPLED_UNKNOWNS", 59, "so many rows"),
     ],
 )
 def test_otherwise_the_default_is_the_variational_map_alone(
@@ -165,7 +164,7 @@ def test_otherwise_the_default_is_the_variational_map_alone(
 
 @pytest.mark.filterwarnings("ignore:The map collapsed")
 def test_a_worse_map_is_refused_only_where_the_graph_joins_the_nearest_rows(monkeypatch):
-    monkeypatch.setattr(solve, "sample_posterior", shuffled_map)
+    monkeypatch.setattr(_fit, "sample_posterior", shuffled_map)
     with pytest.warns(jlpae.FitWarning, match="no error bars.*keeps neighbours less well"):
         assert jlpae.LLLVM().fit(SMALL).solver_ == "exact"
     strangers = SMALL_GRAPH * ~sheet.knn(SMALL, 1)
@@ -173,15 +172,15 @@ def test_a_worse_map_is_refused_only_where_the_graph_joins_the_nearest_rows(monk
 
 
 def test_one_twisted_chain_is_run_anew(default, monkeypatch):
-    run_chains, counts = sampling._run_chains, []
+    run_chains, counts = _sampling._run_chains, []
 
-    def twisting_the_first(fit, keys):
-        first, *rest = run_chains(fit, keys)
+    def twisting_the_first(plan, model, keys):
+        first, *rest = run_chains(plan, model, keys)
         counts.append(len(keys))
         twisted = [draw._replace(embedding=np.roll(draw.embedding, 1, axis=0)) for draw in first]
         return [twisted if rest else first, *rest]
 
-    monkeypatch.setattr(sampling, "_run_chains", twisting_the_first)
+    monkeypatch.setattr(_sampling, "_run_chains", twisting_the_first)
     model = fit_small()
     assert (counts, model.embedding_draws_.shape[0], model.converged_) == ([3, 1], 3, True)
     assert min(sheet.r2(model.embedding_, default.embedding_)) > 0.95
@@ -208,7 +207,7 @@ def test_annealing_does_not_fold_a_roll_of_three_columns():
 
 
 def test_the_check_finds_error_bars_that_are_too_narrow(default, monkeypatch):
-    monkeypatch.setattr(plan, "N_SWEEPS", 200)
+    monkeypatch.setattr(_sampling, "N_SWEEPS", 200)
     model = copy.copy(default)
     honest, fitted = model.check_error_bars(1), model._fitted
     shrunk = fitted.model._replace(covariance=fitted.model.covariance / 40**2)
@@ -224,18 +223,17 @@ def test_the_check_does_not_blame_the_bars_for_a_graph_that_it_tears(monkeypatch
     known = model._fitted.model
     model._adopt(model._fitted._replace(has_error_bars=True))
 
-    def unmoved(fit):
-        kept = np.isin(known.rows[:, 0], fit.plan.rows[:, 0])
-        x = centred(known.embedding[kept], pieces_of(fit.graph))
-        return fit._replace(posterior=fit.posterior._replace(embedding=x))
+    def unmoved(plan, fit):
+        kept = cdist(plan.scaling.undo(plan.rows), known.rows).argmin(axis=1)
+        x = centred(known.embedding[kept], fit.model.pieces)
+        return fit._replace(model=fit.model._replace(embedding=x))
 
-    monkeypatch.setattr(checking, "variational_fit", sparse_fit)
-    monkeypatch.setattr(checking, "sample_posterior", unmoved)
+    def sparse_fit(plan, graph, true=_fit.variational_fit):
+        return true(plan.but(solver="sparse", n_steps=1), graph)
+
+    monkeypatch.setattr(_fit, "variational_fit", sparse_fit)
+    monkeypatch.setattr(_fit, "sample_posterior", unmoved)
     assert model.check_error_bars(2) == pytest.approx((1, 0), abs=1e-6)
-
-
-def sparse_fit(plan, graph, learn):
-    return solve.variational_fit(plan._replace(solver="sparse", n_steps=1), graph, learn=learn)
 
 
 def test_the_draws_are_turned_onto_their_mean(default):

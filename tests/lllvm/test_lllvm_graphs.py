@@ -7,8 +7,8 @@ from scipy.spatial.distance import cdist
 
 import jlpae
 from experiments.lllvm.sheet import draw_roll, isomap, knn, r2
-from jlpae.lllvm._fitting import data, start
-from jlpae.lllvm._graph import pieces_of
+from jlpae.lllvm._graph import neighbor_graph, pieces_of
+from jlpae.lllvm._variational import graph_map
 
 ROLL = draw_roll(400, 20)
 X = jlpae.datasets.swiss_roll(100, random_state=0).data.astype(float)
@@ -37,11 +37,11 @@ def test_the_cknn_graph_follows_its_definition_and_leaves_no_row_alone(tree_rows
             True
         )
     assert expected[100].sum() == 1
-    np.testing.assert_array_equal(data.neighbor_graph(rows, "cknn", 9).toarray(), expected)
+    np.testing.assert_array_equal(neighbor_graph(rows, "cknn", 9).toarray(), expected)
 
 
 def test_the_isomap_start_is_isomap():
-    found = start.graph_layout("isomap", X, sparse.csr_array(knn(X)), 2)
+    found = graph_map("isomap", X, sparse.csr_array(knn(X)), 2)
     expected = isomap(X, knn(X))
     np.testing.assert_allclose(found, expected * np.sign(expected[0] * found[0]), atol=1e-8)
 

@@ -8,8 +8,8 @@ from sklearn.linear_model import LinearRegression
 
 import jlpae
 from experiments.lllvm.sheet import draw_roll, knn, r2
-from jlpae.lllvm._fitting import loop
-from jlpae.lllvm._fitting.start import graph_layout
+from jlpae.lllvm import _variational
+from jlpae.lllvm._variational import graph_map
 
 ROLL, NEW = draw_roll(400, 30), draw_roll(300, 31)
 CLEAN = knn(ROLL.data) & ~ROLL.across_layers()
@@ -31,7 +31,7 @@ def test_the_roll_is_unrolled(model):
 
 def test_one_shortcut_lowers_the_elbo(model):
     distances = np.where(ROLL.across_layers(), cdist(ROLL.data, ROLL.data), np.inf)
-    start = graph_layout("isomap", ROLL.data, model.graph_, 2)
+    start = graph_map("isomap", ROLL.data, model.graph_, 2)
     other = jlpae.LLLVM(init=start, n_steps=16)
     other.fit(ROLL.data, graph=CLEAN | (distances == distances.min()))
     assert other.elbo_ <= model.elbo_ - 10
@@ -106,9 +106,9 @@ def test_draws_follow_the_conditional_of_the_literal_energy(model):
 
 @pytest.mark.filterwarnings("ignore::jlpae.FitWarning")
 def test_the_estimator_is_the_pure_functions_with_centred_error_bars(monkeypatch):
-    monkeypatch.setattr(loop, "_init", oracle.quick_jit(jlpae.lllvm.init))
+    monkeypatch.setattr(_variational, "_init", oracle.quick_jit(jlpae.lllvm.init))
     monkeypatch.setattr(
-        loop, "_step", oracle.quick_jit(jlpae.lllvm.step, static_argnames="learn_alpha")
+        _variational, "_step", oracle.quick_jit(jlpae.lllvm.step, static_argnames="learn_alpha")
     )
     y, graph = oracle.random_case(12, 3, 2, 0)
     centring = np.eye(12) - oracle.same_piece(graph) / 6
@@ -118,9 +118,9 @@ def test_the_estimator_is_the_pure_functions_with_centred_error_bars(monkeypatch
         problem = jlpae.lllvm.prepare(
             0.5 * centring @ y / abs(centring @ y).max(), graph, epsilon=0.01
         )
-        state = loop._init(problem, embedding=y[:, :2], alpha=0.1)
+        state = _variational._init(problem, embedding=y[:, :2], alpha=0.1)
         for _ in range(2):
-            state, info = loop._step(state, problem, learn_alpha=True)
+            state, info = _variational._step(state, problem, learn_alpha=True)
     blocks = np.asarray(state.embedding_covariance).reshape(2, 12, 2, 12)
     expected = np.einsum("ia,rasb,ib->irs", centring, blocks, centring) * fitted.embedding_scale_**2
     np.testing.assert_allclose(jlpae.lllvm.variational_covariance(fitted), expected, rtol=1e-8)

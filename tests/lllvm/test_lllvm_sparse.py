@@ -35,10 +35,10 @@ def test_the_factor_solves_and_gives_entries_of_the_inverse(n_pieces):
     matrix = oracle.laplacian(graph) + 0.1 * np.eye(400)
     levels = _laplacian.find_levels(sparse.csr_array(graph))
     assert len(levels[1]) > 4
-    factor = _laplacian.factorise(sparse.csr_array(matrix), *levels)
+    factor = _laplacian.Factor(sparse.csr_array(matrix), *levels)
     inverse, (i, j) = np.linalg.inv(matrix), np.nonzero(graph @ graph + graph)
-    np.testing.assert_allclose(_laplacian.solve(factor, y), inverse @ y, atol=1e-11)
-    np.testing.assert_allclose(_laplacian.inverse_entries(factor, i, j), inverse[i, j], atol=1e-11)
+    np.testing.assert_allclose(factor.solve(y), inverse @ y, atol=1e-11)
+    np.testing.assert_allclose(factor.inverse_entries(i, j), inverse[i, j], atol=1e-11)
     assert factor.log_det == pytest.approx(np.linalg.slogdet(matrix)[1], rel=1e-12)
 
 

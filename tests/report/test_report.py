@@ -16,7 +16,8 @@ from scipy.spatial.distance import cdist
 from small import ROWS, fitted, quietly, small
 
 import jlpae
-from jlpae._report import figures, verdicts
+from jlpae._report import verdicts
+from jlpae._report.page import distances
 from jlpae._report.rows import Rows
 from jlpae.plot._style import PALETTE
 
@@ -302,9 +303,7 @@ def test_mistakes_are_named(model, options, message):
 
 def test_the_distance_plot_shows_neighbours_and_all_pairs():
     x = ROWS[:50]
-    near, every = (
-        a.collections[0].get_offsets() for a in figures.distances(Rows(fitted(), x)).axes
-    )
+    near, every = (a.collections[0].get_offsets() for a in distances(Rows(fitted(), x)).axes)
     np.testing.assert_allclose(np.sort(near[:, 0]), np.sort(np.sort(cdist(x, x))[:, 1:10], None))
     z = fitted().transform(x)
     pairs = np.column_stack([cdist(a, a)[np.triu_indices(50, 1)] for a in (x, z)])

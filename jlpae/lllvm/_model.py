@@ -1,25 +1,41 @@
 """A fitted LL-LVM in its own units, and its predictions, which treat each row by itself."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csgraph
 from scipy.spatial import KDTree
-from sklearn.utils.extmath import svd_flip
+from sklearn.utils.validation import check_is_fitted
 
-from jlpae._geometry.edges import edge_lengths
+from jlpae._data.preprocessing import DEPTH, NEGATIVE_COUNTS, log_counts
 from jlpae._support.errors import InputError
-from jlpae.lllvm._fitting.data import observations
-from jlpae.lllvm._fitting.loop import GraphFit
-from jlpae.lllvm._graph import edges_of, from_edges, piece_means, pieces_of, within_four_hops
-from jlpae.lllvm._terms import edge_sums
+from jlpae.lllvm._graph import Graph, from_edges, within_four_hops
+from jlpae.lllvm._problem import edge_sums
 
 # A point this much closer to one training row than to the next is that row, up to rounding.
 _SAME = 1e-3
 # Up to so many neighbours are a row's replicates, if the next one is so many times as far away.
-_MOST_REPLICATES, _REPLICATE_GAP = 7, 2
+MOST_REPLICATES, _REPLICATE_GAP = 7, 2
 _FAR = 1e100  # squares of distances must stay finite
+
+
+class Scaling(NamedTuple):
+    """The model's rows are ``(X - shift) / scale``, which keeps their squares in range."""
+
+    shift: np.ndarray  # (d_y,)
+    scale: np.ndarray  # (d_y,)
+    unit: float  # a distance of 1 between such rows, in the units of the data's distances
+    counts: bool = False  # whether `log_counts` comes first
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        if self.counts and (x < 0).any():
+            raise InputError(NEGATIVE_COUNTS)
+        return ((log_counts(x) if self.counts else x) - self.shift) / self.scale
+
+    def undo(self, rows: np.ndarray) -> np.ndarray:
+        x = rows * self.scale + self.shift
+        return np.expm1(x.clip(0, np.log1p(DEPTH))) if self.counts else x
 
 
 class LocalModel(NamedTuple):
@@ -42,24 +58,59 @@ class LocalModel(NamedTuple):
     def placed(self) -> np.ndarray:
         return self.embedding + self.offsets[self.pieces]
 
+    @property
+    def graph(self) -> Graph:
+        return from_edges(self.edges, len(self.rows))
 
-def make_model(fit: GraphFit, n_neighbors: int) -> LocalModel:
-    rows, edges, pieces, q = fit.plan.rows, edges_of(fit.graph), pieces_of(fit.graph), fit.posterior
-    # The floor keeps a collapsed map small, where it would be magnified without bound.
-    floor = 0.01 * np.sqrt(np.trace(q.covariance, axis1=1, axis2=2)[edges].mean())
-    stretch = edge_lengths(rows, edges).mean() / max(edge_lengths(q.embedding, edges).mean(), floor)
-    return LocalModel(
-        rows=rows,
-        edges=edges,
-        pieces=pieces,
-        offsets=_piece_positions(rows, pieces, q.embedding.shape[1]) / stretch,
-        epsilon=fit.plan.epsilon,
-        gain=observations(rows, fit.graph, fit.plan.data_scale)[1],
-        stretch=float(stretch),
-        n_neighbors=min(n_neighbors, len(rows) - 1),
-        most_replicates=int(np.clip(len(rows) - n_neighbors - 1, 0, _MOST_REPLICATES)),
-        **q._asdict(),
-    )
+    @property
+    def has_collapsed(self) -> bool:
+        """Whether the map is lost in its own error bars."""
+        noise = np.trace(self.covariance, axis1=1, axis2=2).sum()
+        return bool((self.embedding**2).sum() < 0.25 * noise)
+
+
+class Removed(NamedTuple):
+    edges: np.ndarray = np.empty((0, 2), np.intp)
+    gains: np.ndarray = np.empty(0)  # for each edge, the rise in the ELBO without them all
+
+
+class FittedLLLVM(NamedTuple):
+    model: LocalModel
+    scaling: Scaling
+    inverse: np.ndarray  # which of the model's distinct rows each training row is
+    row_shape: tuple[int, ...]
+    removed: Removed
+    elbo_history: np.ndarray
+    converged: bool  # with draws, whether the chains agree
+    solver: str
+    data_scale: float
+    draws: np.ndarray | None = None  # (n_chains, n_draws, n, d_x), centred and aligned
+    r_hat: float | None = None
+    has_error_bars: bool = False
+
+    @property
+    def first(self) -> np.ndarray:
+        """Where each of the model's rows first appears among the training rows."""
+        return np.unique(self.inverse, return_index=True)[1]
+
+    def covariances(self) -> np.ndarray:
+        """Of each training row, in the units of the map. Nothing is known of a row on its own."""
+        model = self.model
+        is_alone = np.bincount(model.pieces)[model.pieces, None, None] == 1
+        scale = model.stretch * self.scaling.unit
+        return np.where(is_alone, np.nan, model.covariance)[self.inverse] * scale**2
+
+
+def variational_covariance(model: Any) -> np.ndarray:
+    """Each row's covariance (n, d, d) under the variational posterior of a fitted `jlpae.LLLVM`.
+
+    It is in the units of `embedding_`, about the centre of each piece of the graph. The published
+    method reports it, but it is far too narrow for an error bar.
+    """
+    check_is_fitted(model)
+    if model.solver_ == "gibbs":
+        raise InputError("This map was sampled. Fit with solver='exact' for the variational one.")
+    return model._fitted.covariances()  # noqa: SLF001
 
 
 def embed(model: LocalModel, rows: np.ndarray) -> np.ndarray:
@@ -101,7 +152,7 @@ def decode(model: LocalModel, points: np.ndarray) -> np.ndarray:
 
 def conditionals(model: LocalModel) -> tuple[np.ndarray, np.ndarray]:
     """Mean (n, d_y) and standard deviation (n,) of p(y_i | C, x, the other y) at q's means."""
-    graph = from_edges(model.edges, len(model.rows))
+    graph = model.graph
     push, _ = edge_sums(csgraph.laplacian(graph), model.maps.transpose(2, 0, 1))
     e = push(model.embedding.T[..., None])
     precision = 2 * model.gamma * graph.sum(axis=1)[:, None] + model.epsilon
@@ -133,9 +184,8 @@ def _edge_maps(model: LocalModel, j: np.ndarray) -> tuple[np.ndarray, np.ndarray
     One that the graph keeps far from the nearest lies on another layer or piece. Joining the
     point to both would be a shortcut, and would put it halfway between them.
     """
-    graph = from_edges(model.edges, len(model.rows))
     pairs = np.column_stack([np.repeat(j[:, 0], j.shape[1]), j.ravel()])
-    weights = within_four_hops(graph, pairs).reshape(j.shape).astype(np.float64)
+    weights = within_four_hops(model.graph, pairs).reshape(j.shape).astype(np.float64)
     maps = model.maps[j]
     own = np.einsum("mk,mkyr->myr", weights / weights.sum(axis=1, keepdims=True), maps)
     return weights, (own[:, None] + maps) / 2
@@ -156,11 +206,3 @@ def _search(
 
 def _is_known(distances: np.ndarray) -> np.ndarray:
     return distances[:, :1] <= _SAME * distances[:, 1:2]
-
-
-def _piece_positions(rows: np.ndarray, pieces: np.ndarray, d: int) -> np.ndarray:
-    """The model centres every piece on 0. PCA of their centres keeps them apart."""
-    centres = piece_means(rows, pieces) - rows.mean(axis=0)
-    vectors, values, _ = np.linalg.svd(centres, full_matrices=False)
-    positions = svd_flip(vectors * values, None)[0] * pieces.any()
-    return np.pad(positions, [(0, 0), (0, d)])[:, :d]

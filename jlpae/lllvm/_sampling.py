@@ -8,25 +8,25 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy import stats
 from threadpoolctl import threadpool_limits
 
 from jlpae._math.programs import program
-from jlpae.lllvm._fitting.data import observations
-from jlpae.lllvm._fitting.loop import Draws, GraphFit, Posterior
 from jlpae.lllvm._gibbs import GibbsState, gibbs_init, gibbs_step
-from jlpae.lllvm._graph import centred, pieces_of
-from jlpae.lllvm._problem import Prepared, float64, prepare
+from jlpae.lllvm._graph import centred
+from jlpae.lllvm._model import FittedLLLVM, LocalModel
+from jlpae.lllvm._plan import Plan
+from jlpae.lllvm._problem import float64, prepare
+from jlpae.lllvm._variational import stretched
 
+N_SWEEPS = 1000  # of each chain, by default
 _ANNEALED_SHARE, _KEPT_SHARE = 0.5, 0.4  # the sweeps between them let γ settle
 # Annealing starts at this share of the γ that explains the rows as pure noise. The data's pull is γ
 # times its columns, so with fewer it starts higher, or a chain would melt and set with a twist.
 _COLDEST, _MANY_COLUMNS = 0.1, 20
 _DRAWS_OF_A_CHAIN = 100
-_ROUND_SWEEPS = 10
 _CHAINS_AT_ONCE = 3  # one leaves cores idle, and each needs memory
 _ALIGNMENT_PASSES = 6
 _WATCHED_PAIRS = 200
@@ -41,28 +41,46 @@ _ONE_FIT_AT_A_TIME = threading.Lock()
 
 Chain = Sequence[GibbsState]
 _init = program(gibbs_init)
+_sweep = program(lambda key, i, *args, **cap: gibbs_step(jax.random.fold_in(key, i), *args, **cap))
 
 
-def sample_posterior(fit: GraphFit) -> GraphFit:
+def sample_posterior(plan: Plan, fit: FittedLLLVM) -> FittedLLLVM:
     """Annealing now and then leaves one chain twisted. If all others agree, it is run anew."""
-    r_hat_of, n_chains = functools.partial(_disagreement, fit), fit.plan.settings.n_chains
+    r_hat_of, n_chains = functools.partial(_disagreement, fit.model.pieces), plan.settings.n_chains
     with float64():
-        keys = list(jax.random.split(jax.random.key(fit.plan.seed), n_chains + _SPARE_CHAINS))
-    chains = _run_chains(fit, keys[:n_chains])
+        keys = list(jax.random.split(jax.random.key(plan.seed), n_chains + _SPARE_CHAINS))
+    chains = _run_chains(plan, fit.model, keys[:n_chains])
     for spare in keys[n_chains:]:
         if n_chains >= 3 and r_hat_of(chains) > MOST_R_HAT:
             others = min(itertools.combinations(chains, n_chains - 1), key=r_hat_of)
             if r_hat_of(others) <= MOST_R_HAT:
-                chains = [*others, *_run_chains(fit, [spare])]
-    return _pooled(fit, chains)
+                chains = [*others, *_run_chains(plan, fit.model, [spare])]
+    fit = _pooled(fit, chains)._replace(solver="gibbs", r_hat=(found := r_hat_of(chains)))
+    return fit._replace(converged=found <= MOST_R_HAT, has_error_bars=found <= MOST_R_HAT)
 
 
-def _run_chains(fit: GraphFit, keys: list[Array]) -> list[Chain]:
-    """They start from the variational `fit`, and run in short rounds so that Ctrl-C is heard."""
-    plan, y = fit.plan, observations(fit.plan.rows, fit.graph, fit.plan.data_scale)[0]
-    n_sweeps = max(plan.n_sweeps, _LEAST_DRAWS)
+def sweeps_of(plan: Plan) -> int:
+    return N_SWEEPS if plan.asked.n_steps == "auto" else int(plan.asked.n_steps)
+
+
+def _run_chains(plan: Plan, model: LocalModel, keys: list[Array]) -> list[Chain]:
+    """They start from the variational `model`, and go a sweep at a time so that Ctrl-C is heard."""
+    y, n_sweeps = centred(model.rows, model.pieces) * model.gain, max(sweeps_of(plan), _LEAST_DRAWS)
     n_kept = max(int(_KEPT_SHARE * n_sweeps), _LEAST_DRAWS)
-    kept = n_sweeps - np.arange(0, n_kept, math.ceil(n_kept / _DRAWS_OF_A_CHAIN))[::-1]
+    kept = n_sweeps - 1 - np.arange(0, n_kept, math.ceil(n_kept / _DRAWS_OF_A_CHAIN))
+    n_annealed = min(int(_ANNEALED_SHARE * n_sweeps), n_sweeps - n_kept)
+    ceilings = np.full(n_sweeps, np.inf)
+
+    def advance(sweep: int, key: Array, state: GibbsState) -> GibbsState:
+        with jax.default_device(problem.y.device), float64():  # each thread has its own settings
+            state, info = _sweep(key, sweep, state, problem, max_gamma=ceilings[sweep])
+            if info.failed:
+                raise np.linalg.LinAlgError(
+                    f"A Cholesky factorisation failed in sweep {sweep}, with γ = "
+                    f"{state.gamma:.3g}. Rows with no noise at all need solver='exact'."
+                )
+        return state
+
     with (
         float64(),
         _ONE_FIT_AT_A_TIME,
@@ -70,34 +88,17 @@ def _run_chains(fit: GraphFit, keys: list[Array]) -> list[Chain]:
         ThreadPoolExecutor(_CHAINS_AT_ONCE) as threads,
         plan.progress("Sampling", len(keys) * n_sweeps) as bar,
     ):
-        problem = prepare(y, fit.graph, epsilon=plan.epsilon)
-        start = _init(problem, fit.posterior.embedding, alpha=plan.alpha)
-        n_annealed = min(int(_ANNEALED_SHARE * n_sweeps), n_sweeps - n_kept)
-        ceilings = np.full(n_sweeps, np.inf)
+        problem = prepare(y, model.graph, epsilon=model.epsilon)
+        start = _init(problem, model.embedding, alpha=model.alpha)
         coldest = _COLDEST * max(_MANY_COLUMNS / y.shape[1], 1) * float(start.gamma)
-        ceilings[:n_annealed] = np.geomspace(coldest, 2 * fit.posterior.gamma, n_annealed)
-        states, done, draws = [start] * len(keys), 0, []
-        for stop in map(int, np.union1d(np.arange(_ROUND_SWEEPS, kept[0], _ROUND_SWEEPS), kept)):
-            advance = functools.partial(_advance, problem, ceilings, done, stop)
-            states = list(threads.map(advance, keys, states))
-            bar.update(len(keys) * (stop - done))
-            done = stop
-            if stop in kept:
+        ceilings[:n_annealed] = np.geomspace(coldest, 2 * model.gamma, n_annealed)
+        states, draws = [start] * len(keys), []
+        for sweep in range(n_sweeps):
+            states = list(threads.map(functools.partial(advance, sweep), keys, states))
+            bar.update(len(keys))
+            if sweep in kept:
                 draws.append(jax.device_get(states))
     return list(zip(*draws, strict=True))
-
-
-def _advance(
-    problem: Prepared, ceilings: np.ndarray, done: int, stop: int, key: Array, state: GibbsState
-) -> GibbsState:
-    with jax.default_device(problem.y.device), float64():  # each thread has its own settings
-        state, failed = _sweeps(key, state, problem, ceilings, done, stop)
-        if failed:
-            raise np.linalg.LinAlgError(
-                f"A Cholesky factorisation failed before sweep {stop}, with γ = "
-                f"{state.gamma:.3g}. Rows with no noise at all need solver='exact'."
-            )
-    return state
 
 
 def r_hat(values: np.ndarray) -> np.ndarray:
@@ -111,11 +112,10 @@ def r_hat(values: np.ndarray) -> np.ndarray:
     return np.sqrt((half - 1) / half + between / np.where(within > 0, within, 1))
 
 
-def _disagreement(fit: GraphFit, chains: Sequence[Chain]) -> float:
+def _disagreement(pieces: np.ndarray, chains: Sequence[Chain]) -> float:
     """R-hat of γ, and of distances between rows of one piece, which ignore rotations."""
     x = np.array([[draw.embedding for draw in chain] for chain in chains])
     gamma = np.array([[[draw.gamma] for draw in chain] for chain in chains])
-    pieces = pieces_of(fit.graph)
     first, second = np.random.default_rng(0).integers(len(pieces), size=(2, _WATCHED_PAIRS))
     second = np.where(pieces[first] == pieces[second], second, first)
     distances = np.linalg.norm(x[:, :, first] - x[:, :, second], axis=3)
@@ -123,9 +123,9 @@ def _disagreement(fit: GraphFit, chains: Sequence[Chain]) -> float:
     return float(max(np.quantile(r_hat(distances), 0.9), r_hat(gamma)[0]))
 
 
-def _pooled(fit: GraphFit, chains: Sequence[Chain]) -> GraphFit:
+def _pooled(fit: FittedLLLVM, chains: Sequence[Chain]) -> FittedLLLVM:
     """The model ignores rotations, so each piece of each draw is turned onto the draws' mean."""
-    draws, pieces, mean = [*itertools.chain(*chains)], pieces_of(fit.graph), fit.posterior.embedding
+    draws, pieces, mean = [*itertools.chain(*chains)], fit.model.pieces, fit.model.embedding
     unturned = np.array([centred(np.asarray(draw.embedding), pieces) for draw in draws])
     for _ in range(_ALIGNMENT_PASSES):
         overlaps = [unturned[:, pieces == p].mT @ mean[pieces == p] for p in np.unique(pieces)]
@@ -136,17 +136,7 @@ def _pooled(fit: GraphFit, chains: Sequence[Chain]) -> GraphFit:
     covariance = np.einsum("sir,sit->irt", x - mean, x - mean) / (len(x) - 1)
     maps = sum(draw.maps @ turn for draw, turn in zip(draws, turns, strict=True)) / len(x)
     gamma = float(np.mean([draw.gamma for draw in draws]))
-    found = Draws(x.reshape(len(chains), -1, *mean.shape), _disagreement(fit, chains))
-    posterior = Posterior(mean, covariance, np.asarray(maps), fit.posterior.alpha, gamma)
-    return fit._replace(posterior=posterior, converged=found.r_hat <= MOST_R_HAT, draws=found)
-
-
-@program
-def _sweeps(
-    key: Array, state: GibbsState, problem: Prepared, caps: Array, start: int, stop: int
-) -> tuple[GibbsState, Array]:
-    def sweep(i: Array, carry: tuple[GibbsState, Array]) -> tuple[GibbsState, Array]:
-        state, info = gibbs_step(jax.random.fold_in(key, i), carry[0], problem, max_gamma=caps[i])
-        return state, carry[1] | info.failed
-
-    return jax.lax.fori_loop(start, stop, sweep, (state, jnp.array(False)))
+    model = fit.model._replace(
+        embedding=mean, covariance=covariance, maps=np.asarray(maps), gamma=gamma
+    )
+    return fit._replace(model=stretched(model), draws=x.reshape(len(chains), -1, *mean.shape))
