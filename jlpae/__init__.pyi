@@ -31,7 +31,7 @@ from ._models.priors.hierarchical import HierarchicalPrior as HierarchicalPrior
 from ._models.priors.normal import NormalPrior as NormalPrior
 from ._models.priors.realnvp import RealNVPPrior as RealNVPPrior
 from ._models.priors.vamp import VampPrior as VampPrior
-from ._storage.loading import load as load
+from ._storage.estimators import load as load
 from ._support.devices import describe_devices as describe_devices
 from ._support.errors import FitWarning as FitWarning
 from ._training.parallel import data_parallel as data_parallel

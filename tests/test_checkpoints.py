@@ -48,9 +48,9 @@ def test_a_flat_bucket_that_renames_no_folder_keeps_the_last_two(tmp_path, monke
     assert (steps_in(tmp_path), newest(tmp_path)) == (["step_2", "step_3"], 3)
 
 
-def test_a_checkpoint_without_its_marker_does_not_count_and_is_written_anew(tmp_path):
+def test_a_checkpoint_without_its_last_file_does_not_count_and_is_written_anew(tmp_path):
     save(tmp_path, 1, 2)
-    (tmp_path / "step_2/commit_success.txt").unlink()
+    (tmp_path / "step_2/_METADATA").unlink()
     shutil.rmtree(tmp_path / "step_2/d")
     assert newest(tmp_path) == 1
     save(tmp_path, 2)

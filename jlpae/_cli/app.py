@@ -1,15 +1,68 @@
-"""The commands. Each imports its work only when it runs."""
+"""The commands. What they reach through `_cli` is loaded only when they run."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
 import typer
 
-from jlpae import __version__
+import jlpae
+from jlpae import _cli
 from jlpae._cli import flags
-from jlpae._cli.commands import app, command
 from jlpae._cli.flags import FEATURES, PLOT, SEED, Data, ModelPath, Output, Reading, flag
+from jlpae._cli.messages import cytometry_steps, say
 from jlpae._support.errors import InputError
+
+app = typer.Typer(
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 100},
+)
+_INPUTS = ("model", "latents", "reference", "calibrate", "labels", "distances", "init")
+_OUTPUTS = {"embedding": "map", "plot": "picture", "report": "report"}
+_CALIBRATE = "Pass --calibrate with ordinary rows that are new to it, or fit with --holdout."
+
+
+class _InSections(typer.core.TyperCommand):
+    """Typer has sections only in its rich help, which is slow to load and hard to search."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[Any]] = {title: [] for title in ("Arguments", *flags.SECTIONS)}
+        for parameter in self.get_params(ctx):
+            usual = f"{parameter.param_type_name.title()}s"
+            title = getattr(parameter, "rich_help_panel", None) or usual
+            sections[title].append(parameter.get_help_record(ctx))
+        for title in filter(sections.get, sections):
+            with formatter.section(title):
+                formatter.write_dl(sections[title])
+
+
+def command(writes: str | None) -> Callable[[Callable[..., Any]], Any]:
+    """Add a command whose --output is of this kind. A NamedTuple stands for its fields' flags."""
+    return functools.partial(_add, kinds={"output": writes, **_OUTPUTS})
+
+
+def _add(function: Callable[..., Any], kinds: dict[str, Any]) -> Any:
+    parameters = inspect.signature(function).parameters
+    groups = {n: p.annotation for n, p in parameters.items() if hasattr(p.annotation, "_fields")}
+
+    @functools.wraps(function)
+    def run(**given: Any) -> Any:
+        outputs = [(given[name], kind) for name, kind in kinds.items() if given.get(name)]
+        inputs = [*given.get("data", ()), *filter(None, map(given.get, _INPUTS))]
+        _cli.outputs.check_outputs(outputs, inputs)
+        gathered = {name: group(*map(given.pop, group._fields)) for name, group in groups.items()}
+        return function(**given, **gathered)
+
+    spread = [p for name, p in parameters.items() if name not in groups]
+    spread += [p for group in groups.values() for p in inspect.signature(group).parameters.values()]
+    spread = [p.replace(kind=p.KEYWORD_ONLY) for p in spread]
+    run.__signature__ = inspect.Signature(spread)  # type: ignore[attr-defined]
+    run.__annotations__ = {p.name: p.annotation for p in spread}
+    return app.command(cls=_InSections)(run)
 
 
 @app.callback(invoke_without_command=True)
@@ -22,7 +75,7 @@ def root(
     Try: jlpae fit digits -o digits.jlpae --plot digits.png
     """
     if version:
-        print(f"jlpae {__version__}")
+        print(f"jlpae {jlpae.__version__}")
         raise typer.Exit
 
 
@@ -31,9 +84,7 @@ def fit(
     data: Data, paths: flags.Outputs, method: flags.Method, given: flags.Given, reading: Reading
 ) -> int:
     """Fit a model to DATA, and say how good its map is."""
-    from jlpae._cli import fitting
-
-    return fitting.fit(data, reading, method, given, paths)
+    return _cli.fitting.fit(data, reading, method, given, paths)
 
 
 @command(writes="map")
@@ -48,35 +99,31 @@ def transform(
     adapt: bool = flag("First learn the correction of DATA's new batches.", None, "--adapt"),
 ) -> None:
     """Place rows on a model's map."""
-    from jlpae._cli import applying, models, outputs
-
     if trajectories and (reference or not plot):
         raise InputError("--trajectories needs --plot, and does not go with --reference.")
-    fitted = models.load(model, needed_for="--adapt" if adapt else None)
+    fitted = _cli.models.load(model, needed_for="--adapt" if adapt else None)
+    if reference:  # whose flags --label and --labels are
+        known = fitted.read([reference], reading._replace(batch=None))
+        if not known.label:
+            raise InputError(f"Name the column of {reference} that holds the labels, with --label.")
+        reading = reading._replace(label=None, labels=None)
+    table = fitted.adapt(data, reading) if adapt else fitted.read(data, reading)
     if reference:
-        applying.transfer(fitted, data, reference, reading, output, plot, adapt)
+        _cli.outputs.write_transfer(fitted, known, table, output, plot)
     else:
-        table = applying.read_query(fitted, data, reading, adapt)
-        outputs.write_map(fitted, table, output, plot, joined=trajectories)
+        _cli.outputs.write_map(fitted, table, output, plot, joined=trajectories)
 
 
 @command(writes="data")
-def decode(
-    model: ModelPath,
-    latents: Annotated[str, typer.Argument(metavar="LATENTS", help="As `transform` writes them.")],
-    output: Output,
-    reading: Reading,
-) -> None:
+def decode(model: ModelPath, latents: flags.Latents, output: Output, reading: Reading) -> None:
     """Turn points of the map back into rows of data."""
-    from jlpae._cli import inputs, models, outputs
-
-    fitted = models.load(model)
+    fitted = _cli.models.load(model)
     n = fitted.estimator.n_components
-    table = inputs.read_data([latents], reading, **inputs.expect_map(latents, n))
+    table = _cli.inputs.read_map(latents, reading, n)
     if f"z{n + 1}" in table.carried and not reading.columns:
         raise InputError(f"{latents} has a column z{n + 1}, but the map has {n} dimensions.")
     rows = fitted.estimator.inverse_transform(table.values)
-    outputs.write_rows(output, fitted, rows, table.carried)
+    _cli.outputs.write_rows(output, fitted, rows, table.carried)
 
 
 @command(writes="data")
@@ -87,12 +134,8 @@ def sample(
     seed: int | None = SEED,
 ) -> None:
     """Draw new rows from a generative model."""
-    from jlpae._cli import models, outputs
-
-    fitted = models.load(model)
-    if fitted.is_autoencoder and fitted.estimator.prior is None:
-        raise InputError(f"{model} has no prior to draw from. Fit it with --prior realnvp.")
-    outputs.write_rows(output, fitted, fitted.estimator.sample(n, random_state=seed or 0))
+    fitted = _cli.models.load(model)
+    _cli.outputs.write_rows(output, fitted, fitted.estimator.sample(n, random_state=seed or 0))
 
 
 @command(writes="data")
@@ -109,11 +152,22 @@ def interpolate(
     plot: Path | None = PLOT,
 ) -> None:
     """Decode a path between two rows that stays near DATA."""
-    from jlpae._cli import applying, models
+    from jlpae._geometry.paths import NoPathError
 
-    fitted = models.load(model, needed_for="interpolate")
+    fitted = _cli.models.load(model, needed_for="interpolate")
+    table = fitted.read(data, reading)
+    z = fitted.estimator.transform(table.X)
+    ends = [_cli.inputs.find_row(table, spec, z) for spec in (start, end)]
     how = {"n_points": n, "straight": bool(straight), "cross_gaps": cross_gaps}
-    applying.interpolate(fitted, fitted.read(data, reading), (start, end), output, plot, **how)
+    try:
+        rows, latents, path = fitted.estimator.interpolate(table.X, *ends, **how)
+    except NoPathError:
+        raise NoPathError(*(f"row {s}" if s.isdecimal() else s for s in (start, end))) from None
+    if not straight:
+        say(f"The path runs through {len(path):,} rows.")
+    _cli.outputs.write_rows(output, fitted, rows, latents)
+    if plot:
+        _cli.outputs.draw(plot, jlpae.plot.path, z, latents, fitted.labels(table))
 
 
 @command(writes="scores")
@@ -131,12 +185,24 @@ def score(
     ),
 ) -> int:
     """Score how typical each row is, and flag the novel ones."""
-    from jlpae._cli import models, scoring
-
-    fitted = models.load(model)
-    threshold = scoring.threshold(fitted, false_alarm_rate, calibrate, reading)
+    fitted = _cli.models.load(model)
+    cut = fitted.threshold(false_alarm_rate, calibrate, reading)
+    if cut is None and alert_above is not None:
+        raise InputError(f"The model has no threshold for --alert-above. {_CALIBRATE}")
     table = fitted.read(data, reading)
-    return scoring.score(fitted, table, output, threshold, false_alarm_rate, alert_above)
+    scores = fitted.estimator.score_samples(table.X)
+    _cli.outputs.write_scores(output, scores, cut, table)
+    if cut is None:
+        say(f"warning: The model has no threshold, so no row is flagged. {_CALIBRATE}")
+        return 0
+    novel = scores < cut
+    say(
+        f"Flagged {novel.sum():,} of {len(table):,} rows ({novel.mean():.1%}) for a score "
+        f"under {cut:.6g}. The false-alarm rate is set to {false_alarm_rate:.1%}."
+    )
+    if is_alert := alert_above is not None and novel.mean() > alert_above:
+        say(f"alert: More than {alert_above:.1%} of the rows are novel.")
+    return int(is_alert)
 
 
 @command(writes=None)
@@ -147,15 +213,8 @@ def evaluate(
     json: bool = flag("Print one JSON object.", None, "--json"),
 ) -> None:
     """Measure how well a model's map keeps DATA, and name the top features of each --label."""
-    from jlpae._cli import judging, models
-
-    fitted = models.load(model)
-    judging.evaluate(
-        fitted,
-        fitted.read(data, reading),
-        as_json=json,
-        by_class=bool(reading.label or reading.labels),
-    )
+    fitted, by_class = _cli.models.load(model), bool(reading.label or reading.labels)
+    _cli.judging.evaluate(fitted, fitted.read(data, reading), as_json=json, by_class=by_class)
 
 
 @command(writes="report")
@@ -163,22 +222,18 @@ def report(
     model: ModelPath, data: Data, output: Output, reading: Reading, features: bool = FEATURES
 ) -> None:
     """Write one HTML file in which to explore the map, and to see its quality."""
-    from jlpae._cli import judging, models
-
-    fitted = models.load(model)
-    judging.report(output, fitted, fitted.read(data, reading), data, bool(features))
+    fitted = _cli.models.load(model)
+    _cli.judging.report(output, fitted, fitted.read(data, reading), data, bool(features))
 
 
 @command(writes="export")
 def export(model: ModelPath, output: Output) -> None:
     """Export the encoder to NAME.onnx or NAME.jax, and the decoder to NAME.decoder.*"""
-    from jlpae._cli import messages, models, replacing
     from jlpae._export import decoder_path
 
-    replacing.check_replacing([(decoder_path(output), "export")], [model])
-    fitted = models.load(model, needed_for="export")
+    _cli.outputs.check_outputs([(decoder_path(output), "export")], [model])
+    fitted = _cli.models.load(model, needed_for="export")
     for written, error in fitted.estimator.export(output).items():
-        remark = f"It matches the model to {error:.0e} of the output's size."
-        replacing.wrote(written, "export", remark)
-    if steps := messages.cytometry_steps(fitted.record.compensate, fitted.record.arcsinh):
-        messages.say(f"warning: The export leaves out {steps}. Its rows must have had that.")
+        _cli.outputs.wrote(written, "export", f"It matches the model to {error:.0e} of its size.")
+    if steps := cytometry_steps(fitted.record.compensate, fitted.record.arcsinh):
+        say(f"warning: The export leaves out {steps}. Its rows must have had that.")

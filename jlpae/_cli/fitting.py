@@ -1,5 +1,6 @@
 """The fit command."""
 
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,9 @@ import numpy as np
 import jlpae
 from jlpae._cli import judging, models, outputs
 from jlpae._cli.flags import Given, Method, Outputs, Reading, typed
-from jlpae._cli.inputs import is_h5ad, read_data, read_graph, read_start
+from jlpae._cli.inputs import is_h5ad, read_data, read_graph, read_map
 from jlpae._cli.messages import INTERRUPTED, say
 from jlpae._cli.models import RATES, Model, Record
-from jlpae._cli.replacing import wrote
 from jlpae._data import names, rows
 from jlpae._data.cells import Cells
 from jlpae._data.units import explain_units
@@ -28,10 +28,6 @@ _PARAMETERS |= {name: f"n_{name}" for name in ("steps", "neighbors", "devices")}
 _ANY_METHOD = ("holdout", "features")
 _EXIT_STATUS = {"interrupted": INTERRUPTED, "non-finite": 1}
 _HOLDS_THE_ROWS = "It holds all training rows, as an LL-LVM must: share it as you would the table."
-_ENCODERS = {
-    "anchors": "The encoder is anchors, which show clusters. To keep distances: --encoder network.",
-    "network": "The encoder is a network, which keeps distances. For clusters: --encoder anchors.",
-}
 _MOST_CLASSES, _MOST_CODES = 200, 20  # more whole numbers than that may be a measurement
 _SCORED_ROWS = 10_000  # for the thresholds of `jlpae score`
 
@@ -51,15 +47,20 @@ def fit(data: Sequence[str], reading: Reading, method: Method, given: Given, pat
     n_held_out = _count_held_out(len(table), given.holdout, bool(paths.report and not previous))
     record = _record(table, data, reading, previous.record if previous else Record())
     record = record._replace(seed=method.seed or 0, n_held_out=n_held_out)
-    judged, training = record.split(table)
-    trained = np.setdiff1d(np.arange(len(table)), record.held_out(len(table)))
+    trained = np.delete(np.arange(len(table)), held_out := record.held_out(len(table)))
+    training = table.take(trained)
     options: dict[str, Any] = {"feature_names": table.order or table.names or None}
     if given.checkpoint_dir:
         options["checkpoint_dir"] = given.checkpoint_dir
     if given.init:
-        estimator.init = read_start(given.init, len(table), estimator.n_components)[trained]
+        start = read_map(given.init, Reading._make([None] * len(reading)), estimator.n_components)
+        if len(start) != len(table):
+            raise InputError(f"--init has {len(start):,} rows, but the data has {len(table):,}.")
+        estimator.init = np.asarray(start.values)[trained]
     if given.distances:
-        options["graph"] = read_graph(given.distances, data, len(table))[trained][:, trained]
+        if (graph := read_graph(given.distances, data)).shape != (len(table), len(table)):
+            raise InputError(f"--distances has shape {graph.shape}, for {len(table):,} rows.")
+        options["graph"] = graph[trained][:, trained]
     if getattr(estimator, "label_weight", 0):
         if not (table.label and (reading.label or reading.labels or previous)):
             raise InputError("--label-weight needs the column of the labels: pass --label.")
@@ -76,6 +77,7 @@ def fit(data: Sequence[str], reading: Reading, method: Method, given: Given, pat
             raise
     if hasattr(estimator, "unfinished_"):
         estimator, paths = estimator.unfinished_, _beside_finished_work(paths)
+    judged = table.take(held_out) if n_held_out else training
     model = _save(Model(estimator, record), paths.output, judged, is_update=bool(previous))
     if paths.embedding or paths.plot:
         outputs.write_map(model, table, paths.embedding, paths.plot)
@@ -84,7 +86,8 @@ def fit(data: Sequence[str], reading: Reading, method: Method, given: Given, pat
     for line in () if previous else explain_units(estimator):
         say(line)
     if model.is_autoencoder:
-        say(_ENCODERS[estimator.encoder_kind_])
+        kind = "a network" if estimator.encoder_kind_ == "network" else "anchors"
+        say(f"The encoder is {kind}. For clusters, pass --encoder anchors; for distances, network.")
     judging.summarise(model, table)
     return _EXIT_STATUS.get(getattr(estimator, "stop_reason_", ""), 0)
 
@@ -138,14 +141,17 @@ def _save(model: Model, path: Path, judged: Table, *, is_update: bool) -> Model:
         scores = estimator.score_samples(judged.take(judged_rows(judged.values, _SCORED_ROWS)).X)
         record = record._replace(n_scored=len(scores), thresholds=thresholds(scores, RATES))
         estimator.save(path, notes={**notes, models.NOTE: record._asdict()})
-    wrote(path, "model", "" if model.is_autoencoder else _HOLDS_THE_ROWS)
+    outputs.wrote(path, "model", "" if model.is_autoencoder else _HOLDS_THE_ROWS)
     return Model(estimator, record)
 
 
 def _beside_finished_work(paths: Outputs) -> Outputs:
     """Where a fit that was cut short may write. It replaces nothing but an unfinished model."""
     path = paths.output
-    while not _is_free_for_a_cut_fit(path):
+    while path.exists() and path.stat().st_size:
+        with contextlib.suppress(InputError, OSError, KeyError):
+            if read_model_file(path)[0]["report"]["stop_reason"] in _EXIT_STATUS:
+                break
         path = path.with_stem(f"{path.stem}.unfinished")
     if path != paths.output:
         say(f"The fit was cut short, so {paths.output} stays as it was.")
@@ -153,20 +159,9 @@ def _beside_finished_work(paths: Outputs) -> Outputs:
     return Outputs(path, *(None if extra and extra.exists() else extra for extra in paths[1:]))
 
 
-def _is_free_for_a_cut_fit(path: Path) -> bool:
-    if not path.exists() or not path.stat().st_size:
-        return True
-    try:
-        return read_model_file(path)[0]["report"]["stop_reason"] in _EXIT_STATUS
-    except (InputError, OSError, KeyError):
-        return False
-
-
 def _count_held_out(n_rows: int, share: float | None, for_report: bool) -> int:
-    if share is not None:
-        count = round(share * n_rows)
-    else:
-        count = min(max(n_rows // 10, 20), 2000) if for_report and n_rows >= 100 else 0
+    usual = min(max(n_rows // 10, 20), 2000) if for_report and n_rows >= 100 else 0
+    count = usual if share is None else round(share * n_rows)
     if share and count < MIN_ROWS:
         raise InputError(f"--holdout {share:g} leaves {count} rows, too few to judge a map on.")
     if count:

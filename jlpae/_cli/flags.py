@@ -26,6 +26,7 @@ ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A file that `jlpae f
 Data = Annotated[
     list[str], Argument(metavar="DATA", help="Files, folders, or the name digits or swiss-roll.")
 ]
+Latents = Annotated[str, Argument(metavar="LATENTS", help="As `transform` writes them.")]
 _OUTPUT = "The file to write, in the format of its ending. A table can go to - as CSV."
 Output = Annotated[Path, Option("--output", "-o", metavar="FILE", help=_OUTPUT)]
 FEATURES = flag("Put the rows' feature values in the report.", None, "--features")

@@ -1,6 +1,7 @@
 """From DATA and the reading flags to a table without gaps, and what a fit is given beside it."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,115 +11,90 @@ import pandas as pd
 
 from jlpae import datasets
 from jlpae._cli.flags import Reading, typed
-from jlpae._cli.messages import cytometry_steps, only_our_warnings, say
-from jlpae._files.attaching import attach
+from jlpae._cli.messages import cytometry_steps, say
 from jlpae._files.formats import read_file
-from jlpae._files.reading import read, to_table
+from jlpae._files.reading import attach, read, settle_missing, to_table
 from jlpae._files.table import Matrix, Request, Table, listing
-from jlpae._files.table.missing import settle_missing
-from jlpae._files.table.names import find
-from jlpae._files.table.results import MAP_KEY, latent_names
+from jlpae._files.table.columns import find
+from jlpae._files.table.results import MAP_KEY
+from jlpae._geometry.paths import central_row
 from jlpae._support.errors import InputError
 
 _MAX_NOTES = 8
 
 
-@only_our_warnings()
-def read_data(
-    data: Sequence[str],
-    reading: Reading,
-    means: np.ndarray | None = None,
-    depth: float | None = None,
-    **expected: Any,
-) -> Table:
+def read_data(data: Sequence[str], reading: Reading, **expected: Any) -> Table:
     """`expected` holds the fields of `Request` that a model sets, unless a flag does."""
-    notes: list[str] = []
-    fields = expected | typed(reading)
-    policy, labels = fields.pop("missing", "error"), fields.pop("labels", None)
-    allow_absent = policy == "mean" and means is not None
-    request = Request(**fields, allow_absent=allow_absent, say=notes.append)
-    try:
-        built_in = _built_in(data)
-        table = to_table(built_in, data[0], request) if built_in else read(data, request)
-        table = attach(table, labels, request) if labels else table
-    finally:  # a guess may explain an error
-        for note in notes[:_MAX_NOTES]:
-            say(note)
-        if len(notes) > _MAX_NOTES:
-            say(f"... and {len(notes) - _MAX_NOTES} more notes like these.")
-    table = dataclasses.replace(table, batch=_choose_batch(table, request))
-    table = dataclasses.replace(table, label=_choose_label(table, request))
-    table = settle_missing(table, policy, say, means, depth)
-    _describe(table, request)
+    fields, counter = expected | typed(reading), itertools.count(1)
+
+    def note(text: str) -> None:
+        if (number := next(counter)) <= _MAX_NOTES:
+            say(text if number < _MAX_NOTES else f"{text} Further notes are left out.")
+
+    labels, request = fields.pop("labels", None), Request(**fields, say=note)
+    built_in = _built_in(data)
+    table = to_table(built_in, data[0], request) if built_in else read(data, request)
+    table = attach(table, labels, request) if labels else table
+    others = [name for name in table.carried if name not in table.categories]
+    batch = _carried_column("batch", others, request)
+    unused = [name for name in others if name != batch]
+    label = _carried_column("label", list(table.carried), request) or _likely_label(table, unused)
+    table = dataclasses.replace(table, batch=batch, label=label)
+    table = settle_missing(table, request._replace(say=say))
+    _describe(table, unused, request)
     return table
 
 
-def expect_map(name: str, n_components: int) -> dict[str, Any]:
-    """The columns z1, z2, ... as `transform` writes them, or else the file's own numbers."""
-    key, names = MAP_KEY if is_h5ad([name]) else None, latent_names(n_components)
-    return {"key": key, "names": names, "names_optional": True, "shape": (n_components,)}
+def read_map(name: str, reading: Reading, n: int) -> Table:
+    """The columns z1 to zn as `transform` writes them, or else the file's own numbers."""
+    key, names = MAP_KEY if is_h5ad([name]) else None, [f"z{j + 1}" for j in range(n)]
+    return read_data([name], reading, key=key, names=names, names_optional=True, shape=(n,))
 
 
-@only_our_warnings()
-def read_start(name: str, n_rows: int, n_components: int) -> np.ndarray:
-    z = np.asarray(read([name], Request(**expect_map(name, n_components), say=say)).values)
-    if len(z) != n_rows:
-        raise InputError(f"--init {name} has {len(z):,} rows, but the data has {n_rows:,}.")
-    return z
-
-
-@only_our_warnings()
-def read_graph(name: str, data: Sequence[str], n_rows: int) -> Any:
+def read_graph(name: str, data: Sequence[str]) -> Any:
     if len(data) == 1 and is_h5ad(data) and not Path(name).exists():
-        graph = read_file(Path(data[0]), Request(key=name), "read_pairs")
-    else:
-        graph = read([name], Request(say=say)).values
-    if graph.shape != (n_rows, n_rows):
-        raise InputError(
-            f"--distances {name} has shape {graph.shape}, for {n_rows:,} rows of data."
-        )
-    return graph
+        return read_file(Path(data[0]), Request(key=f"obsp/{name}")).values
+    return read([name], Request(say=say)).values
+
+
+def find_row(table: Table, spec: str, z: np.ndarray) -> int:
+    """The row that a number from 1, or COLUMN=VALUE pairs, stand for. Of several, the middle."""
+    if spec.isdecimal():
+        if not 1 <= int(spec) <= len(table):
+            raise InputError(f"There is no row {spec}: the rows run from 1 to {len(table)}.")
+        return int(spec) - 1
+    matches, names = np.ones(len(table), bool), list(table.carried)
+    for name, _, value in (pair.partition("=") for pair in spec.split(",")):
+        if (column := find(name, names)) is None:
+            raise InputError(f"{spec!r} must be a number, or COLUMN=VALUE of: {listing(names)}.")
+        matches &= (table.carried[column].astype(str) == value).to_numpy(bool)
+    if not matches.any():
+        raise InputError(f"{spec} matches no row.")
+    if matches.sum() > 1:
+        say(f"{spec} matches {matches.sum():,} rows. Taking the one at their centre on the map.")
+    return central_row(z, matches)
 
 
 def is_h5ad(data: Sequence[str]) -> bool:
     return all(name.lower().endswith(".h5ad") for name in data)
 
 
-def _find_carried(asked: str, names: list[str]) -> str | None:
-    """A position counts in the file, where it gave an unnamed column its name."""
-    return find(f"column{asked}" if asked.isdecimal() and asked not in names else asked, names)
-
-
-def _choose_batch(table: Table, request: Request) -> str | None:
-    """The column asked for, or that of the model if the file has it."""
-    names, asked = list(table.carried), request.batch or request.hints.get("batch")
-    found = _find_carried(asked, names) if asked else None
-    if request.batch and (not found or found in table.categories):
-        others = listing(name for name in names if name not in table.categories)
-        raise InputError(f"--batch {asked} must name a carried column: {others}.")
+def _carried_column(flag: str, names: list[str], request: Request) -> str | None:
+    """The one that --label or --batch names, or else that of the fit, if the file has it."""
+    asked = getattr(request, flag) or request.hints.get(flag) or ""
+    # A position counts in the file, where it gave an unnamed column its name.
+    found = find(f"column{asked}" if asked.isdecimal() and asked not in names else asked, names)
+    if getattr(request, flag) and not found:
+        advice = " For a file of labels, pass --labels." if flag == "label" else ""
+        raise InputError(f"--{flag} {asked} must name a carried column: {listing(names)}.{advice}")
     return found
 
 
-def _choose_label(table: Table, request: Request) -> str | None:
-    """The column asked for, that of the fit, or else one that looks like classes."""
-    names, asked = list(table.carried), request.label
-    if asked is not None:
-        if found := _find_carried(asked, names):
-            return found
-        raise InputError(
-            f"--label {asked} must name a carried column: {listing(names)}. For a file of labels, "
-            "pass --labels."
-        )
-    if request.hints.get("label") in names:
-        return request.hints["label"]
-    counts, names = table.carried.nunique(), _unused(table)
+def _likely_label(table: Table, names: list[str]) -> str | None:
+    counts = table.carried.nunique()
     few = (name for name in names if 2 <= counts[name] <= min(20, len(table) // 2))
     named = (n for n in names if n.lower() in ("label", "class", "target") and counts[n] > 1)
     return next(few, next(named, None))
-
-
-def _unused(table: Table) -> list[str]:
-    return [name for name in table.carried if name not in (table.batch, *table.categories)]
 
 
 def _built_in(data: Sequence[str]) -> Matrix | None:
@@ -132,7 +108,7 @@ def _built_in(data: Sequence[str]) -> Matrix | None:
     return Matrix(roll.data, None, pd.DataFrame(roll.coordinates, columns=["arc_length", "height"]))
 
 
-def _describe(table: Table, request: Request) -> None:
+def _describe(table: Table, unused: list[str], request: Request) -> None:
     shape = table.values.shape[1:]
     what = f"{shape[0]:,} columns" if len(shape) == 1 else " x ".join(map(str, shape)) + " values"
     names = f": {listing(table.names, 16)}" if table.names else ""
@@ -143,7 +119,7 @@ def _describe(table: Table, request: Request) -> None:
         say(f"Using as categories: {listing(table.categories, 16)}.")
     if table.batch:
         say(f"Taking the batches from {table.batch}.")
-    if unused := _unused(table):
+    if unused:
         say(f"Carried along, and not used: {listing(unused, 16)}.")
     if steps := cytometry_steps(table.compensated, table.cofactor):
         say(f"The events get {steps}. See --no-compensate, and --arcsinh (0 leaves it out).")

@@ -11,27 +11,24 @@ import pandas as pd
 
 from jlpae._cli.messages import cytometry_steps, printable, say
 from jlpae._cli.models import Model
-from jlpae._cli.replacing import wrote
+from jlpae._cli.outputs import wrote
 from jlpae._files.table import Table, listing
 from jlpae._report import verdicts
 from jlpae._report.rows import Rows
 from jlpae.metrics._judging import MIN_ROWS, has_classes
 
-_SUPERVISED = (
-    "These figures are not from held-out rows: the labels of these very rows shaped the map, so "
-    "its accuracy says nothing of new ones. Fit with --holdout 0.1 to measure that."
-)
+_SUPERVISED = "These figures are not from held-out rows, and labels shaped the map. See --holdout."
 _TOP_FEATURES, _MOST_CLASSES = 5, 200
 
 
 def evaluate(model: Model, table: Table, *, as_json: bool, by_class: bool) -> None:
-    data, labels = Rows(model.estimator, table.X), model.labels(table)
-    found = model.estimator.evaluate(table.X, labels if has_classes(labels) else None)
+    labels = model.labels(table) if has_classes(model.labels(table)) else None
+    found = model.estimator.evaluate(table.X, labels)
     if as_json:
         lines = [json.dumps({k: v if math.isfinite(v) else None for k, v in found.items()})]
     else:
         lines = _figure_lines(found, labels, len(table), "rows")
-        lines += _class_lines(data, labels) if by_class and has_classes(labels) else []
+        lines += _class_lines(model, table, labels) if by_class and labels is not None else []
     print("\n".join(map(printable, lines)), flush=True)
     if getattr(model.estimator, "label_weight", 0):
         say(_SUPERVISED if model.was_fitted_on(table) else verdicts.SUPERVISED)
@@ -51,10 +48,9 @@ def summarise(model: Model, table: Table) -> None:
             say(_SUPERVISED)
         by_pca = data.judge_pca(judged, np.delete(data.all, held_out))
         found.append(verdicts.of_decoder(figures, by_pca))
+    found += [(True, text) for _, text in verdicts.of_fit(model.estimator)]  # it has warned already
     for is_good, text in found:
         say(text if is_good else f"warning: {text}")
-    for _, text in verdicts.of_fit(model.estimator):  # of which the fit has warned
-        say(text)
 
 
 def report(path: Path, model: Model, table: Table, data: Sequence[str], features: bool) -> None:
@@ -80,17 +76,14 @@ def _figure_lines(found: Mapping[str, Any], labels: Any, n_rows: int, kind: str)
     return [f"Quality on {which} {kind} (mrre and reconstruction: lower is better):", *lines]
 
 
-def _class_lines(data: Rows, labels: Any) -> list[str]:
-    some = data.affordable(data.all)
-    names = labels.iloc[some].astype("string").value_counts().index[:_MOST_CLASSES]
+def _class_lines(model: Model, table: Table, labels: pd.Series) -> list[str]:
+    data = Rows(model.estimator, table.X)
+    classes = labels.iloc[some := data.affordable(data.all)].astype("string")
+    names = classes.value_counts().index[:_MOST_CLASSES]
     # Group 0 holds the rows of no class.
-    groups = pd.Index(names).get_indexer(labels.iloc[some].astype("string")) + 1
-    lines = [
-        f"The most raised features of each {labels.name}, with their AUC on {len(some):,} rows:"
-    ]
-    for name, top in zip(
-        names, data.top_features(some, [groups], _TOP_FEATURES)[0][1:], strict=True
-    ):
+    [[_, *tops]] = data.top_features(some, [names.get_indexer(classes) + 1], _TOP_FEATURES)
+    lines = [f"The most raised features of each {labels.name}, by their AUC on {len(some):,} rows:"]
+    for name, top in zip(names, tops, strict=True):
         raised = [f"{feature} {auc:.2f}" for feature, auc, *_ in top if auc > 0.5]
         lines.append(f"  {name}: {', '.join(raised) or 'none'}")
     return lines

@@ -15,14 +15,16 @@ from jlpae._cli.messages import say
 from jlpae._data import names, rows
 from jlpae._data.inputs import preprocessing_of
 from jlpae._data.preprocessing import DEPTH
-from jlpae._files.table import Table, listing
-from jlpae._files.table.names import find
+from jlpae._files.table import Table, listing, unique
+from jlpae._files.table.columns import find
 from jlpae._storage.model_file import damaged
 from jlpae._support.errors import InputError
+from jlpae._support.thresholds import check_enough, is_rough, thresholds, uncertainty
 
 NOTE = "command_line"
 # Part of the file's format, since the thresholds are stored without them.
 RATES = (0.001, 0.002, 0.005, *(percent / 100 for percent in range(1, 51)))
+_BIASED = "warning: This threshold, from the training rows, flags too many. Pass --calibrate."
 
 
 class Record(NamedTuple):
@@ -47,11 +49,6 @@ class Record(NamedTuple):
         # NumPy promises to keep this generator's stream, and the model file relies on it.
         return np.sort(np.random.RandomState(self.seed).permutation(n_rows)[: self.n_held_out])
 
-    def split(self, table: Table) -> tuple[Table, Table]:
-        """The rows to judge on, and the training rows, which are both if none are held out."""
-        training = table.without(held_out := self.held_out(len(table)))
-        return table.take(held_out) if len(held_out) else training, training
-
 
 class Model(NamedTuple):
     estimator: Any
@@ -61,33 +58,26 @@ class Model(NamedTuple):
     def is_autoencoder(self) -> bool:
         return type(self.estimator).__name__ == "LPAE"
 
-    @property
-    def names(self) -> tuple[str, ...] | None:
-        return tuple(getattr(self.estimator, "feature_names_in_", ())) or None
-
     def read(self, data: Sequence[str], reading: Reading, *, adapts: bool = False) -> Table:
         """Read as the fit did, except where a flag is typed."""
-        record, estimator, again = self.record, self.estimator, dict[str, Any]()
-        if record.key and reading.key is None and is_h5ad(data):
-            again["key"] = record.key
-            say(f"Reading {record.key}, as in the fit.")
-        for name in () if reading.columns or reading.exclude else ("columns", "exclude"):
-            if specs := getattr(record, name):
-                again[name] = specs
-                say(f"Using --{name} {','.join(specs)}, as in the fit.")
-        if (reading.batch or reading.categories) and not self.is_autoencoder:
-            raise InputError("--batch and --categories do not apply to an LL-LVM.")
-        levels, order = getattr(estimator, "categories_", {}), self.names or ()
+        record, estimator = self.record, self.estimator
+        again: dict[str, Any] = {"key": record.key} if is_h5ad(data) and not reading.key else {}
+        if not (reading.columns or reading.exclude):
+            again |= {"columns": record.columns, "exclude": record.exclude}
+        for name in filter(again.get, again):
+            say(f"Using --{name} {','.join(np.ravel(again[name]))}, as in the fit.")
+        levels = getattr(estimator, "categories_", {})
+        order = tuple(getattr(estimator, "feature_names_in_", ()))
         numeric = tuple(name for name in order if name not in levels)
         batches = getattr(preprocessing_of(estimator), "batches", None)
         if reading.batch and not (batches or adapts):
-            raise InputError("The model has no batches. Learn them with transform --adapt.")
+            raise InputError("The model has no batches. An LPAE learns them by transform --adapt.")
         table = read_data(
             data,
             reading,
             means=estimator.mean_,
             depth=DEPTH if getattr(estimator, "normalize_counts_", False) else None,
-            names=numeric or None,
+            names=numeric,
             categories=list(levels),
             ids=estimator.notes_.get(names.NOTE, {}),
             shape=(len(numeric),) if levels else tuple(estimator.input_shape_),
@@ -102,6 +92,35 @@ class Model(NamedTuple):
         own = list(table.categories)
         found = {name: find(name, own) or other for name, other in zip(levels, own, strict=True)}
         return dataclasses.replace(table, categories=found, order=order)
+
+    def adapt(self, data: Sequence[str], reading: Reading) -> Table:
+        """Read rows, and learn their new batches. Rows with no such column are one."""
+        table, known = self.read(data, reading, adapts=True), self.estimator.batches_
+        table = dataclasses.replace(table, one_batch=unique([*known, "DATA"])[-1])
+        learnt = self.estimator.adapt(table.X).batches_[len(known) :]
+        say(f"Adapted to the batches: {listing(learnt)}. The model file stays as it is.")
+        return table
+
+    def threshold(self, rate: float, calibrate: str | None, reading: Reading) -> float | None:
+        """The score under which rows are novel, if there are ordinary rows to set it by."""
+        record, scores = self.record, getattr(self.estimator, "held_out_scores_", np.empty(0))
+        if calibrate:
+            ordinary = self.read([calibrate], reading._replace(label=None, labels=None))
+            if self.was_fitted_on(ordinary):
+                say(f"The model was fitted on {calibrate}, so its own threshold is used instead.")
+            else:
+                record, scores = Record(), self.estimator.score_samples(ordinary.X)
+        # The estimator's scores come first: it keeps a row's replicates out of training with it.
+        is_enough = len(scores) and not is_rough(len(scores), rate)
+        is_recorded = record.thresholds and record.n_scored > len(scores) and not is_enough
+        if not (n_rows := record.n_scored if is_recorded else len(scores)):
+            return None
+        check_enough(n_rows, rate, "Pass more with --calibrate, or a larger --false-alarm-rate.")
+        is_biased = is_recorded and self.is_autoencoder and not record.n_held_out  # release 0.1
+        say(_BIASED if is_biased else uncertainty(n_rows, rate))
+        if is_recorded:
+            return float(np.interp(rate, RATES, record.thresholds))
+        return thresholds(scores, [rate])[0]
 
     def labels(self, table: Table) -> pd.Series | None:
         """The column that colours pictures. The fit's own keeps all the fit's classes."""
@@ -120,7 +139,7 @@ def load(path: Path, needed_for: str | None = None) -> Model:
     try:
         stored = estimator.notes_.get(NOTE, {})
         record = Record(*(type(default)(stored.get(name, default)) for name, default in defaults))
-        if len([float(value) for value in record.thresholds]) not in (0, len(RATES)):
+        if np.array(record.thresholds, float).shape not in [(0,), (len(RATES),)]:
             raise InputError("it has the wrong number of thresholds")
     except (TypeError, ValueError, AttributeError) as error:
         raise damaged(path, f"its {NOTE} entry cannot be read ({error})") from error

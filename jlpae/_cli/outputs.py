@@ -1,6 +1,12 @@
-"""Checking outputs before any work is done, and writing maps, pictures and decoded rows."""
+"""A command's outputs: checked before any work, written, and marked as ours."""
 
+import contextlib
 import functools
+import os
+import re
+import sys
+import time
+import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,50 +15,91 @@ import numpy as np
 import pandas as pd
 
 import jlpae
-from jlpae._cli.messages import only_our_warnings, say
+from jlpae._cli.messages import say
 from jlpae._cli.models import Model
-from jlpae._cli.replacing import check_replacing, wrote
 from jlpae._files.formats import check_output, write
+from jlpae._files.sources import list_files
 from jlpae._files.table import Table
-from jlpae._files.table.results import Result, data_result, map_result
+from jlpae._files.table.results import Result, as_map, data_result, map_result
 from jlpae._support.atomic import atomic_path, check_writable
 from jlpae._support.errors import InputError
 
 _PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 _TABLES = ("map", "scores", "data")
+_HEAD_BYTES = 2**16
+# How the files begin that say what they are. Their copies can be replaced too.
+_HEADS = {
+    "model": rb'(?s:PK.{28}header\.json.{0,64}"format": "jlpae")',
+    "map": rb"(.*[,\t])?z1([,\t]z\d+)*([,\t]predicted_.*[,\t]confidence)?\r?\n",
+    "scores": rb"(.*[,\t])?score[,\t]novel\r?\n",
+    "picture": rb"(?s:\x89PNG.{0,64}Software\0jlpae)",
+    "report": rb'(?s:<!doctype html>.{0,512}<meta name="generator" content="jlpae)',
+    "export": rb"(?s:\x08.\x12\x05jlpae)",
+}
+_SECOND, _MICROSECOND = 10**9, 10**3
 _OF_TEXT = ("", ".csv", ".tsv", ".gz", ".xlsx", ".parquet")
 _MAX_IMAGES = 256
 
 
-def check_outputs(outputs: Sequence[tuple[Path, str]], inputs: Sequence[str | Path]) -> None:
-    """Each output comes with its kind. Decoded rows may go to a picture."""
-    files = [
-        (path, "picture" if kind == "data" and path.suffix.lower() in _PICTURES else kind)
-        for path, kind in outputs
-        if str(path) != "-" or kind not in _TABLES
-    ]
-    check_replacing(files, inputs)
-    for path, kind in files:
+def check_outputs(outputs: list[tuple[Path, str]], inputs: Sequence[str | Path]) -> None:
+    """Each output comes with its kind. Refuse one that would fail, or cost a file."""
+    given = [Path(path) for path in inputs if str(path) != "-"]
+    inside = list_files(list({path.resolve() for path in given if path.is_dir()}), lambda _: None)
+    taken = {_identity(path): "an input" for path in [*given, *inside]}
+    if "-" in inputs:
+        with contextlib.suppress(OSError, ValueError):  # there may be no file behind the stream
+            taken[os.fstat(sys.stdin.fileno())[1:3]] = "an input"
+    for path, kind in outputs:
+        kind = "picture" if kind == "data" and path.suffix.lower() in _PICTURES else kind
+        if str(path) == "-" and kind in _TABLES:
+            continue
         if str(path) == "-":
             raise InputError(f"The {kind} cannot go to standard output. Name a file.")
-        if kind == "picture" and path.suffix.lower() not in _PICTURES:
+        if role := taken.get(_identity(path)):
+            raise InputError(f"Cannot write {path}: it is also {role}. Choose another name.")
+        taken[_identity(path)] = "another output"
+        if not _may_replace(path, kind):
             raise InputError(
-                f"Cannot draw {path}: its ending must be one of {', '.join(_PICTURES)}."
+                f"Cannot write {path}: it exists, and is not known as an earlier output of this "
+                f"kind ({kind}). Choose another name, or remove it."
             )
+        endings = {"picture": _PICTURES, "report": (".html", ".htm")}.get(kind)
+        if endings and path.suffix.lower() not in endings:
+            raise InputError(f"Cannot write {path}: a {kind} must end in {', '.join(endings)}.")
         if kind in _TABLES:
             check_output(path, kind)
-        if kind == "report":
-            from jlpae._report.page import check_report
-
-            check_report(path)
         check_writable(path)
 
 
-@only_our_warnings()
-def write_result(path: Path, result: Result) -> None:
-    write(path, result)
-    if str(path) != "-":
-        wrote(path, result.role)
+def _may_replace(path: Path, kind: str) -> bool:
+    if not path.is_file() or not path.stat().st_size:
+        return True
+    with path.open("rb") as file:
+        has_head = kind in _HEADS and re.match(_HEADS[kind], file.read(_HEAD_BYTES))
+    return bool(has_head) or path.stat().st_mtime_ns % _SECOND == _mark(path, kind)
+
+
+def wrote(path: Path, kind: str, remark: str = "") -> None:
+    """Mark an output as ours, and say that it is there.
+
+    Decoded rows look like the user's own table, and CSV or .npy has no room for a mark. So the mark
+    is the fraction of a second in the file's time, which any later edit removes.
+    """
+    now = time.time_ns()
+    with contextlib.suppress(OSError):  # then it will have to be removed by hand
+        os.utime(path, ns=(now, now - (now - _mark(path, kind)) % _SECOND))
+    say(f"Wrote {path}. {remark}".strip())
+
+
+def _mark(path: Path, kind: str) -> int:
+    """Never 0, which is all that a coarse file system or an archive gives."""
+    checksum = zlib.crc32(f"{kind} {path.stat().st_size}".encode())
+    return (1 + checksum % (_SECOND // _MICROSECOND - 1)) * _MICROSECOND
+
+
+def _identity(path: Path) -> object:
+    """Its inode and device, or else its name, of whose letter case a disk may take no notice."""
+    return path.stat()[1:3] if path.exists() else str(path.resolve()).casefold()
 
 
 def write_map(
@@ -61,7 +108,7 @@ def write_map(
     """The picture has the prior's density or the error ellipses, where there are any."""
     estimator, z = model.estimator, model.estimator.transform(table.X)
     if path:
-        write_result(path, map_result(z, table.carried))
+        _write(path, map_result(z, table.carried))
     if not plot:
         return
     bars: Any = getattr(estimator, "embedding_covariance_", None)
@@ -71,51 +118,70 @@ def write_map(
         density = functools.partial(jlpae.plot.prior_density, estimator.latent_log_density)
         draw(plot, density, z, model.labels(table))
     elif bars is not None and np.array_equal(z, estimator.embedding_):
-        ellipses = functools.partial(jlpae.plot.uncertainty, kind=estimator.error_bars_)
-        draw(plot, ellipses, z, bars, model.labels(table), flat=True)
+        draw(plot, jlpae.plot.uncertainty, z, bars, model.labels(table), kind=estimator.error_bars_)
     else:
         draw(plot, jlpae.plot.embedding, z, model.labels(table))
 
 
-def write_rows(path: Path, model: Model, rows: Any, beside: pd.DataFrame | None = None) -> None:
-    """Write decoded rows as a table or, if they are images, as a picture."""
-    carried = pd.DataFrame(index=range(len(rows))) if beside is None else beside
-    table = rows if isinstance(rows, pd.DataFrame) else None
-    rows = rows if table is None else table.select_dtypes("number").to_numpy()
+def write_transfer(model: Model, known: Table, query: Table, path: Path, plot: Path | None) -> None:
+    """The query's map, with the labels that it gets from the `known` rows."""
+    labels: Any = model.labels(known)
+    found = jlpae.transfer_labels(model.estimator, known.X, labels, query.X)
+    more = {f"predicted_{labels.name}": found.labels.astype(str), "confidence": found.confidence}
+    _write(path, map_result(found.z, query.carried, **more))
+    n_unknown = (found.confidence == 0).sum()
+    say(f'{n_unknown:,} of {len(query):,} rows are "unknown". About 5% of ordinary rows would be.')
+    if plot:
+        from jlpae.plot._maps import query_over_reference
+
+        z = model.estimator.transform(known.X)
+        draw(plot, query_over_reference, z, labels, found.z, found.labels)
+
+
+def write_scores(path: Path, scores: np.ndarray, cut: float | None, table: Table) -> None:
+    columns = pd.DataFrame({"score": scores} | ({} if cut is None else {"novel": scores < cut}))
+    _write(path, Result("scores", columns, scores, table.carried))
+
+
+def write_rows(path: Path, model: Model, rows: Any, beside: Any = None) -> None:
+    """Decoded rows as a table or, if they are images, as a picture. An array `beside` is a map."""
+    carried = as_map(beside) if isinstance(beside, np.ndarray) else beside
+    carried = pd.DataFrame(index=range(len(rows))) if carried is None else carried
+    has_categories = isinstance(rows, pd.DataFrame)
     if cofactor := model.record.arcsinh:
-        rows = cofactor * np.sinh(rows)
-    if table is not None:
-        if path.suffix.lower() not in _OF_TEXT:
-            raise InputError(f"Cannot write {path}: categories need .csv, .tsv, .xlsx or .parquet.")
-        table[table.select_dtypes("number").columns] = rows
-        write_result(path, Result("data", table, rows, carried))
-        return
+        numbers = rows.select_dtypes("number").columns if has_categories else slice(None)
+        rows = rows.copy()
+        rows[numbers] = cofactor * np.sinh(rows[numbers])
+    if has_categories and path.suffix.lower() not in _OF_TEXT:
+        raise InputError(f"Cannot write {path}: categories need .csv, .tsv, .xlsx or .parquet.")
     if path.suffix.lower() not in _PICTURES:
-        write_result(path, data_result(rows, model.names, carried))
+        names = list(getattr(model.estimator, "feature_names_in_", ()))
+        _write(path, data_result(rows, names, carried))
         return
-    from jlpae.plot._images import is_image_shape
-
-    if not is_image_shape(rows.shape[1:]):
-        raise InputError(
-            f"Cannot draw {path}: the model's rows are not images. Write .csv or .npy."
-        )
+    if rows.ndim == 2:
+        raise InputError(f"Cannot draw {path}: the rows are not images. Write .csv or .npy.")
     if len(rows) > _MAX_IMAGES:
-        say(f"Drawing the first {_MAX_IMAGES} of {len(rows):,} images. A .npy file holds them all.")
-    _save(path, lambda figure: jlpae.plot.images(rows[:_MAX_IMAGES], figure=figure))
+        say(f"Drawing the first {_MAX_IMAGES} of {len(rows):,} images. A .npy holds them all.")
+    draw(path, jlpae.plot.images, rows[:_MAX_IMAGES])
 
 
-def draw(
-    path: Path, plot_fn: Callable[..., Any], z: np.ndarray, *rest: Any, flat: bool = False
-) -> None:
-    projection = "3d" if z.shape[1] == 3 and not flat else None
-    _save(path, lambda figure: plot_fn(z, *rest, ax=figure.add_subplot(projection=projection)))
-
-
-def _save(path: Path, draw_fn: Callable[[Any], object]) -> None:
+def draw(path: Path, plot_fn: Callable[..., Any], z: np.ndarray, *rest: Any, **how: Any) -> None:
+    """A map, or a sheet of images. Error ellipses are drawn flat."""
     from matplotlib.figure import Figure  # slow to load, and most commands draw nothing
 
-    draw_fn(figure := Figure((8, 6), layout="constrained"))
+    figure = Figure((8, 6), layout="constrained")
+    if plot_fn is jlpae.plot.images:
+        plot_fn(z, figure=figure)
+    else:
+        is_3d = z.shape[1] == 3 and plot_fn is not jlpae.plot.uncertainty
+        plot_fn(z, *rest, **how, ax=figure.add_subplot(projection="3d" if is_3d else None))
     with atomic_path(path) as temporary:
         stamp = {"Software": "jlpae"} if path.suffix.lower() == ".png" else None
         figure.savefig(temporary, dpi=150, metadata=stamp)
     wrote(path, "picture")
+
+
+def _write(path: Path, result: Result) -> None:
+    write(path, result)
+    if str(path) != "-":
+        wrote(path, result.role)

@@ -43,8 +43,7 @@ from jlpae._storage.estimators import StoredEstimator
 from jlpae._storage.model_file import Arrays, Header
 from jlpae._support.atomic import PathLike
 from jlpae._support.errors import InputError, warn
-from jlpae._support.forks import refuse_forked_child
-from jlpae._support.signals import sigterm_as_ctrl_c
+from jlpae._support.signals import refuse_forked_child, sigterm_as_ctrl_c
 
 _CUT_SHORT = ("interrupted", "non-finite")
 

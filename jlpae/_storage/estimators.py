@@ -1,22 +1,54 @@
-"""What both estimators do to be saved and pickled."""
+"""What both estimators do to be saved, loaded and pickled."""
 
 import json
-import pkgutil
+import pickle
 from collections.abc import Mapping
 from typing import Any, ClassVar, SupportsIndex
 
 from sklearn.base import BaseEstimator
 
-from jlpae._storage.model_file import (
-    Arrays,
-    Header,
-    current_header,
-    header_text,
-    write_model_file,
-)
-from jlpae._storage.parts import describe_parts, rebuild_parts
-from jlpae._storage.upgrades import EARLIER_DEFAULTS, upgrade_settings
+import jlpae
+from jlpae._storage import model_file
+from jlpae._storage.model_file import Arrays, Header, damaged, describe_parts, rebuild_parts
+from jlpae._storage.upgrades import EARLIER_DEFAULTS, upgrade_header, upgrade_settings
 from jlpae._support.atomic import PathLike
+from jlpae._support.errors import InputError
+
+
+def load(path: PathLike, **code: Any) -> Any:
+    """Load the `LPAE` or `LLLVM` that `save` wrote.
+
+    Parameters
+    ----------
+    path : str or path
+    **code
+        Code is never stored. If the model was fitted with your own ``encoder``, ``decoder``,
+        ``prior``, ``graph`` or ``metric``, pass the same again under that name. Parts of jlpae
+        itself, such as an `MLP`, load without that.
+    """
+    header, arrays = model_file.read_model_file(path)
+    if header.get("kind") not in ("LPAE", "LLLVM") or type(header.get("code", [])) is not list:
+        raise damaged(path, "its header does not say what kind of model it is")
+    needed = header.get("code", [])
+    if lacking := [name for name in needed if code.get(name) is None]:
+        raise InputError(
+            f"{path} was fitted with your own {lacking[0]}, and code is not stored. "
+            f"Pass it again in Python: jlpae.load(path, {lacking[0]}=...)."
+        )
+    if spare := sorted(code.keys() - {*needed, *header.get("parts", {})}):
+        raise InputError(f"{path} was not fitted with your own {spare[0]}; leave {spare[0]}= out.")
+    model = getattr(jlpae, header["kind"])()
+    try:
+        model._unpack(header, arrays, code)  # noqa: SLF001
+        model.notes_ = dict(header["notes"])
+    except KeyError as error:
+        raise damaged(path, f"it lacks {error}") from error
+    except (ValueError, TypeError, AttributeError, IndexError) as error:
+        cause = str(error).rstrip(".")
+        if code:
+            raise InputError(f"{path} does not fit the {' and '.join(code)}: {cause}.") from error
+        raise damaged(path, cause) from error
+    return model
 
 
 class StoredEstimator(BaseEstimator):
@@ -38,13 +70,14 @@ class StoredEstimator(BaseEstimator):
 
     def _write(self, path: PathLike, notes: Mapping[str, Any] | None) -> None:
         header, arrays = self._pack()
-        write_model_file(path, {**header, "notes": {**self.notes_, **(notes or {})}}, arrays)
+        notes = {**self.notes_, **(notes or {})}
+        model_file.write_model_file(path, {**header, "notes": notes}, arrays)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        kind = type(self)
-        if kind.__module__.startswith("jlpae."):
-            return _PublicClass(kind.__name__), (), self.__getstate__()
-        return super().__reduce_ex__(protocol)  # a subclass has a home of its own
+        if not type(self).__module__.startswith("jlpae."):  # a subclass has a home of its own
+            return super().__reduce_ex__(protocol)
+        # A pickle of the call `jlpae.<name>()`, since the class's private module may move.
+        return pickle.loads, (f"cjlpae\n{type(self).__name__}\n)R.".encode(),), self.__getstate__()
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(vars(self))
@@ -52,43 +85,31 @@ class StoredEstimator(BaseEstimator):
             header, arrays = self._pack()
             code = {name: self._fitted_with[name] for name in header.get("code", ())}
             state = {key: value for key, value in state.items() if key not in self._PRIVATE_STATE}
-            state["_model_file"] = header_text(header), dict(arrays), code
+            state["_model_file"] = model_file.header_text(header), dict(arrays), code
         parts = describe_parts(state)
         return {**{key: state[key] for key in state if key not in parts}, "_parts": parts}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = {**self._earlier_parameters(), **state}  # an earlier release had fewer
-        state = _with_parts(state)
-        if "_fitted" in state:
-            state = self._upgrade_first_pickle(state)
+        # An earlier release had fewer parameters.
+        earlier = {n: EARLIER_DEFAULTS.get(n, v) for n, v in self._default_parameters().items()}
+        state = _with_parts(earlier | state)
+        if "_fitted" in state:  # release 0.1.0 pickled its private objects; see `MOVED`
+            state["_fitted_with"] = _with_parts(earlier | state["_fitted_with"])
+            renamed = {"_notes": "notes_", "_report": "_summary"}
+            self.__dict__.update({renamed.get(name, name): state[name] for name in state})
+            state = _with_parts(self.__getstate__())
         if "_model_file" in state:
             text, arrays, code = state.pop("_model_file")
-            self._unpack(current_header(json.loads(text), "The pickle"), arrays, code)
+            self._unpack(upgrade_header(json.loads(text), "The pickle"), arrays, code)
         self.__dict__.update(state)
 
     def _own_parameters(self) -> dict[str, Any]:
         """Without any that a subclass has added."""
-        return {
-            name: getattr(self, name, value) for name, value in self._default_parameters().items()
-        }
+        return {n: getattr(self, n, default) for n, default in self._default_parameters().items()}
 
     def _default_parameters(self) -> dict[str, Any]:
         ours = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("jlpae."))
         return ours().get_params(deep=False)
-
-    def _earlier_parameters(self) -> dict[str, Any]:
-        return {n: EARLIER_DEFAULTS.get(n, v) for n, v in self._default_parameters().items()}
-
-    def _upgrade_first_pickle(self, state: dict[str, Any]) -> dict[str, Any]:
-        """Release 0.1.0 pickled its private objects, which `moved.py` has found again."""
-        record = state.pop("_notes")
-        fitted_with = _with_parts(
-            {n: state["_fitted_with"].get(n, v) for n, v in self._earlier_parameters().items()}
-        )
-        if "_report" in state:
-            state["_summary"] = state.pop("_report")
-        self.__dict__.update(state, notes_=record, _fitted_with=fitted_with)
-        return _with_parts(self.__getstate__())
 
 
 def _with_parts(state: dict[str, Any]) -> dict[str, Any]:
@@ -100,16 +121,3 @@ def _with_parts(state: dict[str, Any]) -> dict[str, Any]:
         state = upgrade_settings({**state, "settings": parts["settings"]["fields"]}, parts)
         parts["settings"] = {**parts["settings"], "fields": state["settings"]}
     return state | rebuild_parts(parts)
-
-
-class _PublicClass:
-    """Stands for `jlpae.<name>` in a pickle, and is that class when it is read."""
-
-    def __init__(self, name: str) -> None:
-        self._path = f"jlpae:{name}"
-
-    def __call__(self) -> Any:  # `copy` calls it without pickling it
-        return pkgutil.resolve_name(self._path)()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pkgutil.resolve_name, (self._path,)

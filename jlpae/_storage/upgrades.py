@@ -1,32 +1,61 @@
-"""The one path by which files of earlier format versions become those of the current one.
+"""The one path by which files and pickles of earlier releases become those of the current one.
 
 A new parameter, setting or field of `Architecture` needs no step here: what a file lacks takes its
 default. It needs one only if that default is not how earlier releases behaved.
 """
 
+import pkgutil
 import re
+import sys
 from collections.abc import Collection
+from types import ModuleType
 from typing import Any
 
-import numpy as np
+from jlpae._support.errors import InputError
 
-Arrays = dict[str, np.ndarray]
+FORMAT_VERSION = 3  # of model files and of checkpoints
+Arrays = dict[str, Any]
 # How an estimator behaved before it had the parameter, where that is not today's default.
 EARLIER_DEFAULTS = {"normalize_counts": False}
+# Where the classes that released pickles name have gone. A name is never taken out. The fields of
+# the named tuples are pickled by position, so new ones go last, with a default.
+MOVED = {
+    "_estimators.lpae:LPAE": "_lpae.estimator:LPAE",
+    "_estimators.lpae:Interpolation": "_lpae.fitted.methods:Interpolation",
+    "_estimators.lllvm:LLLVM": "lllvm._estimator:LLLVM",
+    "_estimators.lllvm_file:Fitted": "lllvm._model:FittedLLLVM",
+    "_estimators.loading:load": "_storage.estimators:load",
+    "_fitting.fitted:Fitted": "_lpae.fitted.inference:FittedAutoEncoder",
+    "_fitting.fitted:Mixture": "_lpae.fitted.inference:Mixture",
+    "_fitting.preprocessing:Preprocessing": "_data.preprocessing:Preprocessing",
+    "_fitting.report:ConstraintResult": "_lpae.summary:ConstraintResult",
+    "_fitting.report:Report": "_lpae.summary:FitSummary",
+    "_fitting.settings:Settings": "_lpae.settings:Settings",
+    "_fitting.lllvm.data:Scaling": "lllvm._model:Scaling",
+    "_fitting.lllvm.model:Model": "lllvm._model:LocalModel",
+    "_fitting.lllvm.shortcuts:Removed": "lllvm._model:Removed",
+}
 
 
-def upgrade_header(header: dict[str, Any], version: int) -> dict[str, Any]:
-    """The header of a model file."""
-    header = dict(header)
+def check_version(what: object, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{what} has format version {version}, and this jlpae reads up to version "
+            f"{FORMAT_VERSION}. Upgrade to a newer jlpae to open it."
+        )
+
+
+def upgrade_header(header: dict[str, Any], origin: object) -> dict[str, Any]:
+    """A model's header of any released version, as this version would have written it."""
+    check_version(origin, version := header["format_version"])
+    header = {**header, "format_version": FORMAT_VERSION}
     if version < 2:  # only the command line could leave notes
         record = header.pop("command_line", None)
         header["notes"] = {} if record is None else {"command_line": record}
-        if header.get("kind") == "LPAE" and isinstance(header.get("parameters"), dict):
-            header["parameters"] = EARLIER_DEFAULTS | header["parameters"]
-    if version < 3 and header.get("kind") == "LPAE" and isinstance(header.get("parameters"), dict):
-        header["parameters"] = upgrade_settings(
-            header["parameters"], [*header.get("code", ()), *header.get("parts", ())]
-        )
+    if version < 3 and header["kind"] == "LPAE":
+        parameters = (EARLIER_DEFAULTS if version < 2 else {}) | header["parameters"]
+        code = [*header.get("code", ()), *header.get("parts", ())]
+        header["parameters"] = upgrade_settings(parameters, code)
     return header
 
 
@@ -35,11 +64,11 @@ def upgrade_settings(parameters: dict[str, Any], code: Collection[str] = ()) -> 
     settings = parameters.get("settings")
     if not isinstance(settings, dict) or "start" not in settings:
         return parameters
-    chosen = {"settings": _todays(settings)}
+    chosen: dict[str, Any] = {"settings": _todays(settings)}
     if parameters.get("init") is None:
         chosen["init"] = settings["start"]
     if settings.get("encoder_hidden") and not parameters.get("encoder") and "encoder" not in code:
-        chosen["encoder"] = "network"  # type: ignore[assignment]
+        chosen["encoder"] = "network"
     return parameters | chosen
 
 
@@ -84,8 +113,23 @@ def _without_positions(arrays: Arrays) -> Arrays:
         name = re.sub(r"^opt_state(-\d+)+", "opt_state", name)
         name = re.sub(r"^opt_state-(mu|nu)-1$", r"scale_opt_state-\1-scale", name)
         renamed[re.sub(r"^opt_state-(mu|nu)-0-", r"opt_state-\1-", name)] = array
-    return {
-        **renamed,
-        "scale_opt_state-count": arrays["step"],
-        "opt_state-n_updates": arrays["step"],
-    }
+    return renamed | dict.fromkeys(["scale_opt_state-count", "opt_state-n_updates"], arrays["step"])
+
+
+class _MovedModule(ModuleType):
+    """Stands in for a module that is gone, and imports nothing until a name is asked for."""
+
+    def __getattr__(self, name: str) -> object:
+        old = f"{self.__name__.removeprefix('jlpae.')}:{name}"
+        if old not in MOVED:
+            raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
+        return pkgutil.resolve_name(f"jlpae.{MOVED[old]}")
+
+
+def register_moved_modules() -> None:
+    """Let `pickle` import the modules of `MOVED`, and the packages that they were in."""
+    for old in MOVED:
+        module = f"jlpae.{old.partition(':')[0]}"
+        while module != "jlpae":
+            sys.modules.setdefault(module, _MovedModule(module))
+            module = module.rpartition(".")[0]

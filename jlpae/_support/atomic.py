@@ -22,27 +22,20 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
     target = Path(path).resolve()  # write through a link, not over it
     temporary = _create_sibling(Path(path))
     try:
-        with naming_a_full_disk(path):
-            yield temporary
-            with temporary.open("r+b") as file:
-                os.fsync(file.fileno())
+        yield temporary
+        with temporary.open("r+b") as file:
+            os.fsync(file.fileno())
         if target.exists():
             shutil.copymode(target, temporary)
         temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
-
-
-@contextlib.contextmanager
-def naming_a_full_disk(path: PathLike) -> Iterator[None]:
-    """The system's own error does not say which file it was. Some libraries keep only its text."""
-    try:
-        yield
     except Exception as error:
+        # The system's own error does not say which file it was. Some libraries keep only its text.
         for cause in map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
             if cause in str(error):
                 raise OSError(f"Cannot write {path}: {cause}.") from error
         raise
+    finally:
+        temporary.unlink(missing_ok=True)
 
 
 def _create_sibling(path: Path) -> Path:

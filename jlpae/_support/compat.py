@@ -6,9 +6,7 @@ from typing import Any
 
 import jax
 import jax.experimental
-import jax.export as export  # older versions do not load it with `jax`
-
-__all__ = ["enable_x64", "export", "require_matching_flax", "versions"]
+import jax.export as export  # noqa: F401 (older versions do not load it with `jax`)
 
 
 def versions() -> str:

@@ -1,11 +1,14 @@
-"""Stopping in good order when a scheduler asks for it."""
+"""Stopping in good order when a scheduler asks for it, and not hanging after a fork."""
 
 import contextlib
 import multiprocessing
+import os
 import signal
 import sys
 import threading
 from collections.abc import Iterator
+
+_parents: set[int] = set()  # the processes that forked after they had started JAX
 
 
 @contextlib.contextmanager
@@ -41,3 +44,23 @@ def end_by(number: signal.Signals) -> None:
             stream.flush()
     signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)
+
+
+def watch_forks() -> None:
+    if hasattr(os, "register_at_fork"):  # Windows does not fork
+        os.register_at_fork(before=_note_parent)
+
+
+def refuse_forked_child() -> None:
+    """JAX's threads do not survive a fork, and a child that uses them waits for ever."""
+    if _parents - {os.getpid()}:
+        raise RuntimeError(
+            "This process was forked from one that had used JAX, and a fit would hang in it. Start "
+            "workers with multiprocessing.get_context('spawn'), or use joblib."
+        )
+
+
+def _note_parent() -> None:
+    bridge = sys.modules.get("jax._src.xla_bridge")  # JAX has no public way to ask without starting
+    if getattr(bridge, "backends_are_initialized", lambda: False)():
+        _parents.add(os.getpid())

@@ -24,11 +24,10 @@ def check_enough(n_rows: int, rate: float, advice: str = "") -> None:
         )
 
 
-def likely_rates(n_rows: int, rate: float) -> tuple[float, float]:
+def likely_rates(n_rows: int, rate: float) -> list[float]:
     """A 90% interval of the false-alarm rate that a threshold from so many rows really has."""
     rank = rate * (n_rows + 1)
-    low, high = betaincinv(rank, max(n_rows + 1 - rank, 1e-9), [0.05, 0.95])
-    return float(low), float(high)
+    return betaincinv(rank, max(n_rows + 1 - rank, 1e-9), [0.05, 0.95]).tolist()
 
 
 def is_rough(n_rows: int, rate: float) -> bool:

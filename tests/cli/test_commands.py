@@ -231,7 +231,7 @@ def test_interpolate_finds_its_ends_by_number_or_by_value(here, command, model, 
 
 def test_rows_on_disk_are_not_loaded_whole(here, command, model, new, monkeypatch):
     monkeypatch.setattr(columns, "IN_MEMORY_BYTES", 100)
-    monkeypatch.setattr(RowView, "__array__", lambda *_, **__: pytest.fail("It was loaded."))
+    monkeypatch.setattr(RowView, "__array__", lambda *_, **__: pytest.fail("Loaded."), False)
     np.save("x.npy", np.vstack([np.full(4, np.nan), new[FEATURES]]))
     found = table(command("transform m.jlpae x.npy --missing drop -o -"))
     np.testing.assert_allclose(found, model.transform(new[FEATURES]), atol=1e-5)

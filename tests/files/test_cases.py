@@ -14,9 +14,8 @@ import scipy.io
 import tifffile
 from scipy import sparse
 
-from jlpae._files.attaching import attach
 from jlpae._files.formats import write
-from jlpae._files.reading import read
+from jlpae._files.reading import attach, read
 from jlpae._files.table import Request
 from jlpae._files.table.results import map_result
 

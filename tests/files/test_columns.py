@@ -3,16 +3,15 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from jlpae._files.reading import to_table
-from jlpae._files.table import Matrix, Request, Sheet, located, place
-from jlpae._files.table.missing import settle_missing
+from jlpae._files.reading import settle_missing, to_table
+from jlpae._files.table import Matrix, Request, Sheet, place
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(RNG.normal(size=(12, 4)), columns=["pc1", "pc2", "width", "reaction_time"])
 
 
 def split(frame=FRAME, **options):
-    return to_table(Sheet(located(frame, "t.csv"), list(frame)), "t.csv", Request(**options))
+    return to_table(Sheet(frame, list(frame)), "t.csv", Request(**options))
 
 
 @pytest.mark.parametrize(
@@ -72,14 +71,14 @@ def test_absent_columns_are_refused_unless_few_and_allowed():
     with pytest.raises(ValueError, match=r"lacks 1 of the 4 columns needed: width.*--missing mean"):
         split(FRAME.drop(columns="width"), names=tuple(FRAME))
     with pytest.raises(ValueError, match="lacks 3 of the 4"):
-        split(FRAME[["width"]], names=tuple(FRAME), allow_absent=True)
+        split(FRAME[["width"]], names=tuple(FRAME), missing="mean", means=np.zeros(4))
 
 
 @pytest.mark.parametrize("form", [np.array, sparse.csr_array])
 def test_absent_columns_get_the_models_mean(form):
-    request = Request(names=("c", "a", "b"), allow_absent=True)
+    request = Request(names=("c", "a", "b"), missing="mean", means=np.array([7, 8, 9.5]))
     table = to_table(Matrix(form([[1, 0], [3, 4]]), ["a", "c"]), "t", request)
-    filled = settle_missing(table, "mean", means=np.array([7, 8, 9.5]), say=print).values
+    filled = settle_missing(table, request).values
     assert sparse.issparse(filled) == (form is sparse.csr_array)
     assert sparse.csr_array(filled).toarray().tolist() == [[0, 1, 9.5], [4, 3, 9.5]]
 
@@ -89,11 +88,11 @@ def test_the_three_policies_for_missing_cells(form):
     values = form([[1, 0], [3, np.nan], [5, 6], [np.nan, 0]])
     table = to_table(Matrix(values, "ab"), "t.npy", Request())
     with pytest.raises(ValueError, match=r"t.npy, row 2, column b is missing \(2 .*--missing"):
-        settle_missing(table, "error", say=print)
-    dropped = settle_missing(table, "drop", say=print)
+        settle_missing(table, Request())
+    dropped = settle_missing(table, Request(missing="drop"))
     assert sparse.csr_array(dropped.values).toarray().tolist() == [[1, 0], [5, 6]]
     assert place(dropped.carried.index, 1, "a") == "t.npy, row 3, column a"
-    filled = settle_missing(table, "mean", say=print).values
+    filled = settle_missing(table, Request(missing="mean")).values
     assert sparse.csr_array(filled).toarray().tolist() == [[1, 0], [3, 2], [5, 6], [3, 0]]
     assert np.isnan(values[1, 1])
 
@@ -108,4 +107,4 @@ def test_the_three_policies_for_missing_cells(form):
 )
 def test_what_no_policy_can_settle(values, policy, message):
     with pytest.raises(ValueError, match=message):
-        settle_missing(to_table(Matrix(np.array(values)), "t", Request()), policy, say=print)
+        settle_missing(to_table(Matrix(np.array(values)), "t", Request()), Request(missing=policy))

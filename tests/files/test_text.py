@@ -9,10 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jlpae._files.reading import read
+from jlpae._files.reading import read, settle_missing
 from jlpae._files.table import Request
-from jlpae._files.table.missing import settle_missing
-from jlpae._files.text.numbers import to_number
+from jlpae._files.text.cells import to_number
 
 CLEAN = "id,name,a,b,c\n007,Zoë,1.5,1070.25,3\n008,NA,-2.0,8.5,1200\n009,Bo,0.125,4.0,5\n"
 VALUES = [[1.5, 1070.25, 3], [-2, 8.5, 1200], [0.125, 4, 5]]
@@ -203,7 +202,7 @@ def test_a_closing_rule_or_fence_is_a_note(load):
 
 def test_means_are_not_advised_for_a_row_with_no_number(load):
     with pytest.raises(ValueError, match=r"leave such rows out\.$"):
-        settle_missing(load(f"{CLEAN}END\n"), "error", say=print)
+        settle_missing(load(f"{CLEAN}END\n"), Request())
 
 
 def test_a_sheet_with_only_a_header_has_no_rows(tmp_path):

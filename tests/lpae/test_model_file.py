@@ -6,7 +6,7 @@ import pytest
 from small import ROWS, fitted, quietly, small
 
 import jlpae
-from jlpae._storage import model_file
+from jlpae._support import limits
 
 
 @pytest.fixture
@@ -61,9 +61,9 @@ def test_truncated_corrupt_and_foreign_files_are_refused(path):
 
 
 def test_a_file_that_unpacks_too_large_is_refused(path, monkeypatch):
-    monkeypatch.setattr(model_file, "MAX_UNPACKED_BYTES", 2**20)
+    monkeypatch.setattr(limits, "MODEL_FILE", limits.MODEL_FILE._replace(most=2**20))
     rewrite(path, lambda header, entries: entries.update({"big.npy": bytes(2**21)}))
-    with pytest.raises(ValueError, match="the limit is 1 MiB"):
+    with pytest.raises(ValueError, match="over the limit of 1,048,576 bytes"):
         jlpae.load(path)
 
 

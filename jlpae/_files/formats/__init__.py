@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from jlpae._files.table import Request
 from jlpae._files.table.results import Result
-from jlpae._support.atomic import atomic_path, naming_a_full_disk
+from jlpae._support.atomic import atomic_path
 from jlpae._support.errors import InputError, import_extra, opening
 
 
@@ -22,17 +22,15 @@ class Format(NamedTuple):
 
 
 _TEXT = Format("delimited", "a table of text")
-_EXCEL = Format("excel", "an Excel workbook", "openpyxl", "excel")
-_PARQUET = Format("parquet", "a Parquet file", "pyarrow", "parquet")
 FORMATS = {
     **dict.fromkeys([".csv", ".tsv", ".txt", ".tab", ".dat", ".vec"], _TEXT),
-    **dict.fromkeys([".xlsx", ".xlsm", ".xls"], _EXCEL),
-    **dict.fromkeys([".parquet", ".pq"], _PARQUET),
-    **dict.fromkeys([".h5", ".hdf5"], Format("hdf5", "an HDF5 file", "h5py", "hdf5")),
+    **dict.fromkeys([".xlsx", ".xlsm", ".xls"], Format("excel", "a workbook", "openpyxl", "excel")),
+    **dict.fromkeys([".parquet", ".pq"], Format("parquet", "Parquet", "pyarrow", "parquet")),
+    **dict.fromkeys([".h5", ".hdf5"], Format("arrays", "an HDF5 file", "h5py", "hdf5")),
     **dict.fromkeys([".fcs", ".lmd"], Format("fcs", "an FCS file", "flowio", "fcs")),
-    ".npy": Format("npy", "a NumPy array"),
-    ".npz": Format("npz", "a NumPy archive"),
-    ".mat": Format("matlab", "a MATLAB file"),
+    ".npy": Format("arrays", "a NumPy array"),
+    ".npz": Format("arrays", "a NumPy archive"),
+    ".mat": Format("arrays", "a MATLAB file"),
     ".mtx": Format("cell_ranger", "a Matrix Market file"),
     ".arff": Format("arff", "an ARFF file"),
     ".h5ad": Format("h5ad", "an AnnData file", "anndata", "anndata"),
@@ -95,7 +93,7 @@ def read_file(path: Path, request: Request, how: str = "read") -> Any:
     reader = getattr(_module(path), how)
     # Text is parsed by us, so any other error there is our bug.
     with contextlib.nullcontext() if kind is _TEXT else opening(path, kind.name):
-        return reader(path, request)
+        return reader(path, request._replace(source=path))
 
 
 def check_output(path: Path, role: str) -> None:
@@ -108,14 +106,13 @@ def check_output(path: Path, role: str) -> None:
 
 def write(path: Path, result: Result) -> None:
     """Write atomically. The path - is CSV on standard output."""
+    if str(path) == "-":
+        sys.stdout.buffer.write(_module(path).encode(result, path))
+        sys.stdout.flush()
+        return
     # Made in memory: on a full disk, HDF5 crashes, and others hide the cause or leave files open.
-    with naming_a_full_disk("standard output" if str(path) == "-" else path):
-        content = _module(path).encode(result, path)
-        if str(path) == "-":
-            sys.stdout.buffer.write(content)
-            sys.stdout.flush()
-            return
     with atomic_path(path) as temporary:
+        content = _module(path).encode(result, path)
         temporary.write_bytes(gzip.compress(content) if path.suffix.lower() == ".gz" else content)
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from jlpae._files.streams import read_text
-from jlpae._files.table import Request, Sheet, located
+from jlpae._files.sources import read_text
+from jlpae._files.table import Request, Sheet
 from jlpae._files.table.results import Result
 from jlpae._support.errors import InputError
 
@@ -16,7 +16,7 @@ _LARGEST_VALUE = 1e15
 
 def read(path: Path, request: Request) -> Sheet:
     """Joint angles in degrees. The root is where the person stands, so it is only carried."""
-    poses = located(parse(read_text(path, request), path), path)
+    poses = parse(read_text(path, request), path)
     # Fixed joints jitter by 1e-14, which standardising would blow up.
     return Sheet(poses.round(8), list(poses), carry=list(poses.filter(regex="^frame$|^root_")))
 
@@ -28,18 +28,14 @@ def parse(text: str, path: Path) -> pd.DataFrame:
         try:
             _add_line(frames, *line.split())
         except (ValueError, IndexError):
-            raise InputError(
-                f"{path}, line {number}: expected a frame number or, after one, a new joint "
-                f"and its values, not {line.strip()[:60]!r}."
-            ) from None
+            found = f"{path}, line {number}: {line.strip()[:60]!r}"
+            raise InputError(f"{found} is no frame number, nor a new joint after one.") from None
     if not frames or len(frames[0]) == 1:
         raise InputError(f"{path} holds no motion frames.")
     for frame in frames:
         if differing := frame.keys() ^ frames[0].keys():
-            raise InputError(
-                f"{path}: frame {frame['frame']} differs from the first frame in "
-                f"{min(differing)}. Was the file cut short?"
-            )
+            where = f"frame {frame['frame']} differs from the first frame in {min(differing)}"
+            raise InputError(f"{path}: {where}. Was the file cut short?")
     poses = pd.DataFrame(frames)
     angles = poses.drop(columns=["frame", "root_0", "root_1", "root_2"], errors="ignore")
     degrees = np.degrees(angles) if re.search(r"(?i)(^|[\r\n]):RADIANS", text) else angles

@@ -8,9 +8,9 @@ from typing import Any
 import arff
 import pandas as pd
 
-from jlpae._files.streams import read_text
-from jlpae._files.table import Request, Sheet, located
-from jlpae._files.table.carried import typed_if_exact
+from jlpae._files.sources import read_text
+from jlpae._files.table import Request, Sheet
+from jlpae._files.table.results import typed_if_exact
 from jlpae._files.text.dialects import lines_of
 
 
@@ -33,4 +33,4 @@ def read(path: Path, request: Request) -> Sheet:
     names = [name for name, _ in content["attributes"]]
     frame = pd.DataFrame(content["data"], columns=names, dtype=object).apply(typed_if_exact)
     nominal = [name for name, kind in content["attributes"] if isinstance(kind, list)]
-    return Sheet(located(frame, path), names, carry=nominal, decimal=".")
+    return Sheet(frame, names, carry=nominal, decimal=".")

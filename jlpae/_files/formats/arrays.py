@@ -1,36 +1,95 @@
-"""Files of named arrays. One holds the features, and vectors beside it are carried."""
+"""The files of NumPy, HDF5 and MATLAB: one array holds the features, and vectors are carried."""
 
-from collections.abc import Mapping
+import io
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.io
 from scipy import sparse
 
-from jlpae._files.table import Matrix, Request
-from jlpae._files.table.carried import whole
-from jlpae._support.errors import InputError
+from jlpae._files.formats import cell_ranger, ending
+from jlpae._files.sources import check_archive
+from jlpae._files.table import Matrix, Request, Sheet
+from jlpae._files.table.results import Result, whole
+from jlpae._support import limits
+from jlpae._support.errors import import_extra
 
 _USUAL_KEYS = ("X", "x", "data")
+_SPARSE_PARTS = {"data", "indices", "indptr", "shape"}
+_OBJECT = "a MATLAB {} object. In MATLAB, save its numbers with table2array, or use writetable"
+_CELLS = "a cell or struct array. In MATLAB, join its numbers with cell2mat or vertcat"
 
 
-def from_arrays(
-    arrays: Mapping[str, Any], unread: Mapping[str, str], path: Path, request: Request
-) -> Matrix:
-    """`unread` says of each entry that is no array what it is, and how to convert it."""
+def read(path: Path, request: Request) -> Sheet | Matrix:
+    if ending(path) == ".npy":
+        values = np.lib.format.open_memmap(path, "r")
+        names = values.ndim == 1 and values.dtype.names
+        return Sheet(pd.DataFrame(np.array(values)), names) if names else Matrix(values)
+    return {".npz": _read_npz, ".mat": _read_matlab}.get(ending(path), _read_hdf5)(path, request)
+
+
+def _read_hdf5(path: Path, request: Request) -> Matrix:
+    import h5py  # an extra
+
+    file = h5py.File(path, "r")  # stays open for as long as one of its data sets is in use
+    keys: list[str] = []
+    file.visit(keys.append)
+    groups = [key.removesuffix("indptr") for key in keys if key.endswith("indptr")]
+    if genomes := [group.strip("/") for group in groups if f"{group}barcodes" in keys]:
+        request = request._replace(key=(request.key or "").strip("/"))
+        key = request.part("matrix of cells", genomes, genomes)
+        return cell_ranger.read_group(file[f"/{key}"], request)
+    parts = {group + part for group in groups for part in _SPARSE_PARTS}
+    arrays = {k: file[k] for k in keys if getattr(file[k], "shape", ()) and k not in parts}
+    unread = {g.strip("/") or "/": "a sparse matrix. Save it as .npz or .h5ad" for g in groups}
+    return _from_arrays(arrays | unread, request)
+
+
+def _read_npz(path: Path, request: Request) -> Matrix:
+    check_archive(path, limits.PACKED_ARRAYS)
+    entries: dict[str, Any] = {}
+    with np.load(path) as archive:
+        if {"format", "shape", "data"} <= set(archive):
+            return Matrix(sparse.load_npz(path))
+        for key in archive:
+            try:
+                entries[key] = np.asarray(archive[key])
+            except ValueError as error:
+                if "allow_pickle" not in str(error):
+                    raise
+                entries[key] = "made of pickled Python objects. Save rows as one array of numbers"
+    return _from_arrays(entries, request)
+
+
+def encode(result: Result, path: Path) -> bytes:
+    if ending(path) == ".npy":
+        np.save(buffer := io.BytesIO(), result.array)
+    elif ending(path) == ".mat":  # in which text is a cell array
+        cells = {n: a.astype("O") if a.dtype.kind == "U" else a for n, a in result.arrays().items()}
+        scipy.io.savemat(buffer := io.BytesIO(), cells, oned_as="column")
+    else:
+        np.savez(buffer := io.BytesIO(), **result.arrays(reserved=["file", "allow_pickle"]))
+    return buffer.getvalue()
+
+
+def _from_arrays(entries: Mapping[str, Any], request: Request) -> Matrix:
+    """An entry that is no array is a sentence, which says what it is and how to convert it."""
+    arrays = {name: entry for name, entry in entries.items() if not isinstance(entry, str)}
     key = (request.key or "").lstrip("/")
     key = key if key in arrays else key.replace(".", "/")
     numeric = [name for name, array in arrays.items() if array.dtype.kind in "biuf"]
     matrices = [name for name in numeric if sum(size > 1 for size in arrays[name].shape) > 1]
-    for name, what in unread.items():
+    for name in (name for name in entries if name not in arrays):
         # Without a matrix, a vector would be mapped that may be only the labels.
         if key == name or not (key or matrices):
-            raise InputError(f"{path} has no plain matrix to read: {name} is {what}.")
-        request.say(f"{path}: skipped {name}, which is {what}.")
+            raise request.error(f"has no plain matrix to read: {name} is {entries[name]}.")
+        request.note(f"skipped {name}, which is {entries[name]}.")
     usual = [name for name in matrices or numeric if name.rpartition("/")[2] in _USUAL_KEYS]
     usual = usual if len(usual) == 1 else matrices or numeric
-    key = request._replace(key=key).part(path, "array", arrays, usual)
+    key = request._replace(key=key).part("array", arrays, usual)
     n, group = (arrays[key].shape or [0])[0], key.rpartition("/")[0]
     vectors = {
         name.rpartition("/")[2]: whole(pd.Series(np.ravel(array).tolist()))
@@ -42,3 +101,46 @@ def from_arrays(
         and not sparse.issparse(array)
     }
     return Matrix(arrays[key], carried=pd.DataFrame(vectors, index=range(n)))
+
+
+def _read_matlab(path: Path, request: Request) -> Matrix:
+    """A struct's field is named struct/field."""
+    if scipy.io.matlab.matfile_version(str(path))[0] < 2:
+        return _from_arrays(dict(_flattened("", scipy.io.loadmat(path, spmatrix=False))), request)
+    h5py, v73 = (import_extra(m, extra="hdf5", purpose=str(path)) for m in ("h5py", "pymatreader"))
+    with h5py.File(path, "r") as file:
+        found = _flattened("", v73.read_mat(path))
+        return _from_arrays({name: _as_stored(x, file.get(name)) for name, x in found}, request)
+
+
+def _flattened(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Each variable or field as an array or, if it is none, as a sentence that says what it is."""
+    if isinstance(value, scipy.io.matlab.MatlabOpaque):
+        *own_name, _, kind = (np.array(text, str).item() for text in value.item()[:-1])
+        yield "".join(own_name) or name, _OBJECT.format(kind)  # older SciPy calls it "None"
+    elif isinstance(value, dict):
+        for field in (field for field in value if field[0] not in "_#"):
+            yield from _flattened(f"{name}/{field}".lstrip("/"), value[field])
+    elif sparse.issparse(value):
+        yield name, value
+    elif getattr(value, "size", 0) == 1 and value.dtype.names:  # a struct, as SciPy gives it
+        yield from _flattened(name, {field: value[field].item() for field in value.dtype.names})
+    elif isinstance(value, list) or np.asarray(value).dtype.kind in "OV":
+        cells = [np.ravel(cell) for cell in (value if isinstance(value, list) else np.ravel(value))]
+        is_text = all(c.dtype.kind == "U" or (c.size <= 1 and not c.dtype.names) for c in cells)
+        yield name, np.array([" ".join(map(str, c)) for c in cells], str) if is_text else _CELLS
+    else:
+        array = np.asarray(value)
+        # The rows of a char array are filled up with spaces to one length.
+        yield name, np.char.rstrip(array) if array.dtype.kind == "U" and array.ndim else array
+
+
+def _as_stored(entry: Any, stored: Any) -> Any:
+    """pymatreader gives an object's handle, drops axes of length 1, and joins rows of chars."""
+    shape, marks = getattr(stored, "shape", ())[::-1], getattr(stored, "attrs", {})
+    if "MATLAB_object_decode" in marks:
+        return _OBJECT.format(marks["MATLAB_class"].decode())
+    if shape and marks.get("MATLAB_class") == b"char" and "MATLAB_empty" not in marks:
+        return np.array(["".join(map(chr, row)).rstrip() for row in stored[()].T])
+    is_numbers = shape and isinstance(entry, np.ndarray) and entry.dtype.kind in "biuf"
+    return entry.reshape(shape) if is_numbers and entry.size == stored.size else entry

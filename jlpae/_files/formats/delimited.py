@@ -1,8 +1,8 @@
 """CSV, TSV, word vectors and other tables of text. pandas types the features, and nothing else."""
 
+import csv
 import functools
 import io
-import itertools
 import re
 import statistics
 from pathlib import Path
@@ -12,16 +12,13 @@ import numpy as np
 import pandas as pd
 
 from jlpae._files.formats import ending
-from jlpae._files.streams import read_text
-from jlpae._files.table import Request, Sheet, located
-from jlpae._files.table.carried import typed_if_exact
-from jlpae._files.table.results import Result
+from jlpae._files.sources import read_text
+from jlpae._files.table import Request, Sheet
+from jlpae._files.table.results import Result, typed_if_exact
+from jlpae._files.text.cells import kind_of
 from jlpae._files.text.dialects import Dialect, find_dialect, first_lines, lines_of, records
-from jlpae._files.text.headers import filled_width, find_header
-from jlpae._files.text.numbers import kind_of
-from jlpae._files.text.summaries import trim
+from jlpae._files.text.sheets import filled_width, find_table
 from jlpae._support import limits
-from jlpae._support.errors import InputError
 
 _LONGEST_NUMBER = 1e15  # past this, a float would round a whole number
 # As in the hash 81e3104049863b72. It crashes the quick parser of pandas.
@@ -33,14 +30,11 @@ _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")  # what a spreadsheet runs, perh
 def read(path: Path, request: Request) -> Sheet:
     text = read_text(path, request)
     if _LIBSVM_ROW.match(text):
-        raise InputError(
-            f"{path} is in LIBSVM's format. Read it with sklearn.datasets.load_svmlight_file, "
-            "and save the matrix with scipy.sparse.save_npz."
-        )
+        raise request.error("is in LIBSVM's format. Use load_svmlight_file, and sparse.save_npz.")
     n_words = _count_of_words(text)
     if has_words := n_words is not None or ".vec" in path.suffixes:
         request = request._replace(header=False, keep_summaries=True)
-    dialect = Dialect(" ", quoted=False) if has_words else find_dialect(text, path, request)
+    dialect = Dialect(" ", csv.QUOTE_NONE) if has_words else find_dialect(text, request)
     lines = first_lines(text)
     head = list(records(lines, dialect))
     if sum(map(len, lines)) < len(text) and len(head) > 1:
@@ -48,36 +42,39 @@ def read(path: Path, request: Request) -> Sheet:
     rows = [row for row, _ in head]
     limits.TABLE_COLUMNS.check(path, max(map(len, rows), default=0))
     if n_words is not None:
-        request.say(f"{path}: skipped row 1, which counts {n_words:,} words.")
+        request.note(f"skipped row 1, which counts {n_words:,} words.")
         rows[0] = []
-    header, start, decimal, flagged = find_header(rows, path, request)
-    names = _names(header, rows[start:], path)
-    body = text[sum(map(len, lines[: head[start - 1][1]])) if start else 0 :]
-    parse = functools.partial(_parse, body, dialect, len(names), path, start + 1)
-    frame = parse(decimal=request.decimal or decimal or ".")
-    if doubtful := _doubtful_columns(frame, body, dialect, request.decimal or decimal):
-        frame[doubtful] = parse(dtype=object, usecols=doubtful)
-    frame, header = trim(frame, header and names, request)
-    if n_words not in (None, len(frame)):
-        request.say(f"warning: {path} declares {n_words:,} words, but holds {len(frame):,}.")
 
-    def as_written(columns: list[int]) -> pd.DataFrame:
-        cells = parse(dtype=object, usecols=columns).loc[frame.index]
-        return cells.map(_unguard, "ignore").apply(typed_if_exact)
+    def read_body(header: list[str] | None, start: int, decimal: str | None) -> Sheet:
+        if not (filled := [row for row in rows[start:] if filled_width(row)]):
+            raise request.error("has no rows of data.")
+        names, mark = _names(header, filled), request.decimal or decimal
+        body = text[sum(map(len, lines[: head[start - 1][1]])) if start else 0 :]
+        parse = functools.partial(_parse, body, dialect, len(names), start, request)
+        frame = parse(decimal=mark or ".")
+        if doubtful := _doubtful_columns(frame, body, dialect, mark):
+            frame[doubtful] = parse(dtype=object, usecols=doubtful)
 
-    carry = ["column1"] if has_words else flagged
-    return Sheet(frame, header, carry, decimal, dialect.separator == ";", as_written)
+        def as_written(part: pd.DataFrame) -> pd.DataFrame:
+            cells = parse(dtype=object, usecols=list(part)).loc[part.index]
+            return cells.map(_unguard, "ignore").apply(typed_if_exact)
+
+        return Sheet(frame, names, is_european=dialect.delimiter == ";", as_written=as_written)
+
+    sheet = find_table(rows, read_body, request)
+    if n_words not in (None, len(sheet.values)):
+        request.say(f"warning: {path} declares {n_words:,} words, but holds {len(sheet.values):,}.")
+    return sheet._replace(carry=["column1"]) if has_words else sheet
 
 
 def read_rows(path: Path, request: Request) -> list[list[str]]:
     text = read_text(path, request).rstrip("\r\n")
-    dialect, text = find_dialect(text, path, request), re.sub(r'^"?sep=.*?[\r\n]+', "", text)
+    dialect, text = find_dialect(text, request), re.sub(r'^"?sep=.*?[\r\n]+', "", text)
     rows = [row for row, _ in records(lines_of(text), dialect)]
     # One cell a line may hold spaces and commas of its own.
-    if len({len(row) for row in rows[1:] if filled_width(row)}) > 1 or not any(
-        mark in text for mark in ",;\t|"
-    ):
-        rows = [row for row, _ in records(lines_of(text), Dialect("\x1f", quoted=True))]
+    is_ragged = len({len(row) for row in rows[1:] if filled_width(row)}) > 1
+    if is_ragged or not re.search("[,;\t|]", text):
+        rows = [row for row, _ in records(lines_of(text), Dialect("\x1f", skipinitialspace=False))]
     return [list(map(_unguard, row)) for row in rows]
 
 
@@ -102,49 +99,43 @@ def _unguard(text: str) -> str:
 
 
 def _parse(
-    body: str, dialect: Dialect, width: int, path: Path, first_row: int, **options: Any
+    body: str, dialect: Dialect, width: int, start: int, request: Request, **options: Any
 ) -> pd.DataFrame:
     """The lines under the header, with their columns numbered from 0."""
     # A first line of the full width keeps pandas from taking extra cells for an index. Its spare
     # column takes the empty cell after a closing separator.
-    ruler = dialect.separator.join(map(str, range(width + 1)))
+    ruler = dialect.delimiter.join(map(str, range(width + 1)))
     try:
         frame = pd.read_csv(
             io.BytesIO(f"{ruler}\n\n{body}".encode()),
-            sep=r"\s+" if dialect.separator == " " else dialect.separator,
             keep_default_na=False,
             na_values=[""],
             skip_blank_lines=False,  # keeps the rows' numbers those of the file
             low_memory=False,
             float_precision="round_trip" if _HUGE_EXPONENT.search(body) else None,
-            **dialect.options,
+            **dialect._replace(delimiter=dialect.delimiter.replace(" ", r"\s+"))._asdict(),
             **options,
         ).rename(columns=int)[1:]
         if width in frame and frame.pop(width).notna().any():
             raise pd.errors.ParserError("a row has too many cells")
     except pd.errors.ParserError as error:
-        for number, (row, _) in enumerate(records(lines_of(body), dialect), first_row):
+        for number, (row, _) in enumerate(records(lines_of(body), dialect), start + 1):
             if filled_width(row) > width or len(row) > width + 1:
-                raise InputError(
-                    f"{path}, row {number} has {len(row)} cells, and the table has {width} "
-                    "columns. A cell that holds the separator must be in quotes."
-                ) from error
-        raise InputError(f"{path} has a stray separator or quote: {error}") from error
-    return located(frame, path, np.arange(len(frame)) + first_row)
+                problem = f"has {width} columns, but row {number} has {len(row)} cells."
+                raise request.error(f"{problem} Quote a cell that holds the separator.") from error
+        raise request.error(f"has a stray separator or quote: {error}") from error
+    return frame.set_axis(range(start, start + len(frame)))
 
 
 def _count_of_words(text: str) -> int | None:
     """word2vec and fastText begin with the number of words and the length of their vectors."""
-    first, second, *_ = *itertools.islice(lines_of(text), 2), "", ""
-    counts = re.fullmatch(r"([0-9]{1,12}) ([0-9]{1,6})\s*", first)
-    is_vector = counts and len(second.strip("\r\n ").split(" ")) == int(counts[2]) + 1 > 2
-    return int(counts[1]) if counts and is_vector else None
+    found = re.match(r"([0-9]{1,12}) ([0-9]{1,6})[ \t]*(?:\r\n?|\n)([^\r\n]*)", text)
+    is_vector = found and len(found[3].strip(" ").split(" ")) == int(found[2]) + 1 > 2
+    return int(found[1]) if found and is_vector else None
 
 
-def _names(header: list[str] | None, body: list[list[str]], path: Path) -> list[str]:
+def _names(header: list[str] | None, filled: list[list[str]]) -> list[str]:
     """A name, perhaps empty, over each column, also for headers as NumPy and R write them."""
-    if not (filled := [row for row in body if filled_width(row)]):
-        raise InputError(f"{path} has no rows of data.")
     if header is None:
         return [""] * statistics.mode(map(len, filled))
     header, width = list(map(_unguard, header)), statistics.mode(map(filled_width, filled))
@@ -164,9 +155,8 @@ def _doubtful_columns(
     numbers = frame.select_dtypes("number")
     values = np.abs(numbers.to_numpy(float))
     is_whole = ~(values > np.floor(values)).any(axis=0)
-    has_zeros = re.search(r"0(?<![\w.:/-]0)(?<![0-9],0)[0-9]{2}", body) or (
-        dialect.separator == "," and re.search(r",0[0-9]{2}", body)
-    )
+    in_a_number = "" if dialect.delimiter == "," else "(?<![0-9],0)"  # as in 1,005
+    has_zeros = re.search(rf"0(?<![\w.:/-]0){in_a_number}[0-9]{{2}}", body)
     doubtful = is_whole & (bool(has_zeros) | (values >= _LONGEST_NUMBER).any(axis=0))
     if decimal is None:
         doubtful |= ~is_whole & ~((values >= 1000) | ((values > 0) & (values < 1))).any(axis=0)

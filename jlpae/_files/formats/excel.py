@@ -1,8 +1,8 @@
 """Excel workbooks."""
 
+import functools
 import io
 import re
-from collections.abc import Iterator
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -11,17 +11,15 @@ import numpy as np
 import openpyxl
 import pandas as pd
 
-from jlpae._files.streams import check_archive
-from jlpae._files.table import Request, Sheet, listing, located
-from jlpae._files.table.carried import whole
-from jlpae._files.table.results import Result
-from jlpae._files.text.headers import filled_width, find_header
-from jlpae._files.text.numbers import HEAD_ROWS, mostly_numbers
-from jlpae._files.text.summaries import trim
+from jlpae._files.sources import check_archive
+from jlpae._files.table import Request, Sheet, listing
+from jlpae._files.table.results import Result, whole
+from jlpae._files.text.cells import HEAD_ROWS, mostly_numbers
+from jlpae._files.text.sheets import filled_width, find_table
 from jlpae._support import limits
 from jlpae._support.errors import InputError
 
-Rows = dict[int, list[Any]]  # those that hold anything, by number; a blank cell is ""
+Rows = list[list[Any]]  # a blank cell is ""
 _MAX_SHAPE, _MAX_DIGITS, _MAX_CHARACTERS = (1_048_575, 16_384), 15, 32_767
 # The format writes a control character as _x0007_, and so the _ of such a text as _x005F_.
 _ESCAPE = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_")
@@ -29,19 +27,23 @@ _UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})
 
 
 def read(path: Path, request: Request) -> Sheet:
-    filled = _chosen_sheet(path, request)
-    width = max(map(len, filled.values()), default=0)
-    numbers = sorted({*filled, *(n + 1 for n in list(filled)[:-1])})  # one empty row for each gap
-    rows = [filled.get(n, []) + [""] * (width - len(filled.get(n, []))) for n in numbers]
-    names, start, decimal, flagged = find_header(rows[:HEAD_ROWS], path, request, numbers)
-    frame = pd.DataFrame(rows[start:], columns=range(width), dtype=object)
-    frame, names = trim(located(frame.mask(frame == ""), path, numbers[start:]), names, request)
-    return Sheet(frame.infer_objects().apply(whole), names, flagged, decimal)
+    rows = _chosen_sheet(path, request)
+
+    def read_body(header: list[str] | None, start: int, decimal: str | None) -> Sheet:
+        index = [i for i in range(start, len(rows)) if rows[i]]  # a stray cell may lie far down
+        width, names = max(map(len, rows)), header or []
+        frame = pd.DataFrame([rows[i] for i in index], index, dtype=object)
+        frame = frame.mask(frame.isna() | (frame == "")).reindex(columns=range(width))
+        return Sheet(frame, names + [""] * (width - len(names)))
+
+    sheet = find_table(rows, read_body, request)
+    return sheet._replace(values=sheet.values.infer_objects().apply(whole))
 
 
-def read_rows(path: Path, request: Request) -> list[list[Any]]:
-    filled = _chosen_sheet(path, request)
-    return [filled.get(n, []) for n in range(min(filled, default=1), max(filled, default=0) + 1)]
+def read_rows(path: Path, request: Request) -> Rows:
+    rows = _chosen_sheet(path, request)
+    filled = [i for i, row in enumerate(rows) if filled_width(row)] or [0]
+    return rows[filled[0] : filled[-1] + 1]
 
 
 def encode(result: Result, path: Path) -> bytes:
@@ -63,58 +65,43 @@ def encode(result: Result, path: Path) -> bytes:
 
 
 def _chosen_sheet(path: Path, request: Request) -> Rows:
-    sheets = _old_sheets(path) if path.suffix.lower() == ".xls" else _sheets(path, request)
-    ends = {name: list(rows.values())[-HEAD_ROWS:] for name, rows in sheets.items()}
+    if path.suffix.lower() == ".xls":
+        frames = pd.read_excel(path, None, header=None, dtype=object, na_filter=False)
+        # pandas gives NaN for a cell that holds an error.
+        sheets = {name: frame.fillna("#N/A").to_numpy().tolist() for name, frame in frames.items()}
+    else:
+        check_archive(path, limits.WORKBOOK)
+        load = functools.partial(openpyxl.load_workbook, read_only=True, keep_links=False)
+        written, valued = (load(io.BytesIO(path.read_bytes()), data_only=d) for d in (False, True))
+        sheets = {s.title: _rows(s, valued[s.title], request) for s in written.worksheets}
+    ends = {name: list(filter(None, rows))[-HEAD_ROWS:] for name, rows in sheets.items()}
     tables = [name for name in ends if any(map(mostly_numbers, zip_longest(*ends[name])))]
-    return sheets[request.part(path, "sheet", sheets, tables or list(sheets)[:1])]
+    return sheets[request.part("sheet", sheets, tables or list(sheets)[:1])]
 
 
-def _old_sheets(path: Path) -> dict[str, Rows]:
-    frames = pd.read_excel(path, None, header=None, dtype=object, na_filter=False)
-    # pandas gives NaN for a cell that holds an error.
-    return {n: dict(enumerate(f.fillna("#N/A").to_numpy().tolist(), 1)) for n, f in frames.items()}
-
-
-def _sheets(path: Path, request: Request) -> dict[str, Rows]:
-    check_archive(path, limits.WORKBOOK)
-    written, valued = (
-        openpyxl.load_workbook(
-            io.BytesIO(path.read_bytes()), True, data_only=flag, keep_links=False
-        )
-        for flag in (False, True)
-    )
-    return {
-        s.title: _rows(s, valued[s.title], path, request) if request.key in (None, s.title) else {}
-        for s in written.worksheets
-    }
-
-
-def _rows(written: Any, valued: Any, path: Path, request: Request) -> Rows:
+def _rows(written: Any, valued: Any, request: Request) -> Rows:
     """Streamed, since a dense grid up to one stray, far cell would fill the memory."""
-    rows, formulas, width = {}, dict[str, None](), 0
-    for number, cells in _cells(written):
+    rows, formulas, width, sheet = [], dict[str, None](), 0, f"the sheet {written.title}"
+    for each in (written, valued):
+        each.reset_dimensions()  # the declared extent is often wrong
+    for cells in written.iter_rows() if request.key in (None, written.title) else ():
         row = [_value(cell.value) for cell in cells]
+        rows.append(row[: (filled := filled_width(row))])
         formulas |= {cell.coordinate: None for cell in cells if cell.data_type == "f"}
-        if filled := filled_width(row):
-            rows[number], width = row[:filled], max(width, filled)
-            reach = f"{path}: up to cell {cells[filled - 1].coordinate}, the sheet {written.title}"
-            limits.SHEET_CELLS.check(reach, number * width)
-    for cell in (cell for _, cells in _cells(valued) for cell in cells) if formulas else ():
+        if filled:
+            reach = f"{request.source}: up to cell {cells[filled - 1].coordinate}, {sheet}"
+            limits.SHEET_CELLS.check(reach, len(rows) * (width := max(width, filled)))
+    for cell in (cell for cells in valued.iter_rows() for cell in cells) if formulas else ():
         # A formula whose result is empty text has another type than one with no result.
         if (cell.value is not None or cell.data_type != "n") and cell.coordinate in formulas:
-            rows[cell.row][cell.column - 1] = _value(cell.value)
+            rows[cell.row - 1][cell.column - 1] = _value(cell.value)
             del formulas[cell.coordinate]
     if formulas:  # as a program writes them. They stay as text, which cannot pass for gaps
         request.say(
-            f"warning: {path}: the formulas in {listing(formulas, 6)} of the sheet "
-            f"{written.title} have no stored values. Open the file in Excel and save it."
+            f"warning: {request.source}: the formulas in {listing(formulas, 6)} of {sheet} have "
+            "no stored values. Open the file in Excel and save it."
         )
-    return {number: row[:filled] for number, row in rows.items() if (filled := filled_width(row))}
-
-
-def _cells(sheet: Any) -> Iterator[tuple[int, Any]]:
-    sheet.reset_dimensions()  # the declared extent is often wrong
-    return enumerate(sheet.iter_rows(), start=1)
+    return [row[: filled_width(row)] for row in rows]
 
 
 def _value(value: Any) -> Any:

@@ -7,7 +7,7 @@ import flowio
 import numpy as np
 import pandas as pd
 
-from jlpae._files.table import Request, Sheet, located
+from jlpae._files.table import Request, Sheet
 
 # MACSQuant's HDR channels count time, events and volume.
 _CLOCK = re.compile(r"time.*|hdr-.*|event ?(#|number|count)", re.IGNORECASE)
@@ -19,25 +19,23 @@ def read(path: Path, request: Request) -> Sheet:
     runs = flowio.read_multiple_data_sets(
         str(path), ignore_offset_error=True, ignore_offset_discrepancy=True
     )
-    at = int(request.part(path, "data set", [str(i + 1) for i in range(len(runs))], ["1"])) - 1
+    at = int(request.part("data set", [str(i + 1) for i in range(len(runs))], ["1"])) - 1
     run, offset = runs[at], sum(int(earlier.text["nextdata"]) for earlier in runs[:at])
     if run.events is None:
         run.events = _widened(run, path, offset)
     detectors, markers = run.pnn_labels, [marker.strip() for marker in run.pns_labels]
     # A model of an earlier release knows the detectors only.
     names = [
-        marker if markers.count(marker) == 1 and marker and d not in (request.names or ()) else d
+        marker if markers.count(marker) == 1 and marker and d not in request.names else d
         for d, marker in zip(detectors, markers, strict=True)
     ]
-    clocks = [
-        n for n, d in zip(names, detectors, strict=True) if any(map(_CLOCK.fullmatch, (n, d)))
-    ]
-    events = located(pd.DataFrame(run.as_array()), path)
+    clocks = [n for j, n in enumerate(names) if any(map(_CLOCK.fullmatch, (n, detectors[j])))]
+    events = pd.DataFrame(run.as_array())
     spillover = _spillover(run, events)
     if any(channel["pne"][0] or channel["png"] not in (0, 1) for channel in run.channels.values()):
-        request.say(f"{path}: undid the channels' gain and log scale.")
+        request.note("undid the channels' gain and log scale.")
     if spillover is None and request.arcsinh is None:
-        request.say(f"{path}: no spillover matrix applies, so no compensation. See --arcsinh.")
+        request.note("no spillover matrix applies, so no compensation. See --arcsinh.")
     return Sheet(events, names, carry=clocks, aliases=detectors, spillover=spillover)
 
 

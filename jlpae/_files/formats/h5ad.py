@@ -24,20 +24,17 @@ def read(path: Path, request: Request) -> Matrix:
         **{key: (values, None) for key, values in cells.obsm.items()},
         "X": (cells.X, cells.var),
     }
+    if (request.key or "").startswith("obsp/"):  # a graph between the cells
+        matrices = {f"obsp/{key}": (values, None) for key, values in cells.obsp.items()}
     keys = [key for key, (x, _) in matrices.items() if x is not None and x.shape[1:] != (0,)]
-    values, genes = matrices[request.part(path, "matrix", keys, ["X"])]
+    values, genes = matrices[request.part("matrix", keys, ["X"])]
     name = cells.obs.index.name if cells.obs.index.name not in (None, "index") else "cell"
     carried = cells.obs.reset_index(names=name, allow_duplicates=True)
-    if genes is not None:
-        return Matrix(values, list(genes.index), carried, gene_ids(genes), of_cells=True)
     if isinstance(values, pd.DataFrame):
         return Matrix(values.to_numpy(), list(values), carried)
-    return Matrix(values, None, carried)
-
-
-def read_pairs(path: Path, request: Request) -> Any:
-    pairs = anndata.read_h5ad(path).obsp
-    return pairs[request.part(f"The obsp of {path}", "graph", pairs, [])]
+    if genes is None:
+        return Matrix(values, None, carried)
+    return Matrix(values, list(genes.index), carried, gene_ids(genes), of_cells=True)
 
 
 def encode(result: Result, path: Path) -> bytes:
@@ -45,14 +42,12 @@ def encode(result: Result, path: Path) -> bytes:
     carried, columns = result.carried, result.columns
     sources = list(carried.index.unique(0)) if isinstance(carried.index, pd.MultiIndex) else []
     sources = sources if all(source.lower().endswith(".h5ad") for source in sources) else []
-    if sources and result.role != "data":
-        cells = _copy(sources, carried)
-    else:
-        obs = carried.reset_index(drop=True).rename(index=str).apply(_storable)
-        cells = anndata.AnnData(obs=obs)
+    obs = carried.reset_index(drop=True).rename(index=str)
     if result.role == "data":
-        cells = anndata.AnnData(columns.to_numpy(), cells.obs, pd.DataFrame(index=columns.columns))
+        var = pd.DataFrame(index=columns.columns)
+        cells: Any = anndata.AnnData(columns.to_numpy(), obs.apply(_storable), var)
     else:
+        cells = _copy(sources, carried) if sources else anndata.AnnData(obs=obs.apply(_storable))
         if result.role == "map":
             cells.obsm[MAP_KEY], columns = result.array, columns.iloc[:, result.array.shape[1] :]
         cells.obs = cells.obs.assign(**{f"jlpae_{n}": c.to_numpy() for n, c in columns.items()})
@@ -84,17 +79,14 @@ def _copy(sources: list[str], carried: pd.DataFrame) -> Any:
     for source in sources:
         cells, rows = anndata.read_h5ad(source), carried.loc[source].index.to_numpy() - 1
         parts[source] = cells if len(rows) == cells.n_obs else cells[rows].copy()
-    first = parts[sources[0]]
-    if len(parts) == 1:
+    first, *others = parts.values()
+    if not others:
         return first
-    if not all(part.var_names.equals(first.var_names) for part in parts.values()):
-        # Files are joined by their genes' names, which must then be unique and mean the same.
-        names = numbered(first.var_names)
-        twins = twin_ids(names, gene_ids(first.var))
-        for source, part in parts.items():
-            part.var_names = as_known(
-                list(part.var_names), gene_ids(part.var), names, twins, source
-            )
+    # Files are joined by their genes' names, which must then be unique and mean the same.
+    if not all(part.var_names.equals(first.var_names) for part in others):
+        twins = twin_ids(names := numbered(first.var_names), gene_ids(first.var))
+        for name, part in parts.items():
+            part.var_names = as_known(list(part.var_names), gene_ids(part.var), names, twins, name)
     joined = anndata.concat(
         parts, join="outer", merge="same", uns_merge="same", pairwise=True, label="jlpae_file"
     )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import tifffile
 from PIL import Image, ImageOps
 
 from jlpae._files.table import Request
@@ -16,8 +17,11 @@ _LUMINANCE = np.array([[0.299], [0.587], [0.114]], np.float32)
 
 def read_images(paths: Sequence[Path], request: Request) -> np.ndarray:
     """Read grey images into one channel, unless some have colour or the model's had."""
-    images = [_read_image(path) for path in paths]
-    for path, image in zip(paths, images, strict=True):
+    images = []
+    for path in paths:
+        with opening(path, "an image"):
+            deep = _read_deep_tiff(path) if path.suffix.lower() in (".tif", ".tiff") else None
+            images.append(image := _read_with_pillow(path) if deep is None else deep)
         if image.shape[:2] != images[0].shape[:2]:
             own, first = ("{1} x {0}".format(*each.shape) for each in (image, images[0]))
             raise InputError(f"{path} has {own} pixels and {paths[0]} {first}. Resize them alike.")
@@ -28,17 +32,8 @@ def read_images(paths: Sequence[Path], request: Request) -> np.ndarray:
     return np.stack([np.broadcast_to(image, (*image.shape[:2], depth)) for image in images])
 
 
-def _read_image(path: Path) -> np.ndarray:
-    with opening(path, "an image"):
-        is_tiff = path.suffix.lower() in (".tif", ".tiff")
-        deep = _read_deep_tiff(path) if is_tiff else None
-        return _read_with_pillow(path) if deep is None else deep
-
-
 def _read_deep_tiff(path: Path) -> np.ndarray | None:
     """Pillow cuts colour to 8 bits. It does read 8 and 16 bits of grey, under more compressions."""
-    import tifffile
-
     with tifffile.TiffFile(path) as file:
         page = file.pages.first
         is_plain_grey = page.samplesperpixel == 1 and page.dtype in (np.uint16, np.float32)

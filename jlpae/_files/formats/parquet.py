@@ -6,7 +6,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
 
-from jlpae._files.table import Request, Sheet, located
+from jlpae._files.table import Request, Sheet
 from jlpae._files.table.results import Result
 from jlpae._support import limits
 
@@ -30,7 +30,7 @@ def read(path: Path, request: Request) -> Sheet:
         elif level["name"]:  # a range, which is stored by its ends
             index[level["name"]] = range(level["start"], level["stop"], level["step"])
     frame = pd.concat([pd.DataFrame(index, frame.index), frame], axis=1)
-    return Sheet(located(frame, path), list(frame), carry=list(index))
+    return Sheet(frame, list(frame), carry=list(index))
 
 
 def encode(result: Result, path: Path) -> bytes:

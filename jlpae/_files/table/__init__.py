@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from jlpae._data.categories import as_text
+from jlpae._data.names import numbered
 from jlpae._data.rows import Batched, dense
 from jlpae._support.errors import InputError
 
@@ -28,25 +29,34 @@ class Request(NamedTuple):
     quotes: bool | None = None
     keep_summaries: bool = False
     transpose: bool | None = None
+    missing: str = "error"
     compensate: bool | None = None
     arcsinh: float | None = None
-    names: Sequence[str] | None = None  # the features that a model or an earlier file has
+    names: Sequence[str] = ()  # the features that a model or an earlier file has
     ids: Mapping[str, str] = {}  # of those that are twins
     shape: tuple[int, ...] | None = None  # of one of its rows
     hints: Mapping[str, Any] = {}  # the flags of its fit, for a file that they suit
     names_optional: bool = False  # a file with none of `names` is taken in its own order
-    allow_absent: bool = False  # some of `names` may be absent, and become missing cells
+    means: Any = None  # of a model's training rows, so that a filled cell depends on no other row
+    depth: float | None = None  # the sum that those rows were scaled to, if they were counts
     say: Callable[[str], None] = lambda note: None  # told of every guess that a reader makes
+    source: object = ""  # the file that is being read
 
-    def part(self, source: object, what: str, keys: Collection[str], usual: Sequence[str]) -> str:
+    def note(self, text: str) -> None:
+        self.say(f"{self.source}: {text}")
+
+    def error(self, text: str) -> InputError:
+        return InputError(f"{self.source} {text}")
+
+    def part(self, what: str, keys: Collection[str], usual: Sequence[str]) -> str:
         """The sheet or array to read: that of --key, that of the fit, or the one `usual` one."""
         hinted = [key for key in keys if key == self.hints.get("key")]
         wanted = [self.key] if self.key else hinted or usual
         if len(wanted) != 1 or wanted[0] not in keys:
             problem = f"no {what} {wanted[0]}" if len(wanted) == 1 else f"no one {what} of numbers"
-            raise InputError(f"{source} has {problem}. Pick one with --key: {listing(keys)}.")
+            raise self.error(f"has {problem}. Pick one with --key: {listing(keys)}.")
         if len(keys) > 1 and not self.key:
-            self.say(f"{source}: read the {what} {wanted[0]}. For another, pass --key.")
+            self.note(f"read the {what} {wanted[0]}. For another, pass --key.")
         return wanted[0]
 
 
@@ -62,14 +72,14 @@ class Matrix(NamedTuple):
 
 
 class Sheet(NamedTuple):
-    """A file's columns of all kinds, in a `located` frame."""
+    """A file's columns of all kinds, in a frame whose index counts the file's rows from 0."""
 
     values: pd.DataFrame
     names: Sequence[str] | None
     carry: Collection[str] = ()  # the columns that are features only on request
     decimal: str | None = None  # the mark that the numbers prove
     is_european: bool = False  # it looks as if it came from where a point groups thousands
-    as_written: Callable[[list[Any]], pd.DataFrame] | None = None  # columns as in the file
+    as_written: Callable[[pd.DataFrame], pd.DataFrame] | None = None  # a part, as in the file
     aliases: Sequence[str] = ()  # a second name for each column
     spillover: pd.DataFrame | None = None  # between columns that are not yet compensated
 
@@ -100,12 +110,10 @@ class Table:
         """The rows as an estimator takes them."""
         X = self.values
         if self.categories:
-            X = pd.DataFrame(
-                dense(X[:]), columns=[n for n in self.order if n not in self.categories]
-            )
+            numbers = [name for name in self.order if name not in self.categories]
+            X = pd.DataFrame(dense(X[:]), columns=numbers).reindex(columns=self.order)
             for name, column in self.categories.items():
                 X[name] = as_text(self.carried[column])
-            X = X[list(self.order)]
         if not (self.batch or self.one_batch):
             return X
         batch = self.carried[self.batch] if self.batch else [self.one_batch] * len(self)
@@ -119,9 +127,6 @@ class Table:
         values = self.values[rows] if in_memory else RowView(self.values, rows)
         return dataclasses.replace(self, values=values, carried=self.carried.iloc[rows])
 
-    def without(self, rows: np.ndarray) -> "Table":
-        return self.take(np.setdiff1d(np.arange(len(self)), rows))
-
 
 class RowView:
     """Some rows of an array on disk. Like an HDF5 data set, it reads when it is indexed."""
@@ -131,22 +136,23 @@ class RowView:
     def __init__(self, values: Any, rows: np.ndarray) -> None:
         self._values, self._rows = values, rows
         self.shape, self.dtype = (len(rows), *values.shape[1:]), values.dtype
-        self.ndim = len(self.shape)
-
-    def __len__(self) -> int:
-        return len(self._rows)
 
     def __getitem__(self, index: int | slice | np.ndarray) -> np.ndarray:
         return np.asarray(self._values[self._rows[index]])
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self[:], dtype)
+
+def unique(names: Iterable[object]) -> list[str]:
+    """Name the unnamed by position, and number repeats as pandas does: a, a.1, a.2."""
+    return numbered(cleaned(names))
 
 
-def located(frame: pd.DataFrame, source: object, rows: Iterable[int] | None = None) -> pd.DataFrame:
+def cleaned(names: Iterable[object]) -> list[str]:
+    return [str(name).strip() or f"column{j}" for j, name in enumerate(names, start=1)]
+
+
+def located(frame: pd.DataFrame, source: object) -> pd.DataFrame:
     """Index `frame` by where its rows came from, so that messages can point at them."""
-    numbers = np.arange(1, len(frame) + 1) if rows is None else np.asarray(rows)
-    return frame.set_axis(pd.MultiIndex.from_product([[str(source)], numbers]))
+    return frame.set_axis(pd.MultiIndex.from_product([[str(source)], frame.index + 1]))
 
 
 def place(index: pd.Index, row: int, column: object) -> str:

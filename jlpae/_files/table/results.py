@@ -1,5 +1,6 @@
-"""Rows to write, in the forms that the formats take."""
+"""What is written: results, and carried columns, which are typed only if no cell changes by it."""
 
+import contextlib
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jlpae._files.table.names import unique
+from jlpae._files.table import unique
 
 MAP_KEY = "X_jlpae"  # in an AnnData, which scanpy plots as basis="jlpae"
 
@@ -48,16 +49,54 @@ class Result(NamedTuple):
         return arrays
 
 
-def map_result(latents: np.ndarray, carried: pd.DataFrame) -> Result:
-    columns = pd.DataFrame(latents, columns=latent_names(latents.shape[1]))
-    return Result("map", columns, latents, carried)
+def as_map(latents: np.ndarray) -> pd.DataFrame:
+    return pd.DataFrame(latents, columns=[f"z{j + 1}" for j in range(latents.shape[1])])
 
 
-def data_result(rows: np.ndarray, names: Sequence[str] | None, carried: pd.DataFrame) -> Result:
-    flat = rows.reshape(len(rows), -1)
+def map_result(latents: np.ndarray, carried: pd.DataFrame, **more: Any) -> Result:
+    return Result("map", as_map(latents).assign(**more), latents, carried)
+
+
+def data_result(rows: Any, names: Sequence[str] | None, carried: pd.DataFrame) -> Result:
+    """Rows with categories are a data frame, which has the names already."""
+    flat = rows if isinstance(rows, pd.DataFrame) else rows.reshape(len(rows), -1)
     columns = pd.DataFrame(flat, columns=names or [f"x{j + 1}" for j in range(flat.shape[1])])
     return Result("data", columns, rows, carried)
 
 
-def latent_names(n_components: int) -> list[str]:
-    return [f"z{j + 1}" for j in range(n_components)]
+def tidy(*frames: pd.DataFrame) -> pd.DataFrame:
+    """Side by side, with unique names, text for any object, and integers that can hold a gap."""
+    columns = [_tidy_column(column) for frame in frames for _, column in frame.items()]
+    names = unique(column.name for column in columns)
+    return pd.concat(columns, axis=1, keys=names) if columns else frames[0]
+
+
+def whole(column: pd.Series) -> pd.Series:
+    """For formats that have no integers of their own: floats become such if all are whole."""
+    numbers = column.dropna()
+    is_whole = column.dtype.kind == "f" and ((numbers.abs() < 2**53) & (numbers % 1 == 0)).all()
+    return column.astype("Int64") if is_whole else column
+
+
+def typed_if_exact(column: pd.Series) -> pd.Series:
+    """A column of text as numbers, if those are written in just the same way: not 007 or 1.50."""
+    texts = column.dropna().tolist()
+    for kind, dtype in [(int, "Int64"), (float, float)]:
+        with contextlib.suppress(ValueError, OverflowError, TypeError):
+            if texts and all(repr(kind(text)) == text != "nan" for text in texts):
+                cells = [kind(cell) if isinstance(cell, str) else None for cell in column]
+                return pd.Series(cells, column.index, dtype, column.name)
+    return column
+
+
+def _tidy_column(column: pd.Series) -> pd.Series:
+    if column.dtype.kind in "iu":
+        return column.astype("UInt64" if column.dtype.name.lower() == "uint64" else "Int64")
+    is_plain = column.dtype.kind != "O" or isinstance(column.dtype, pd.CategoricalDtype)
+    return column if is_plain else column.astype(object).map(_as_text, na_action="ignore")
+
+
+def _as_text(cell: Any) -> str:
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    return str(cell.tolist() if isinstance(cell, np.ndarray) else cell)

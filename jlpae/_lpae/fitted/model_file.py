@@ -20,8 +20,7 @@ from jlpae._math.correction import Correction
 from jlpae._math.trees import PyTree, Variables, state_of
 from jlpae._models.architectures import Architecture, build_model
 from jlpae._models.autoencoder import AutoEncoder
-from jlpae._storage.model_file import Arrays, take_array
-from jlpae._storage.parts import describe_parts, rebuild_parts
+from jlpae._storage.model_file import Arrays, describe_parts, rebuild_parts, take_array
 from jlpae._support.compat import versions
 from jlpae._support.errors import InputError
 
