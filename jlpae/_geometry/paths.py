@@ -1,11 +1,13 @@
 """Paths through the latent space that stay where the data is."""
 
+from typing import Any
+
 import numpy as np
 from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 
 from jlpae._geometry.edges import cknn_edges, edge_lengths, length_matrix, nearest_others
-from jlpae._support.errors import InputError
+from jlpae._support.errors import InputError, check_integer
 
 
 class NoPathError(InputError):
@@ -15,6 +17,24 @@ class NoPathError(InputError):
             "graph. To cross the shortest gaps, pass cross_gaps=True (--cross-gaps); for the "
             "straight line, straight=True (--straight)."
         )
+
+
+def find_row(name: str, end: Any, z: np.ndarray, row_names: Any, classes: Any) -> int:
+    """An end of a path: the centre of one of the `classes`, or a row by its name or position."""
+    if classes is not None:
+        codes, labels = classes[0], classes[1].tolist()
+        if end not in labels:
+            raise InputError(f"{name}={end!r} is not among the labels, such as {labels[:5]}.")
+        return central_row(z, codes == labels.index(end))
+    if isinstance(end, str) and row_names is not None:
+        matches = np.flatnonzero(np.asarray(row_names, object) == end)
+        if len(matches) != 1:
+            raise InputError(f"{name}={end!r} must name one row, but it names {len(matches)}.")
+        return int(matches[0])
+    check_integer(name, end, minimum=0)
+    if end >= len(z):
+        raise InputError(f"{name}={end}, but the rows go from 0 to {len(z) - 1}.")
+    return int(end)
 
 
 def central_row(z: np.ndarray, members: np.ndarray) -> int:

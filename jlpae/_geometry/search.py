@@ -61,13 +61,11 @@ def distances_between(a: np.ndarray, b: np.ndarray, metric: Metric) -> np.ndarra
     return np.sqrt(squares.clip(0, out=squares), out=squares)
 
 
-def nearest_centres(
-    points: np.ndarray, centres: np.ndarray, metric: Metric = "euclidean"
-) -> tuple[np.ndarray, np.ndarray]:
+def nearest_centres(points: np.ndarray, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's nearest centre, and how far that is."""
     cells, gaps = [], []
     for block in np.array_split(points, 1 + len(points) * len(centres) // _BLOCK_ENTRIES):
-        distances = distances_between(block, centres, metric)
+        distances = distances_between(block, centres, "euclidean")
         cells.append(distances.argmin(axis=1))
         gaps.append(distances[np.arange(len(block)), cells[-1]])
     return np.concatenate(cells), np.concatenate(gaps)

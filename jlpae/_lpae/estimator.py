@@ -1,5 +1,6 @@
 """The auto-encoder as a scikit-learn estimator."""
 
+import dataclasses
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -11,13 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from jlpae._data import hosts, rows
 from jlpae._data.cells import gene_notes, is_anndata
-from jlpae._data.inputs import (
-    as_names,
-    as_seed,
-    as_source,
-    is_in_memory,
-    shows_progress,
-)
+from jlpae._data.inputs import as_names, as_seed, as_source, is_in_memory, shows_progress
 from jlpae._data.names import NOTE
 from jlpae._data.preprocessing import from_features
 from jlpae._data.units import explain_units
@@ -26,19 +21,17 @@ from jlpae._lpae.fitted import bridge, inference, model_file
 from jlpae._lpae.fitted.methods import FittedMethods
 from jlpae._lpae.fitted.methods import Interpolation as Interpolation  # pickles name it here
 from jlpae._lpae.parameters import as_parameters
+from jlpae._lpae.prepare import task as tasks
 from jlpae._lpae.prepare.correction import adapt
-from jlpae._lpae.prepare.task import Previous, check_same_model, make_task, with_units
-from jlpae._lpae.run import Callback, Run, choose_devices, own_devices
 from jlpae._lpae.settings import Settings
 from jlpae._lpae.summary import FitSummary
-from jlpae._lpae.train.job import History
-from jlpae._lpae.train.resuming import as_begun, holds_a_new_fit
+from jlpae._lpae.train.resuming import UPDATED
 from jlpae._math.distances import Metric
 from jlpae._math.losses import GraphFn
 from jlpae._models.autoencoder import AutoEncoder
 from jlpae._models.priors.base import Prior
 from jlpae._reading import Readable
-from jlpae._storage import checkpoints
+from jlpae._storage.checkpoints import stored_description
 from jlpae._storage.estimators import StoredEstimator
 from jlpae._storage.model_file import Arrays, Header
 from jlpae._support.atomic import PathLike
@@ -46,8 +39,10 @@ from jlpae._support.errors import InputError, warn
 from jlpae._support.signals import refuse_forked_child, sigterm_as_ctrl_c
 
 _CUT_SHORT = ("interrupted", "non-finite")
+_NOT_SAVED = ("_embedding", "unfinished_")
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class LPAE(ClassNamePrefixFeaturesOutMixin, FittedMethods, Readable, StoredEstimator):
     """An auto-encoder whose map keeps the data's neighbours and local distances.
 
@@ -165,72 +160,34 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, FittedMethods, Readable, StoredEstim
     (100, 2)
     """
 
-    _PRIVATE_STATE = (
-        "_fitted",
-        "_fitted_with",
-        "_summary",
-        "constraints_",
-        "_embedding",
-        "unfinished_",
-    )
-    _embedding: np.ndarray | None
-    stop_reason_: str
-    history_: History
+    n_components: int = 2
+    _: dataclasses.KW_ONLY
+    graph: str | GraphFn | None = "cknn"
+    prior: str | Prior | None = None
+    likelihood: str = "gaussian"
+    recipe: str = "auto"
+    n_neighbors: int = 9
+    metric: Metric = "euclidean"
+    neighbor_emphasis: float | str = "auto"
+    label_weight: float = 0.0
+    density_weight: float = 1.0
+    reconstruction_bound: float | str = "auto"
+    topology_bound: float | str = "auto"
+    standardize: bool | str = "auto"
+    normalize_counts: bool | str = "auto"
+    init: Any = None
+    warm_start: bool = False
+    architecture: str = "auto"
+    encoder: Any = None
+    decoder: Any = None
+    settings: Settings | None = None
+    n_steps: int | str = "auto"
+    batch_size: int | str = "auto"
+    n_devices: int | None = None
+    random_state: Any = None
+    verbose: bool | str = "auto"
 
-    def __init__(
-        self,
-        n_components: int = 2,
-        *,
-        graph: str | GraphFn | None = "cknn",
-        prior: str | Prior | None = None,
-        likelihood: str = "gaussian",
-        recipe: str = "auto",
-        n_neighbors: int = 9,
-        metric: Metric = "euclidean",
-        neighbor_emphasis: float | str = "auto",
-        label_weight: float = 0.0,
-        density_weight: float = 1.0,
-        reconstruction_bound: float | str = "auto",
-        topology_bound: float | str = "auto",
-        standardize: bool | str = "auto",
-        normalize_counts: bool | str = "auto",
-        init: Any = None,
-        warm_start: bool = False,
-        architecture: str = "auto",
-        encoder: Any = None,
-        decoder: Any = None,
-        settings: Settings | None = None,
-        n_steps: int | str = "auto",
-        batch_size: int | str = "auto",
-        n_devices: int | None = None,
-        random_state: Any = None,
-        verbose: bool | str = "auto",
-    ) -> None:
-        self.n_components = n_components
-        self.graph = graph
-        self.prior = prior
-        self.likelihood = likelihood
-        self.recipe = recipe
-        self.n_neighbors = n_neighbors
-        self.metric = metric
-        self.neighbor_emphasis = neighbor_emphasis
-        self.reconstruction_bound = reconstruction_bound
-        self.topology_bound = topology_bound
-        self.label_weight = label_weight
-        self.density_weight = density_weight
-        self.standardize = standardize
-        self.normalize_counts = normalize_counts
-        self.init = init
-        self.warm_start = warm_start
-        self.architecture = architecture
-        self.encoder = encoder
-        self.decoder = decoder
-        self.settings = settings
-        self.n_steps = n_steps
-        self.batch_size = batch_size
-        self.n_devices = n_devices
-        self.random_state = random_state
-        self.verbose = verbose
+    _PRIVATE_STATE = ("_fitted", "_fitted_with", "_summary", "constraints_", *_NOT_SAVED)
 
     def fit(
         self,
@@ -239,7 +196,7 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, FittedMethods, Readable, StoredEstim
         *,
         batch: Any = None,
         graph: Any = None,
-        callbacks: Sequence[Callback] = (),
+        callbacks: Sequence[tasks.Callback] = (),
         checkpoint_dir: PathLike | None = None,
         feature_names: Sequence[str] | None = None,
     ) -> Self:
@@ -274,38 +231,23 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, FittedMethods, Readable, StoredEstim
         """
         refuse_forked_child()
         self.__dict__.pop("unfinished_", None)
-        parameters = as_parameters(self._own_parameters())
-        if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
-            raise InputError(f"callbacks must be a list of functions, not {callbacks!r}.")
-        run = Run(
-            seed=self._seed(checkpoint_dir),
-            devices=choose_devices(self.n_devices),
-            callbacks=callbacks,
-            verbose=shows_progress(self.verbose),
-        )
-        updates = self.warm_start and hasattr(self, "_fitted")
-        previous = self._previous() if updates and not holds_a_new_fit(checkpoint_dir) else None
-        if previous:
-            source, row_shape = self._source(X, batch, learns=True), previous.fitted.row_shape
-            if isinstance(source, rows.Batched):
-                previous = previous._replace(fitted=adapt(previous.fitted, source))
-            names = getattr(self, "feature_names_in_", None)
-        else:
-            source, row_shape, names = self._training_rows(X, feature_names, batch, learns=True)
-        task = make_task(parameters, source, row_shape, y, graph, previous)
-        task = with_units(as_begun(task, checkpoint_dir), names, of_cells=is_anndata(rows.plain(X)))
-        if run.verbose and not previous and hosts.is_first():
+        stored = (checkpoint_dir is not None and stored_description(checkpoint_dir)) or {}
+        task, names = self._task(X, batch, feature_names, callbacks, stored)
+        task = tasks.with_row_data(task, y, graph)
+        task = tasks.with_units(task, names, stored, of_cells=is_anndata(rows.plain(X)))
+        if task.verbose and not task.previous and hosts.is_first():
             for line in explain_units(self, task.units):
                 print(line, file=sys.stderr)
         with sigterm_as_ctrl_c():
-            fitted, summary, z = fit(task, run, checkpoint_dir)
-        twins = {k: v for k, v in self.notes_.items() if k == NOTE} if previous else gene_notes(X)
-        embedding = None
-        if is_in_memory(source):
-            embedding = inference.encode(fitted, source)[0] if z is None else z
-        new = self._twin()
-        LPAE._adopt(new, fitted, summary, names, source.dtype)
-        new.__dict__.update(notes_=twins, _embedding=embedding)
+            fitted, summary, z = fit(task, checkpoint_dir)
+        new = object.__new__(type(self))  # `copy` would go through the model file
+        new.__dict__.update(vars(self))
+        LPAE._adopt(new, fitted, summary, names, task.source.dtype)
+        twins = {name: note for name, note in vars(self).get("notes_", {}).items() if name == NOTE}
+        new.notes_ = twins if task.previous else gene_notes(X)
+        if is_in_memory(source := task.source):
+            embedding = z if len(z) == source.shape[0] else inference.encode(fitted, source)[0]
+            new.__dict__.update(_embedding=embedding)
         return self._become(new)
 
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> np.ndarray:
@@ -362,18 +304,12 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, FittedMethods, Readable, StoredEstim
         that the module does not use, such as a classifier head, are left out.
         """
         model = cls()
-        source, row_shape, names = cls._training_rows(model, X, None)
+        task, names = cls._task(model, X, learns=False)
+        task = task._replace(seed=0, devices=(), verbose=False)
         defaults = cls._own_parameters(model)
-        parameters, fitted, summary = bridge.from_flax(module, params, source, row_shape, defaults)
-        model.set_params(**parameters)
-        cls._adopt(model, fitted, summary, names, source.dtype)
+        parameters, fitted, summary = bridge.from_flax(module, params, task, defaults)
+        cls._adopt(model.set_params(**parameters), fitted, summary, names, task.source.dtype)
         return model
-
-    def _twin(self) -> Self:
-        """Another estimator with the same attributes. `copy` would go through the model file."""
-        twin = object.__new__(type(self))
-        twin.__dict__.update(vars(self))
-        return twin
 
     def _become(self, new: Self) -> Self:
         """Take on a fit, unless it was cut short and would replace a finished one."""
@@ -392,26 +328,33 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, FittedMethods, Readable, StoredEstim
             raise FloatingPointError(f"The loss became NaN or infinite. {note}")
         return self
 
-    def _seed(self, checkpoint_dir: PathLike | None) -> int:
-        """One for all hosts. A fit without a seed of its own goes on with its checkpoint's."""
+    def _task(
+        self,
+        X: Any,
+        batch: Any = None,
+        feature_names: Sequence[str] | None = None,
+        callbacks: Sequence[tasks.Callback] = (),
+        stored: Mapping[str, Any] = {},
+        learns: bool = True,
+    ) -> tuple[tasks.Task, np.ndarray | None]:
+        """And the columns' names. A `stored` checkpoint says if it is an update, and its seed."""
+        parameters = as_parameters(self._own_parameters())
+        if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
+            raise InputError(f"callbacks must be a list of functions, not {callbacks!r}.")
         seed = hosts.from_first(as_seed(self.random_state))
-        if checkpoint_dir is None or self.random_state is not None:
-            return seed
-        return (checkpoints.stored_description(checkpoint_dir) or {}).get("random_state", seed)
-
-    def _previous(self) -> Previous:
-        check_same_model(self._fitted_with, self._own_parameters(), self._fitted)
-        return Previous(self._fitted, self._summary.neighbor_emphasis)
-
-    def _training_rows(
-        self, X: Any, feature_names: Sequence[str] | None, batch: Any = None, learns: bool = False
-    ) -> tuple[rows.Source, tuple[int, ...], np.ndarray | None]:
-        """The rows, the shape of one, and the columns' names."""
+        seed = stored.get("random_state", seed) if self.random_state is None else seed
+        run = seed, tasks.choose_devices(self.n_devices), callbacks, shows_progress(self.verbose)
+        if self.warm_start and hasattr(self, "_fitted") and (not stored or stored.get(UPDATED)):
+            tasks.check_same_model(self._fitted_with, self._own_parameters(), self._fitted)
+            source = self._source(X, batch, learns=True)
+            before = adapt(self._fitted, source), self._summary.neighbor_emphasis
+            task = tasks.Task(parameters, source, self._fitted.row_shape, *run, *before)
+            return task, getattr(self, "feature_names_in_", None)
         blank = clone(self)  # so that a failed fit leaves an earlier one whole
         source, row_shape = as_source(blank, X, fitting=True, batch=batch, learns=learns)
-        if feature_names is None:
-            return source, row_shape, getattr(blank, "feature_names_in_", None)
-        return source, row_shape, as_names(feature_names, blank.n_features_in_)
+        names = as_names(feature_names, blank.n_features_in_)
+        names = getattr(blank, "feature_names_in_", None) if names is None else names
+        return tasks.Task(parameters, source, row_shape, *run), names
 
     def _pack(self) -> tuple[Header, Arrays]:
         header, arrays = model_file.pack(self._fitted_with, self._fitted, self._summary)
@@ -426,31 +369,21 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, FittedMethods, Readable, StoredEstim
         self._adopt(fitted, summary, names, np.dtype(header["dtype"]))
 
     def _adopt(
-        self,
-        fitted: inference.FittedAutoEncoder,
-        summary: FitSummary,
-        names: np.ndarray | None,
-        dtype: np.dtype,
+        self, fitted: inference.FittedAutoEncoder, summary: FitSummary, names: Any, dtype: np.dtype
     ) -> None:
-        self._fitted = fitted._replace(devices=own_devices(self.n_devices))
-        self._summary, self.encoder_kind_ = summary, fitted.architecture.encoder_kind
-        self._embedding = None
-        self._fitted_with = self._own_parameters()
+        preprocessing, categories = fitted.preprocessing, fitted.preprocessing.categories
+        self._fitted, self._summary = fitted._replace(n_devices=self.n_devices), summary
+        self._fitted_with, self._embedding, self.notes_ = self._own_parameters(), None, {}
         self._dtype = self._result_type(dtype)
         self._n_features_out = fitted.architecture.n_components
-        self.n_features_in_, categories = (
-            fitted.preprocessing.n_columns,
-            fitted.preprocessing.categories,
-        )
+        self.n_features_in_, self.input_shape_ = preprocessing.n_columns, fitted.row_shape
+        self.encoder_kind_ = fitted.architecture.encoder_kind
         self.categories_ = dict(categories.levels) if categories else {}
-        self.input_shape_ = fitted.row_shape
-        centre = from_features(fitted.preprocessing, 0 * fitted.preprocessing.center[None])
+        centre = from_features(preprocessing, 0 * preprocessing.center[None])
         self.mean_ = (centre if fitted.mean is None else fitted.mean).reshape(fitted.row_shape)
-        self.standardize_, self.normalize_counts_ = fitted.preprocessing.units
+        self.standardize_, self.normalize_counts_ = preprocessing.units
         self.held_out_scores_ = np.array(fitted.held_out_scores)
-        self.notes_ = {}
-        for name, value in summary._asdict().items():
-            setattr(self, f"{name}_", value)
+        self.__dict__.update({f"{name}_": value for name, value in summary._asdict().items()})
         self.__dict__.pop("feature_names_in_", None)
         if names is not None:
             self.feature_names_in_ = names

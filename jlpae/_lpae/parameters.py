@@ -3,14 +3,14 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import numpy as np
 from sklearn.utils.validation import check_array
 
 from jlpae._data.inputs import MIN_ROWS
-from jlpae._lpae.settings import Settings
+from jlpae._lpae.settings import Settings, given_or
 from jlpae._math.distances import ANGULAR_METRICS, Metric, check_metric
 from jlpae._math.graphs import knn_graph, spanning_tree_graph
 from jlpae._math.losses import GraphFn
@@ -24,11 +24,27 @@ from jlpae._support.errors import (
     check_choice,
     check_integer,
     check_number,
-    warn,
 )
 from jlpae._training.terms import constraint_names
 
-_BOOLEANS = (True, False, np.True_, np.False_)
+_check_share = functools.partial(check_number, high=1, closed=True)
+_CHECKS: dict[str, Callable[[str, Any], None]] = {
+    **dict.fromkeys(["n_components", "n_neighbors", "n_steps"], check_integer),
+    **dict.fromkeys(["label_weight", "density_weight", "neighbor_emphasis"], _check_share),
+    **dict.fromkeys(["reconstruction_bound", "topology_bound"], check_number),
+    "batch_size": functools.partial(check_integer, minimum=MIN_ROWS),
+    "recipe": functools.partial(check_choice, choices=("auto", "paper")),
+    "likelihood": functools.partial(check_choice, choices=LIKELIHOODS),
+    "architecture": functools.partial(check_choice, choices=("auto", *PRESETS)),
+    "standardize": functools.partial(check_choice, choices=("auto", True, False)),
+    "normalize_counts": functools.partial(check_choice, choices=("auto", True, False)),
+    "warm_start": functools.partial(check_choice, choices=(True, False)),
+    "verbose": functools.partial(check_choice, choices=("auto", True, False, 0, 1)),
+}
+_AUTOMATIC = (
+    *("standardize", "normalize_counts", "architecture", "n_steps", "batch_size"),
+    *("neighbor_emphasis", "reconstruction_bound", "topology_bound"),
+)
 _STARTS = ("pca", "isomap", "layout", "random")
 _MORE_LISTED = 15  # than the graph's k, for CkNN's ratio to choose from
 # Each maps the number of neighbours and δ to the trainer's keywords. A new graph is one more line.
@@ -38,6 +54,18 @@ GRAPHS: dict[str, Callable[[int, float], dict[str, Any]]] = {
     "vr": lambda k, delta: {"graph_fn": spanning_tree_graph},
     "sne": lambda k, delta: {"graph_fn": "sne", "delta": delta},
 }
+
+
+class Graph(NamedTuple):
+    kind: str | GraphFn | None
+    n_neighbors: int
+    delta: float
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return (
+            GRAPHS[self.kind](*self[1:]) if isinstance(self.kind, str) else {"graph_fn": self.kind}
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,8 +109,9 @@ class Parameters:
         return self.n_neighbors + _MORE_LISTED
 
     @property
-    def has_own_networks(self) -> bool:
-        return self.encoder is not None or self.decoder is not None
+    def trained_graph(self) -> Graph:
+        delta = self.settings.kernel_length if self.graph == "sne" else self.settings.delta
+        return Graph(self.graph, self.n_neighbors, delta)
 
     @property
     def constraints(self) -> tuple[str, ...]:
@@ -101,16 +130,12 @@ def is_code(parameter: Any) -> bool:
 
 
 def as_parameters(parameters: dict[str, Any]) -> Parameters:
-    given = dict(parameters)
-    for name in ("n_components", "n_neighbors"):
-        check_integer(name, given[name])
-    check_choice("recipe", given["recipe"], ("auto", "paper"))
-    check_choice("likelihood", given["likelihood"], LIKELIHOODS)
-    check_choice("architecture", given["architecture"], ("auto", *PRESETS))
-    check_choice("warm_start", given["warm_start"], _BOOLEANS)
-    for name in ("label_weight", "density_weight"):
-        check_number(name, given[name], high=1, closed=True)
-    check_choice("verbose", given["verbose"], ("auto", True, False, 0, 1))
+    given = {k: v.item() if isinstance(v, np.generic) else v for k, v in parameters.items()}
+    for name, check in _CHECKS.items():
+        if name in _AUTOMATIC and isinstance(given[name], str) and given[name] == "auto":
+            given[name] = None
+        else:
+            check(name, given[name])
     if hasattr(given["graph"], "shape"):
         raise InputError("A matrix of distances goes to fit: LPAE().fit(X, graph=distances).")
     if not callable(given["graph"]):
@@ -127,49 +152,19 @@ def as_parameters(parameters: dict[str, Any]) -> Parameters:
         given["encoder_kind"], given["encoder"] = given["encoder"], None
     for name in ("encoder", "decoder"):
         given[name] = None if given[name] is None else as_linen(name, given[name])
-    if not isinstance(given["settings"], Settings | None):
+    given["settings"] = given_or(given["settings"], Settings())
+    if not isinstance(given["settings"], Settings):
         raise InputError(f"settings must be a jlpae.Settings or None, not {given['settings']!r}.")
     for name in ("encoder", "decoder", "prior", "graph", "metric"):
         try:
             hash(given[name])
         except TypeError as error:
             raise InputError(f"{name} must be hashable: use tuples for lists in it.") from error
-
-    def automatic(name: str) -> bool:
-        if found := isinstance(given[name], str) and given[name] == "auto":
-            given[name] = None
-        return found
-
-    automatic("architecture")
-    for name in ("standardize", "normalize_counts"):
-        check_choice(name, given[name], ("auto", *_BOOLEANS))
-        automatic(name)
-    for name, minimum in [("n_steps", 1), ("batch_size", MIN_ROWS)]:
-        if not automatic(name):
-            check_integer(name, given[name], minimum=minimum)
-    for name in ("reconstruction_bound", "topology_bound"):
-        if not automatic(name):
-            check_number(name, given[name])
-    if not automatic("neighbor_emphasis"):
-        check_number("neighbor_emphasis", given["neighbor_emphasis"], high=1, closed=True)
-    _check_combination(given)
     if given["likelihood"] == "bernoulli":
-        _check_bernoulli(given)
-        given |= {"standardize": False, "normalize_counts": False}
-    given = {k: v.item() if isinstance(v, np.generic) else v for k, v in given.items()}
-    given["settings"] = given["settings"] or Settings()
-    return Parameters(**{name: given[name] for name in Parameters.__dataclass_fields__})
-
-
-def warn_if_few_rows(parameters: Parameters, n: int) -> None:
-    if parameters.n_neighbors >= n:
-        warn(
-            f"n_neighbors={parameters.n_neighbors}, but each row has only {n - 1} others to choose."
-        )
-    if parameters.batch_size is not None and parameters.batch_size > n:
-        warn(
-            f"batch_size={parameters.batch_size} is above the {n} rows, so each batch has them all."
-        )
+        given |= {name: bool(given[name]) for name in ("standardize", "normalize_counts")}
+    checked = Parameters(**{name: given[name] for name in Parameters.__dataclass_fields__})
+    _check_combination(checked)
+    return checked
 
 
 def _as_init(init: Any, n_components: int) -> np.ndarray | str | None:
@@ -187,35 +182,32 @@ def _as_init(init: Any, n_components: int) -> np.ndarray | str | None:
     return z
 
 
-def _check_bernoulli(given: dict[str, Any]) -> None:
-    is_scaled = given["standardize"] or given["normalize_counts"]
-    if is_scaled or given["metric"] in ANGULAR_METRICS or given["encoder_kind"] == "anchors":
-        raise InputError(
-            "likelihood='bernoulli' needs a network that sees the cells as they are. Leave out "
-            "standardize, normalize_counts, encoder='anchors', and a cosine or correlation metric."
-        )
-
-
-def _check_combination(given: dict[str, Any]) -> None:
-    has_emphasis = given["recipe"] == "auto" and given["graph"] and given["neighbor_emphasis"] != 0
-    if (given["label_weight"] or given["density_weight"] < 1) and not has_emphasis:
+def _check_combination(given: Parameters) -> None:
+    is_paper, wants_anchors = given.recipe == "paper", given.encoder_kind == "anchors"
+    can_emphasise = not is_paper and given.graph is not None
+    if given.neighbor_emphasis and not can_emphasise:
+        raise InputError("neighbor_emphasis needs a graph. Use recipe='auto' and graph='cknn'.")
+    if (given.label_weight or given.density_weight < 1) and (
+        not can_emphasise or given.neighbor_emphasis == 0
+    ):
         raise InputError(
             "label_weight and density_weight act on neighbours. They need recipe='auto', a graph, "
             "and a neighbor_emphasis above 0."
         )
-    is_preset = given["recipe"] == "paper" or given["architecture"] or given["decoder"] is not None
-    if given["encoder_kind"] == "anchors" and (is_preset or given["graph"] is None):
+    if wants_anchors and (not can_emphasise or given.architecture or given.decoder is not None):
         raise InputError(
             "encoder='anchors' follows a layout, and brings its own decoder. It needs a graph and "
             "recipe='auto', and takes no architecture or decoder."
         )
-    if given["metric"] == "jaccard" and given["standardize"]:
+    is_scaled = given.standardize or given.normalize_counts or given.metric in ANGULAR_METRICS
+    if given.likelihood == "bernoulli" and (is_scaled or wants_anchors):
+        raise InputError(
+            "likelihood='bernoulli' needs a network that sees the cells as they are. Leave out "
+            "standardize, normalize_counts, encoder='anchors', and a cosine or correlation metric."
+        )
+    if given.metric == "jaccard" and given.standardize:
         raise InputError("metric='jaccard' asks which cells are 0, which standardize would undo.")
-    if given["neighbor_emphasis"] and given["recipe"] == "paper":
-        raise InputError("recipe='paper' has no neighbor_emphasis. Use recipe='auto' with it.")
-    if given["neighbor_emphasis"] and given["graph"] is None:
-        raise InputError("neighbor_emphasis needs a graph. Use graph='cknn' with it.")
-    if given["topology_bound"] and (given["prior"] is None or given["graph"] is None):
+    if given.topology_bound and "topology" not in given.constraints:
         raise InputError(
             "topology_bound needs a prior and a graph: without a prior, the topology loss is the "
             "objective and has no bound."

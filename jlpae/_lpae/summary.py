@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 from jlpae._lpae.fitted.inference import FittedAutoEncoder
-from jlpae._lpae.train.bounds import error_of_pca
 from jlpae._lpae.train.job import History, Job, Outcome
+from jlpae._lpae.train.start import error_of_pca
 from jlpae._math.constraints import find_multipliers
 from jlpae._support.errors import warn
 
@@ -32,16 +32,23 @@ class FitSummary(NamedTuple):
     n_devices: int
 
 
-def summarise_fit(
-    job: Job, bounds: dict[str, float], outcome: Outcome, fitted: FittedAutoEncoder
-) -> FitSummary:
-    step, history = outcome.step, outcome.history
-    multipliers = find_multipliers(outcome.state.opt_state)
+def summarise_fit(job: Job, outcome: Outcome, fitted: FittedAutoEncoder) -> FitSummary:
     results = {}
-    for name, bound in bounds.items():
-        value = float(history[name][-1]) if step else math.nan
+    for name, bound in outcome.bounds.items():
+        value = float(outcome.history[name][-1]) if outcome.step else math.nan
         results[name] = ConstraintResult(value, float(bound), value <= _TOLERANCE * bound)
+    _warn_if_failed(outcome, results)
+    error = results["reconstruction"].value
+    if outcome.stop_reason == "finished":
+        _warn_if_pca_is_as_good(job, error)
+    noise = error * fitted.cell_variance(float(outcome.state.variance))
+    history = {**outcome.history, "step": outcome.history["step"].astype(int)}
+    emphasis, n_devices = job.plan.emphasis, len(job.task.devices)
+    return FitSummary(results, history, outcome.stop_reason, emphasis, noise, n_devices)
 
+
+def _warn_if_failed(outcome: Outcome, results: dict[str, ConstraintResult]) -> None:
+    step, multipliers = outcome.step, find_multipliers(outcome.state.opt_state)
     if outcome.stop_reason == "non-finite":
         warn(
             f"The fit stopped because {outcome.failure} became NaN or infinite after step {step}, "
@@ -56,20 +63,6 @@ def summarise_fit(
                 + ("" if multipliers.objective_on else "So the objective never took effect. ")
                 + f"Raise {name}_bound, n_steps or n_components."
             )
-    if outcome.stop_reason == "finished":
-        _warn_if_pca_is_as_good(job, results["reconstruction"].value)
-    n_columns = len(fitted.preprocessing.center)
-    cell_variance = float(outcome.state.variance) / n_columns * fitted.cell_unit**2
-    history = {**history, "step": history["step"].astype(int)}
-    noise_variance = results["reconstruction"].value * cell_variance
-    return FitSummary(
-        results,
-        history,
-        outcome.stop_reason,
-        job.plan.emphasis,
-        noise_variance,
-        len(job.run.devices),
-    )
 
 
 def _warn_if_pca_is_as_good(job: Job, ours: float) -> None:

@@ -142,7 +142,7 @@ def test_own_parts_train_and_are_asked_for_on_loading(tmp_path):
 @pytest.mark.parametrize(
     ("parameters", "message"),
     [
-        ({"prior": "realnvp", "n_components": 1}, "use the prior 'vamp' or 'vhp'"),
+        ({"prior": "realnvp", "n_components": 1}, "use.* 'vamp' or 'vhp'"),
         ({"architecture": "cifar10"}, "needs images"),
         ({"recipe": "paper", "neighbor_emphasis": 0.5}, "Use recipe='auto'"),
         ({"graph": None, "neighbor_emphasis": 0.5}, "needs a graph"),

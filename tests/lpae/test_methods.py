@@ -111,7 +111,7 @@ def test_new_rows_fill_their_cluster():
 
 
 def test_the_embedding_is_that_of_the_rows_at_the_fit(monkeypatch):
-    monkeypatch.setattr("jlpae._lpae.prepare.selection.POOL_ROWS", 550)
+    monkeypatch.setattr("jlpae._lpae.prepare.pool.POOL_ROWS", 550)
     x = X.copy()
     model = fit(x, n_steps=20)
     x[1:4] += 10

@@ -139,7 +139,7 @@ def test_a_trainer_goes_on_where_the_fit_ended(options, tmp_path):
 
     after, info = jax.lax.scan(step, state, jax.random.split(KEY, 30))
     assert (state.step, after.step) == (100, 130)
-    assert state.scale == pytest.approx(fitted(**options)._fitted.ending.scale)
+    assert state.scale == pytest.approx(fitted(**options)._fitted.scale)
     for name, (value, *_) in model.constraints_.items():
         assert getattr(info, name).mean() == pytest.approx(value, rel=0.3)
         last = model.history_[f"{name}_multiplier"][-1]

@@ -9,8 +9,7 @@ from sklearn.datasets import load_digits
 from small import ROWS, fitted, quietly, small
 
 import jlpae
-from jlpae._lpae import fit
-from jlpae._lpae.methods import network
+from jlpae._lpae.methods import held_out, network
 
 pytestmark = pytest.mark.filterwarnings("ignore:The threshold comes from")
 
@@ -39,7 +38,7 @@ def test_an_update_sets_its_thresholds_anew():
 
 def test_the_rehearsal_leaves_the_map_alone(monkeypatch):
     expected = fitted().embedding_
-    monkeypatch.setattr(fit, "rehearse", lambda *_: ())
+    monkeypatch.setattr(held_out, "_rehearse", lambda *_: ())
     np.testing.assert_array_equal(quietly(small(), ROWS).embedding_, expected)
 
 

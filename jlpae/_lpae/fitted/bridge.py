@@ -23,7 +23,7 @@ from jlpae._lpae.parameters import as_parameters
 from jlpae._lpae.prepare.features import unchanged
 from jlpae._lpae.prepare.pool import Reader, make_pool
 from jlpae._lpae.prepare.selection import select_rows
-from jlpae._lpae.run import Run
+from jlpae._lpae.prepare.task import Task
 from jlpae._lpae.summary import FitSummary
 from jlpae._math.trees import Aux, Params, Variables, as_variables, state_of
 from jlpae._models.architectures import Architecture
@@ -101,17 +101,13 @@ def to_flax(
 
 
 def from_flax(
-    module: AutoEncoder,
-    params: Params | Variables,
-    source: rows.Source,
-    row_shape: tuple[int, ...],
-    defaults: Mapping[str, Any],
+    module: AutoEncoder, params: Params | Variables, task: Task, defaults: Mapping[str, Any]
 ) -> tuple[dict[str, Any], FittedAutoEncoder, FitSummary]:
     """The estimator's parameters that are not defaults, the calibrated model, and a summary."""
-    if not isinstance(module, AutoEncoder):
-        raise InputError(f"module must be a jlpae.AutoEncoder, not a {type(module).__name__}.")
+    source, row_shape, emphasis = task.source, task.row_shape, 0.0
     if isinstance(module, RawAutoEncoder):
-        fitted, parameters = module.origin.fitted, dict(module.origin.parameters)
+        origin = module.origin
+        fitted, parameters, emphasis = origin.fitted, dict(origin.parameters), origin.emphasis
         if rows.n_columns(source) != math.prod(fitted.row_shape):
             raise InputError(f"The module takes rows of shape {fitted.row_shape}, not {row_shape}.")
         fitted = _with_variables(fitted, as_variables(params))
@@ -124,22 +120,23 @@ def from_flax(
         names = "encoder", "decoder", "prior", "likelihood"
         parameters = {name: getattr(fitted.model, name) for name in names}
         parameters["n_components"] = fitted.architecture.n_components
-    used = as_parameters({**defaults, **parameters})
-    reader = Reader(
-        source, fitted.preprocessing, fitted.architecture.feature_shape, used.own_metric
-    )
-    pool = make_pool(reader, *select_rows(reader, Run(0, ()), takes_all=False), used, ())
-    fitted = calibrate(fitted, source, pool, used.metric)[0]
-    emphasis = module.origin.emphasis if isinstance(module, RawAutoEncoder) else 0.0
-    return parameters, fitted, _summary(fitted, source, emphasis)
+    task = task._replace(parameters=as_parameters({**defaults, **parameters}))
+    shape, metric = fitted.architecture.feature_shape, task.parameters.own_metric
+    reader = Reader(source, fitted.preprocessing, shape, metric)
+    fitted = calibrate(task, make_pool(task, reader, select_rows(task, reader)), fitted)[0]
+    sample = judged_sample(source)
+    errors = errors_of(fitted, sample, inference.encode(fitted, sample)[0])
+    # No step was taken here, so there is no history, and no constraint to report.
+    history, noise = {"step": np.zeros(0, int)}, fitted.cell_variance(float(errors.mean()))
+    return parameters, fitted, FitSummary({}, history, "finished", emphasis, noise, 1)
 
 
 def _around(module: AutoEncoder, row_shape: tuple[int, ...]) -> FittedAutoEncoder:
     """A user's module, with a preprocessing that does nothing."""
     if type(module) is not AutoEncoder:
         raise InputError(
-            f"A {type(module).__name__} could not be loaded again. Pass a plain jlpae.AutoEncoder, "
-            "with your own code in its encoder, decoder and prior."
+            f"module must be a plain jlpae.AutoEncoder, with your own code in its encoder, decoder "
+            f"and prior. A {type(module).__name__} could not be loaded again."
         )
     row = jax.ShapeDtypeStruct((1, *row_shape), np.float32)
     init = functools.partial(module.init_with_output, jax.random.key(0))
@@ -191,11 +188,3 @@ def _recognise_logits(fitted: FittedAutoEncoder, x: np.ndarray) -> FittedAutoEnc
     architecture = dataclasses.replace(fitted.architecture, likelihood="bernoulli")
     model = fitted.model.clone(likelihood="bernoulli")
     return fitted._replace(model=model, architecture=architecture)
-
-
-def _summary(fitted: FittedAutoEncoder, source: rows.Source, emphasis: float) -> FitSummary:
-    """No step was taken here, so there is no history, and no constraint to report."""
-    sample = judged_sample(source)
-    errors = errors_of(fitted, sample, inference.encode(fitted, sample)[0])
-    noise_variance = float(errors.mean()) * fitted.cell_unit**2 / rows.n_columns(source)
-    return FitSummary({}, {"step": np.zeros(0, int)}, "finished", emphasis, noise_variance, 1)

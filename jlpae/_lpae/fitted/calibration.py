@@ -1,16 +1,15 @@
 """What is measured after training: the map's unit of length, its density and its usual errors."""
 
-from typing import Any
-
 import numpy as np
 from sklearn.mixture import GaussianMixture
 
 from jlpae._data import rows
-from jlpae._data.preprocessing import measured
+from jlpae._data.preprocessing import Preprocessing, measured
 from jlpae._data.sizes import measure_sizes
 from jlpae._lpae.fitted.inference import FittedAutoEncoder, Mixture, encode_some
 from jlpae._lpae.fitted.novelty import fit_novelty
 from jlpae._lpae.prepare.pool import Pool
+from jlpae._lpae.prepare.task import Task
 from jlpae._math.distances import ANGULAR_METRICS, Metric
 from jlpae.metrics._distances import pair_distances
 
@@ -23,59 +22,40 @@ _UNIT_SLACK = 1.08
 
 
 def calibrate(
-    fitted: FittedAutoEncoder,
-    source: rows.Source,
-    pool: Pool,
-    metric: Metric,
-    unit: float | None = None,
+    task: Task, pool: Pool, fitted: FittedAutoEncoder
 ) -> tuple[FittedAutoEncoder, np.ndarray]:
-    """Also returns the pool's map. An update gives its `unit`, which stays while it is true."""
-    indices, distances = (part[:, :_EDGES_OF_A_ROW] for part in pool.neighbors)
-    edges = rows.sample_indices(indices.size, _EDGES, 0)
-    ends = np.stack([edges // indices.shape[1], np.ravel(indices)[edges]])
-    typical = pool.typical(_MIXTURE_ROWS)
-    some = np.unique(pool.typical(rows.affordable_rows(source, _NOVELTY_ROWS)))
-    z = encode_some(fitted, source, pool.rows)
-
-    found = _unit(fitted, source, pool, z, metric, ends, np.ravel(distances)[edges])
-    unit = float(np.clip(unit or found, found / _UNIT_SLACK, found * _UNIT_SLACK))
-    mixture = _fit_mixture(z[typical]) if fitted.model.prior is None else None
-    fitted, block = fitted._replace(unit=unit, mixture=mixture), rows.take(source, pool.rows[some])
-    novelty = fit_novelty(fitted, block, z[some] * unit)
-    fitted = fitted._replace(held_out_scores=(), glimpse=rows.glimpse(source))
-    return fitted._replace(novelty=novelty, sizes=measure_sizes(block)), z * unit
-
-
-def _unit(
-    fitted: FittedAutoEncoder,
-    source: rows.Source,
-    pool: Pool,
-    z: np.ndarray,
-    metric: Metric,
-    ends: np.ndarray,
-    d_x: np.ndarray,
-) -> float:
-    """The median, over some edges, of their length in the data over that in the latent space."""
-    if pool.own_points is None:
-        # From the rows themselves, since the projection shortens distances.
-        parts, pairs = rows.block_slices(source, 0, len(d_x)), pool.rows[ends]
-        d_x = np.concatenate([_lengths(fitted, source, pairs[:, part], metric) for part in parts])
-    d_z = np.linalg.norm(z[ends[0]] - z[ends[1]], axis=1)
-    usable = (d_x > 0) & (d_z > 0)
-    return (
-        float(np.median(d_x[usable] / d_z[usable])) if usable.any() else fitted.preprocessing.scale
+    """And the pool's map in the latent space. An update's unit stays while it is true."""
+    source, z = task.source, encode_some(fitted, task.source, pool.rows)
+    found = _unit(fitted.preprocessing, pool, z, task.parameters.metric)
+    unit = task.previous.unit if task.previous else found
+    fitted = fitted._replace(
+        unit=float(np.clip(unit, found / _UNIT_SLACK, found * _UNIT_SLACK)),
+        mixture=None if fitted.model.prior else _fit_mixture(z[pool.typical(_MIXTURE_ROWS)]),
+        held_out_scores=(),
+        glimpse=rows.glimpse(source),
     )
+    some = np.unique(pool.typical(rows.affordable_rows(source, _NOVELTY_ROWS)))
+    block = rows.take(source, pool.rows[some])
+    novelty = fit_novelty(fitted, block, z[some] * fitted.unit)
+    return fitted._replace(novelty=novelty, sizes=measure_sizes(block)), z
 
 
-def _lengths(
-    fitted: FittedAutoEncoder, source: rows.Source, pairs: np.ndarray, metric: Metric
-) -> Any:
-    needed, places = np.unique(pairs, return_inverse=True)
-    points = measured(fitted.preprocessing, rows.take(source, needed))
-    if metric in ANGULAR_METRICS:
-        points = points / fitted.preprocessing.row_length
-    starts, ends = places.reshape(2, -1)
-    return pair_distances(points, starts, ends, metric)
+def _unit(preprocessing: Preprocessing, pool: Pool, z: np.ndarray, metric: Metric) -> float:
+    """The median, over some edges, of their length in the data over that in the latent space."""
+    indices, distances = (part[:, :_EDGES_OF_A_ROW] for part in pool.neighbors)
+    edges, source = rows.sample_indices(indices.size, _EDGES, 0), pool.reader.source
+    ends = np.stack([edges // indices.shape[1], np.ravel(indices)[edges]])
+    d_x, d_z = np.ravel(distances)[edges], np.linalg.norm(z[ends[0]] - z[ends[1]], axis=1)
+    if pool.own_points is None:  # from the rows themselves, since the projection shortens distances
+        d_x = d_x.astype(float)
+        for part in rows.block_slices(source, 0, len(edges)):
+            needed, places = np.unique(pool.rows[ends[:, part]], return_inverse=True)
+            points = measured(preprocessing, rows.take(source, needed))
+            points = points / preprocessing.row_length if metric in ANGULAR_METRICS else points
+            starts, stops = places.reshape(2, -1)
+            d_x[part] = pair_distances(points, starts, stops, metric)
+    usable = (d_x > 0) & (d_z > 0)
+    return float(np.median(d_x[usable] / d_z[usable])) if usable.any() else preprocessing.scale
 
 
 def _fit_mixture(z: np.ndarray) -> Mixture:

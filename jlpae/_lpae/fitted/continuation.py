@@ -12,11 +12,11 @@ from jax import Array
 
 from jlpae._data.preprocessing import measured
 from jlpae._lpae.fitted.bridge import as_features, as_raw_rows
-from jlpae._lpae.fitted.inference import Ending, FittedAutoEncoder, full_precision
+from jlpae._lpae.fitted.inference import FittedAutoEncoder, full_precision
 from jlpae._lpae.parameters import Parameters
 from jlpae._lpae.settings import given_or
 from jlpae._lpae.summary import FitSummary
-from jlpae._lpae.train.problem import graph_options, layout_term, make_constraint
+from jlpae._lpae.train.problem import layout_term, make_constraint
 from jlpae._math.constraints import Bound, Constraint
 from jlpae._math.trees import Aux, Params
 from jlpae._support.errors import InputError
@@ -41,14 +41,12 @@ def to_trainer(
     if not len(summary.history["step"]):
         raise InputError("This model has no fit to go on from. Use to_flax and make_trainer.")
     preprocessing, settings = fitted.preprocessing, parameters.settings
-    # Earlier releases did not store it.
-    ending = fitted.ending or Ending(
-        fitted.unit / preprocessing.scale, summary.neighbor_emphasis > 0
-    )
+    # Earlier releases stored neither.
+    scale = given_or(fitted.scale, fitted.unit / preprocessing.scale)
+    is_shaped = given_or(fitted.is_shaped, summary.neighbor_emphasis > 0)
     terms = {name: _in_users_units(fitted, term_fn) for name, term_fn in terms.items()}
-    if given_or(hold, ending.is_shaped):
+    if given_or(hold, is_shaped):
         terms = {"layout": functools.partial(_hold, fitted), **terms}
-    delta = settings.kernel_length if parameters.graph == "sne" else settings.delta
     was_met = all(result.met for result in summary.constraints.values())
     delays = given_or(settings.delay_objective, parameters.recipe == "paper")
     rules: dict[str, Any] = _last_rules(parameters, summary)
@@ -62,7 +60,7 @@ def to_trainer(
         terms=terms,
         metric=parameters.own_metric or "euclidean",
         delay_objective=delays and not was_met,
-        **graph_options(parameters.graph, parameters.n_neighbors, delta),
+        **parameters.trained_graph.options,
     )
 
     def read(x: Batch | Array, valid: Array | None) -> Batch:
@@ -87,12 +85,12 @@ def to_trainer(
         return as_batch(x, valid=valid)._replace(geometry=inner.prepare(read(x, valid)).geometry)
 
     # `noise_variance` is the last error of a cell, and the history has it as a share.
-    row_error = summary.noise_variance * len(preprocessing.center) / fitted.cell_unit**2
+    row_error = summary.noise_variance / fitted.cell_variance(1)
     variance = row_error / (summary.constraints["reconstruction"].value or 1)
     blank = np.zeros((2, *fitted.row_shape), np.float32)
     state = jax.jit(init)(jax.random.key(0), blank, variance, params=fitted.variables)
     state = state._replace(step=jnp.int32(summary.history["step"][-1]))
-    return Trainer(init, step, prepare), state.with_scale(ending.scale)
+    return Trainer(init, step, prepare), state.with_scale(scale)
 
 
 def _last_rules(parameters: Parameters, summary: FitSummary) -> dict[str, Constraint]:

@@ -36,13 +36,6 @@ class Mixture(NamedTuple):
     stds: np.ndarray
 
 
-class Ending(NamedTuple):
-    """What training further needs to know, beside the history."""
-
-    scale: float  # γ
-    is_shaped: bool  # by a layout or by batches of neighbours, which equation 1 alone would undo
-
-
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Networks:
@@ -69,11 +62,13 @@ class FittedAutoEncoder(NamedTuple):
     # Of the training rows, if the preprocessing does not centre them.
     mean: np.ndarray | None = None
     sizes: Sizes | None = None
-    held_out_scores: tuple[float, ...] = ()  # see `holding_out.py`
+    held_out_scores: tuple[float, ...] = ()  # see `held_out.py`
     glimpse: str = ""  # of the training rows
-    devices: tuple[jax.Device, ...] = ()  # that share the rows
+    n_devices: int | None = None  # that share the rows
     model_state: Variables = None  # such as BatchNorm's statistics
-    ending: Ending | None = None
+    # For training further: γ, and whether equation 1 alone would undo what shaped the map.
+    scale: float | None = None
+    is_shaped: bool | None = None
 
     @property
     def variables(self) -> Variables:
@@ -83,10 +78,10 @@ class FittedAutoEncoder(NamedTuple):
     def networks(self) -> Networks:
         return Networks(self.variables, self.mixture, self.model, self.architecture)
 
-    @property
-    def cell_unit(self) -> float:
-        """The length, in the standardised data, of 1 in the features."""
-        return self.preprocessing.scale * (self.preprocessing.row_length or 1)
+    def cell_variance(self, of_features: float) -> float:
+        """That of a standardised cell, from that of a whole row of features."""
+        unit = self.preprocessing.scale * (self.preprocessing.row_length or 1)
+        return of_features / len(self.preprocessing.center) * unit**2
 
 
 def encode(fitted: FittedAutoEncoder, source: rows.Source) -> tuple[np.ndarray, np.ndarray]:
@@ -233,9 +228,10 @@ def _in_blocks(
     *args: Any,
     **static: Any,
 ) -> np.ndarray:
-    n, devices = len(inputs), fitted.devices
-    size = _ROWS_ON_CPU if jax.default_backend() == "cpu" else _ROWS_ON_ACCELERATOR
-    size *= max(len(devices), 1)
+    n, is_cpu = len(inputs), jax.default_backend() == "cpu"
+    # A host may call this alone, and on another machine than the fit's.
+    devices = jax.local_devices()[: fitted.n_devices or (1 if is_cpu else None)]
+    size = len(devices) * (_ROWS_ON_CPU if is_cpu else _ROWS_ON_ACCELERATOR)
     padded = np.zeros((math.ceil(n / size), size, inputs.shape[1]), np.float32)
     with np.errstate(over="ignore"):
         padded.reshape(-1, inputs.shape[1])[:n] = inputs

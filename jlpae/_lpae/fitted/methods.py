@@ -10,16 +10,11 @@ from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from jlpae._data import rows
-from jlpae._data.categories import as_table
-from jlpae._data.inputs import (
-    as_latents,
-    as_seed,
-    as_source,
-)
-from jlpae._geometry.paths import spread_along
+from jlpae._data.categories import as_classes, as_table
+from jlpae._data.inputs import as_latents, as_seed, as_source
+from jlpae._geometry.paths import NoPathError, find_row, shortest_path, spread_along
 from jlpae._lpae.fitted import bridge, continuation, inference, novelty, quality
 from jlpae._lpae.fitted.functions import Functions, pure_functions
-from jlpae._lpae.fitted.interpolation import find_path
 from jlpae._lpae.parameters import as_parameters
 from jlpae._lpae.settings import given_or
 from jlpae._lpae.summary import FitSummary
@@ -53,6 +48,9 @@ class FittedMethods(TransformerMixin):
     n_features_in_: int
     held_out_scores_: np.ndarray
     prior: str | Prior | None
+    stop_reason_: str
+    history_: dict[str, np.ndarray]
+    _embedding: np.ndarray | None
 
     def transform(self, X: Any, *, batch: Any = None) -> np.ndarray:
         """Map rows to (n, n_components), in the units of the data's distances.
@@ -127,8 +125,8 @@ class FittedMethods(TransformerMixin):
 
     def score_samples(self, X: Any, *, batch: Any = None) -> np.ndarray:
         """How typical each row is, mainly by its reconstruction error. Low is novel."""
-        source = self._source(X, batch)
-        return novelty.typicality(self._fitted, source)
+        check_is_fitted(self)
+        return novelty.typicality(self._fitted, self._source(X, batch))
 
     def score(self, X: Any, y: Any = None, *, batch: Any = None) -> float:
         """The mean of trustworthiness and continuity, for scikit-learn's model selection."""
@@ -184,15 +182,20 @@ class FittedMethods(TransformerMixin):
         source = self._source(X, batch)
         limits.check_made_rows("n_points", n_points, self.n_features_in_)
         z = inference.encode(self._fitted, source)[0]
-        path = find_path(
-            z,
-            {"start": start, "end": end},
-            labels,
-            X.index if hasattr(X, "iloc") else getattr(X, "obs_names", None),
-            as_parameters(self._fitted_with),
-            straight=straight,
-            cross_gaps=cross_gaps,
-        )
+        labels = None if labels is None else as_classes(labels, len(z), "labels")
+        names = X.index if hasattr(X, "iloc") else getattr(X, "obs_names", None)
+        ends = find_row("start", start, z, names, labels), find_row("end", end, z, names, labels)
+        used = as_parameters(self._fitted_with)
+        graph = used.n_neighbors, used.settings.delta
+        path, n_gaps = (np.array(ends), 0) if straight else shortest_path(z, *ends, *graph)
+        first = f"{'rows' if labels is None else 'the classes'} {start}"
+        if n_gaps and cross_gaps is None:
+            warn(
+                f"The path between {first} and {end} crosses {n_gaps} gap(s) of the map, where "
+                "the decoder has seen no data."
+            )
+        elif n_gaps and not cross_gaps:
+            raise NoPathError(first, end)
         latents = spread_along(z[path], n_points)
         return Interpolation(self._decoded(latents), latents, path)
 
@@ -204,7 +207,8 @@ class FittedMethods(TransformerMixin):
         `y`, "accuracy" and "accuracy_in_data" are `metrics.label_accuracy` of up to 20,000 rows.
         """
         source, metric = self._source(X, batch), self._fitted_with["metric"]
-        figures = quality.evaluate(self._fitted, source, metric)
+        z = inference.encode(self._fitted, sample := judging.judged_sample(source))[0]
+        figures = quality.judge(self._fitted, sample, z, metric)
         return figures if y is None else figures | judging.judge_labels(self, source, y, metric)
 
     def evaluate_draws(
@@ -213,9 +217,12 @@ class FittedMethods(TransformerMixin):
         """The mean and standard deviation of `evaluate` over seeded draws from the posterior."""
         self._require_prior("evaluate_draws")
         check_integer("n_draws", n_draws, minimum=2)
-        return quality.evaluate_draws(
-            self._fitted, self._source(X, batch), self._fitted_with["metric"], n_draws
-        )
+        sample, metric = judging.judged_sample(self._source(X, batch)), self._fitted_with["metric"]
+        (mean, std), rng = inference.encode(self._fitted, sample), np.random.default_rng(0)
+        maps = (rng.normal(mean, std) for _ in range(n_draws))
+        draws = [quality.judge(self._fitted, sample, z, metric) for z in maps]
+        columns = {name: np.array([draw[name] for draw in draws]) for name in draws[0]}
+        return {name: (float(v.mean()), float(v.std(ddof=1))) for name, v in columns.items()}
 
     def distortion(self, X: Any, *, batch: Any = None) -> Distortion:
         """`metrics.distortion` of each row, among the rows of `X`."""

@@ -12,7 +12,7 @@ from jlpae._data.batches import Batches, Offsets
 from jlpae._data.categories import Categories
 from jlpae._data.preprocessing import Preprocessing
 from jlpae._data.sizes import Sizes
-from jlpae._lpae.fitted.inference import Ending, FittedAutoEncoder, Mixture, variable_shapes
+from jlpae._lpae.fitted.inference import FittedAutoEncoder, Mixture, variable_shapes
 from jlpae._lpae.parameters import is_code
 from jlpae._lpae.settings import Settings
 from jlpae._lpae.summary import ConstraintResult, FitSummary
@@ -23,6 +23,19 @@ from jlpae._models.autoencoder import AutoEncoder
 from jlpae._storage.model_file import Arrays, describe_parts, rebuild_parts, take_array
 from jlpae._support.compat import versions
 from jlpae._support.errors import InputError
+
+_MEASURES = (
+    "row_shape",
+    "unit",
+    "novelty",
+    "sizes",
+    "held_out_scores",
+    "glimpse",
+    "scale",
+    "is_shaped",
+)
+_NUMBERS = ("row_length", "scale", "reach", "row_mean", "counts", "categories")
+_COLUMNS = ("shift", "column_scale", "center")
 
 
 def pack(
@@ -36,51 +49,33 @@ def pack(
         plain["init"] = None  # it has a point for every training row
     if isinstance(plain["random_state"], np.random.RandomState | np.random.Generator):
         plain["random_state"] = None
-    preprocessing = fitted.preprocessing
+    preprocessing, batches = fitted.preprocessing, fitted.preprocessing.batches
     header = {
         "kind": "LPAE",
         "code": [name for name in given if name not in parts],
         "parts": parts,
         "parameters": plain,
         "architecture": dataclasses.asdict(fitted.architecture),
-        "row_shape": fitted.row_shape,
-        "preprocessing": {
-            name: getattr(preprocessing, name)
-            for name in ("row_length", "scale", "reach", "row_mean", "counts", "categories")
-        },
-        "unit": fitted.unit,
-        "novelty": fitted.novelty,
-        "sizes": fitted.sizes,
-        "held_out_scores": fitted.held_out_scores,
-        "glimpse": fitted.glimpse,
-        "ending": fitted.ending,
+        "preprocessing": {name: getattr(preprocessing, name) for name in _NUMBERS},
+        **{name: getattr(fitted, name) for name in _MEASURES},
+        "batches": batches and [batches.column, batches.n_fitted, list(batches.offsets)],
         "report": {**summary._asdict(), "history": list(summary.history)},
     }
-    groups: dict[str, Any] = {
-        "weights": _by_name(fitted.params),
-        "state": _by_name(fitted.model_state),
+    axes, floor = preprocessing.axes, preprocessing.floor
+    arrays = {
+        "weights": fitted.params,
+        "state": fitted.model_state,
         "preprocessing": {
-            n: getattr(preprocessing, n) for n in ("shift", "column_scale", "center")
+            **{name: getattr(preprocessing, name) for name in _COLUMNS},
+            "axes": None if axes is None else axes.astype(np.float32),
+            "never_negative": None if floor is None else (floor == 0).astype(np.float32),
         },
-        "mixture": fitted.mixture._asdict() if fitted.mixture else {},
+        "batches": batches and _stacked(batches),
+        "mixture": fitted.mixture,
+        "mean": fitted.mean,
         "history": summary.history,
     }
-    if preprocessing.axes is not None:
-        groups["preprocessing"]["axes"] = preprocessing.axes.astype(np.float32)
-    if preprocessing.floor is not None:
-        groups["preprocessing"]["never_negative"] = (preprocessing.floor == 0).astype(np.float32)
-    if batches := preprocessing.batches:
-        header["batches"] = [batches.column, batches.n_fitted, list(batches.offsets)]
-        each = [
-            {**o.correction._asdict(), "mix": o.mix, "directions": o.directions}
-            for o in batches.offsets.values()
-        ]
-        groups["batches"] = {name: np.stack([one[name] for one in each]) for name in each[0]}
-        groups["batches"] |= {"axes": batches.axes, "origin": batches.origin}
-    arrays = {f"{group}/{name}": a for group, items in groups.items() for name, a in items.items()}
-    if fitted.mean is not None:
-        arrays["mean"] = fitted.mean
-    return header, {name: np.asarray(array) for name, array in arrays.items()}
+    return header, _by_name(jax.tree.map(np.asarray, arrays))
 
 
 def unpack(
@@ -102,7 +97,7 @@ def unpack(
             weights, *(take_array(arrays, f"mixture/{name}", shape) for name in ("means", "stds"))
         )
     usual_error, usual_density, spread = map(float, header["novelty"])
-    shapes, ending = _shapes(model, architecture, is_ours=not code), header.get("ending")
+    shapes = _shapes(model, architecture, is_ours=not code)
     fitted = FittedAutoEncoder(
         architecture,
         model,
@@ -117,7 +112,8 @@ def unpack(
         tuple(map(float, header.get("held_out_scores", ()))),
         str(header.get("glimpse", "")),
         model_state=_take_tree(arrays, "state", state_of(shapes)),
-        ending=ending and Ending(_positive("γ", ending[0]), bool(ending[1])),
+        scale=header.get("scale") and _positive("γ", header["scale"]),
+        is_shaped=header.get("is_shaped"),
     )
     summary = FitSummary(**header["report"])
     n_records = len(take_array(arrays, "history/step", (None,)))
@@ -167,10 +163,8 @@ def _preprocessing(
     if architecture.is_projected:
         axes = take_array(arrays, "preprocessing/axes", (d, architecture.n_axes)).astype(float)
     return Preprocessing(
-        shift=take_array(arrays, "preprocessing/shift", (d,)),
-        column_scale=take_array(arrays, "preprocessing/column_scale", (d,)),
+        **{name: take_array(arrays, f"preprocessing/{name}", (d,)) for name in _COLUMNS},
         row_length=float(numbers["row_length"]),
-        center=take_array(arrays, "preprocessing/center", (d,)),
         scale=_positive("scale", numbers["scale"]),
         axes=axes,
         reach=float(numbers["reach"]),
@@ -178,8 +172,14 @@ def _preprocessing(
         counts=bool(numbers.get("counts")),
         floor=floor,
         categories=categories,
-        batches=_batches(arrays, d, *header["batches"]) if "batches" in header else None,
+        batches=_batches(arrays, d, *header["batches"]) if header.get("batches") else None,
     )
+
+
+def _stacked(batches: Batches) -> dict[str, np.ndarray]:
+    offsets = jax.tree.map(lambda *each: np.stack(each), *batches.offsets.values())
+    named = {**offsets.correction._asdict(), "mix": offsets.mix, "directions": offsets.directions}
+    return {**named, "axes": batches.axes, "origin": batches.origin}
 
 
 def _batches(arrays: Arrays, d: int, column: str | None, n_fitted: int, names: list) -> Batches:

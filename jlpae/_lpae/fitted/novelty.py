@@ -13,28 +13,19 @@ from jlpae._models.likelihoods import check_range
 _DENSITY_WEIGHT = 0.25
 
 
-def squared_errors(fitted: FittedAutoEncoder, source: rows.Source, z: np.ndarray) -> np.ndarray:
-    """Each row's squared distance from its reconstruction, in normalised units."""
-    preprocessing = fitted.preprocessing
-    unprojected = preprocessing._replace(axes=None)
-    errors = []
+def errors_of(
+    fitted: FittedAutoEncoder, source: rows.Source, z: np.ndarray, *, squared: bool = False
+) -> np.ndarray:
+    """Each row's error in normalised units: as the likelihood has it in training, or `squared`."""
+    preprocessing, errors = fitted.preprocessing, []
+    in_nats = fitted.model.likelihood == "bernoulli" and not squared
     for part in rows.block_slices(source):
-        restored = unproject(preprocessing, inference.decode_features(fitted, z[part]))
-        differences = to_features(unprojected, rows.take(source, part)) - restored
-        errors.append((differences**2).sum(axis=1))
-    return np.concatenate(errors)
-
-
-def errors_of(fitted: FittedAutoEncoder, source: rows.Source, z: np.ndarray) -> np.ndarray:
-    """Each row's reconstruction error, as the likelihood has it in training."""
-    if fitted.model.likelihood == "gaussian":
-        return squared_errors(fitted, source, z)
-    errors = []
-    for part in rows.block_slices(source):
-        x = rows.dense(rows.take(source, part))
-        check_range(fitted.model.likelihood, x)
-        logits = inference.decode_features(fitted, z[part], logits=True)
-        errors.append((np.logaddexp(0, logits) - x * logits - entr(x) - entr(1 - x)).sum(axis=1))
+        x = to_features(preprocessing._replace(axes=None), rows.take(source, part))
+        y = unproject(preprocessing, inference.decode_features(fitted, z[part], logits=in_nats))
+        if in_nats:
+            check_range("bernoulli", x)
+        cells = np.logaddexp(0, y) - x * y - entr(x) - entr(1 - x) if in_nats else (x - y) ** 2
+        errors.append(cells.sum(axis=1))
     return np.concatenate(errors)
 
 

@@ -6,8 +6,8 @@ from scipy import sparse
 from jlpae._data import rows
 from jlpae._data.preprocessing import measured
 from jlpae._data.sizes import scale_mismatch
-from jlpae._lpae.fitted.inference import FittedAutoEncoder, encode
-from jlpae._lpae.fitted.novelty import squared_errors
+from jlpae._lpae.fitted.inference import FittedAutoEncoder
+from jlpae._lpae.fitted.novelty import errors_of
 from jlpae._math.distances import Metric
 from jlpae._support.errors import warn
 from jlpae.metrics import _judging as judging
@@ -23,25 +23,10 @@ def standardized(fitted: FittedAutoEncoder, block: rows.Block, metric: Metric) -
     return measured(preprocessing, block)
 
 
-def evaluate(fitted: FittedAutoEncoder, source: rows.Source, metric: Metric) -> dict[str, float]:
-    sample = judging.judged_sample(source)
-    return _figures(fitted, sample, encode(fitted, sample)[0], metric)
-
-
-def evaluate_draws(
-    fitted: FittedAutoEncoder, source: rows.Source, metric: Metric, n_draws: int
-) -> dict[str, tuple[float, float]]:
-    sample, rng = judging.judged_sample(source), np.random.default_rng(0)
-    mean, std = encode(fitted, sample)
-    draws = [_figures(fitted, sample, rng.normal(mean, std), metric) for _ in range(n_draws)]
-    columns = {name: np.array([draw[name] for draw in draws]) for name in draws[0]}
-    return {name: (float(v.mean()), float(v.std(ddof=1))) for name, v in columns.items()}
-
-
-def _figures(
+def judge(
     fitted: FittedAutoEncoder, sample: rows.Block, z: np.ndarray, metric: Metric
 ) -> dict[str, float]:
-    error = squared_errors(fitted, sample, z).sum() * fitted.preprocessing.scale**2
+    error = errors_of(fitted, sample, z, squared=True).sum() * fitted.preprocessing.scale**2
     return judging.judge(standardized(fitted, sample, metric), z, error, metric)
 
 

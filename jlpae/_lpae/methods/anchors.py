@@ -8,7 +8,7 @@ from jax import Array
 from jlpae import layout
 from jlpae._lpae.methods.laying_out import lay_out
 from jlpae._lpae.prepare.pool import Pool
-from jlpae._lpae.train.job import Job, Trained
+from jlpae._lpae.train.job import Job, Outcome
 from jlpae._lpae.train.loop import train
 from jlpae._math.programs import is_real, padded, program
 from jlpae._math.search import Neighbors
@@ -18,14 +18,14 @@ from jlpae._math.trees import Params
 _TEACHING_STEPS, _MOST_TEACHING_STEPS = 5, 1500
 
 
-def fit_anchors(job: Job) -> Trained:
+def fit_anchors(job: Job) -> Outcome:
     z = lay_out(job)
     return train(job, job.pool, z, lambda params: anchored(job, job.pool, z, params))
 
 
 def anchored(job: Job, pool: Pool, z: np.ndarray, params: Params) -> Params:
     """With anchors on the map `z` of the pool, and a decoder that has learnt that map."""
-    key, is_used = jax.random.key(job.run.seed), is_real(len(z)) & padded(pool.weights > 0)
+    key, is_used = jax.random.key(job.task.seed), is_real(len(z)) & padded(pool.weights > 0)
     n_inputs, n_outputs = job.model.encoder.n_inputs, job.model.encoder.n_outputs
     rows = jax.tree.map(padded, (pool.x[:, :n_inputs], z.astype(np.float32), pool.neighbors))
     params = {**params, "encoder": _place(key, *rows, is_used, n_outputs=n_outputs)}

@@ -80,8 +80,8 @@ def _choose_method(task: Task, architecture: Architecture, pool: Pool, found: Su
 
 def _choose_emphasis(task: Task, method: str, found: Survey) -> float:
     parameters = task.parameters
-    if task.previous and (task.previous.emphasis or task.labels is None):
-        return task.previous.emphasis
+    if task.previous and (task.previous_emphasis or task.labels is None):
+        return task.previous_emphasis
     if method == "anchors" or task.labels is not None or parameters.density_weight < 1:
         return CLUSTERS
     is_picture = parameters.n_components <= _PICTURE_COMPONENTS
@@ -103,7 +103,7 @@ def _choose_steps(task: Task, method: str, emphasis: float, n_rows: int) -> int:
         usual = _CURVE_STEPS if emphasis else _SHEET_STEPS if is_picture else _LATENT_SPACE_STEPS
         n_steps = np.interp(n_rows, [100, 1000], [0.25, 1])
         n_steps *= _PAPER_STEPS if method == "paper" else usual
-        n_steps *= _UPDATE_SHARE if task.previous and task.habits.keeps_features else 1
+        n_steps *= _UPDATE_SHARE if task.keeps_axes else 1
     return ROUND_STEPS * max(round(n_steps / ROUND_STEPS), 1)
 
 

@@ -10,7 +10,6 @@ from jlpae._lpae.fitted.inference import FittedAutoEncoder
 from jlpae._lpae.methods.choice import CLUSTERS
 from jlpae._lpae.prepare.survey import to_unit_spread
 from jlpae._lpae.train.job import Job
-from jlpae._lpae.train.resuming import keep_start
 from jlpae._math.meshes import on_each
 from jlpae._math.programs import is_real, padded, program
 
@@ -31,11 +30,11 @@ def first_map(job: Job) -> np.ndarray:
     """The map of the model to update, the one given as `init`, a random one, or the survey's."""
     task, pool = job.task, job.pool
     if task.previous:
-        return inference.encode_some(task.previous.fitted._replace(unit=1), task.source, pool.rows)
+        return inference.encode_some(task.previous._replace(unit=1), task.source, pool.rows)
     if job.plan.start == "given":
         return to_unit_spread(np.asarray(task.parameters.init)[pool.rows])
     if job.plan.start == "random":
-        return np.random.default_rng(job.run.seed).normal(size=job.survey.coordinates.shape)
+        return np.random.default_rng(job.task.seed).normal(size=job.survey.coordinates.shape)
     return job.survey.coordinates
 
 
@@ -45,12 +44,12 @@ def lay_out(job: Job) -> np.ndarray:
     if job.stored and job.stored.layout:
         return job.stored.layout["z"][np.searchsorted(job.stored.layout["rows"], pool.rows)]
     if previous:
-        z = _updated(job, previous.fitted)
+        z = _updated(job, previous)
     else:
         z = _layout(job, None if job.plan.start == "layout" else first_map(job))
         typical = z[pool.typical(len(z))]
         z = (z - typical.mean(axis=0)) / (np.sqrt(typical.var(axis=0).mean()) or 1)
-    keep_start(job, z)
+    job.keep_start(z)
     return z
 
 
@@ -71,7 +70,7 @@ def _how_known(job: Job, before: FittedAutoEncoder) -> np.ndarray:
     if not before.architecture.n_anchors:
         return np.full(len(pool.rows), _UNSURE)
     centres, near = np.asarray(before.params["encoder"]["centres"]), pool.neighbors.indices
-    old_reader = job.reader._replace(preprocessing=before.preprocessing, own_metric=None)
+    old_reader = job.pool.reader._replace(preprocessing=before.preprocessing, own_metric=None)
     x = old_reader.read(pool.rows)[0][:, : centres.shape[1]]
     radius = np.mean([np.linalg.norm(x - x[column], axis=1) for column in near.T], axis=0)
     ratio = nearest_centres(x, centres)[1] / (radius + 1e-12)
@@ -82,7 +81,7 @@ def _how_known(job: Job, before: FittedAutoEncoder) -> np.ndarray:
 def _labels(job: Job, given: np.ndarray) -> np.ndarray:
     """A row has a label if any of its copies has."""
     labels = np.full(len(job.pool.rows), -1)
-    np.maximum.at(labels, job.pool.originals, given[job.chosen.rows])
+    np.maximum.at(labels, job.pool.originals, given[job.pool.chosen.rows])
     return labels
 
 
@@ -93,17 +92,17 @@ def _layout(job: Job, start: np.ndarray | None, hold: np.ndarray | None = None) 
         "start": start,
         **({} if hold is None else {"hold": hold}),
         "labels": None if task.labels is None else _labels(job, task.labels),
-        "weights": pool.weights if job.is_sampled else None,
+        "weights": pool.weights if pool.is_sampled else None,
     }
     arrays = jax.tree.map(padded, by_row)
     arrays |= {"x": padded_points(pool.points, pool.metric), "valid": is_real(len(pool.rows))}
     n_steps = parameters.n_steps or (_UPDATE_STEPS if task.previous else np.inf)
     emphasis = max(job.plan.emphasis, _LEAST_EMPHASIS + job.plan.emphasis / 2)
-    key = jax.random.key(job.run.seed)
-    with job.run.progress("Laying out") as bar:
+    key = jax.random.key(job.task.seed)
+    with job.task.progress("Laying out") as bar:
         state = _init(
             key,
-            **on_each(job.run.devices, arrays),
+            **on_each(job.task.devices, arrays),
             n_components=parameters.n_components,
             n_steps=max(n_steps, _SHORT_STEPS[0]) if n_steps < _SHORT_STEPS[1] else None,
             # As a mere start, the layout is the usual one.

@@ -33,10 +33,11 @@ def fit_batches(preprocessing: Preprocessing, source: rows.Batched, seed: int) -
     return Batches(source.column, len(names), axes, origin, offsets)
 
 
-def adapt(fitted: inference.FittedAutoEncoder, source: rows.Batched) -> inference.FittedAutoEncoder:
+def adapt(fitted: inference.FittedAutoEncoder, source: rows.Source) -> inference.FittedAutoEncoder:
     """Each new batch is moved to the model's rows. It keeps none, so decoded ones stand in."""
     preprocessing, known = fitted.preprocessing, fitted.preprocessing.batches
-    names = [n for n in source.batch.categories if not (known and n in known.offsets)]
+    given = source.batch.categories if isinstance(source, rows.Batched) else ()
+    names = [n for n in given if not (known and n in known.offsets)]
     if not names:
         return fitted
     check_likelihood(fitted.model.likelihood, source)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from jlpae._data.preprocessing import (
     log_counts,
 )
 from jlpae._data.sizes import looks_like_counts, looks_like_logs
-from jlpae._lpae.parameters import Parameters
 from jlpae._lpae.prepare.correction import check_likelihood, fit_batches
 from jlpae._lpae.prepare.task import Task
 from jlpae._lpae.settings import given_or
@@ -37,13 +36,13 @@ _BERNOULLI_HIDDEN = (256, 256)
 
 def choose_architecture(task: Task) -> Architecture:
     """Without anchors, which `choose_plan` may add."""
-    weighs_genes = task.units.normalize_counts and task.habits.weighs_genes
+    weighs_genes = task.units.normalize_counts and task.refines_rows
     if task.previous:
-        return dataclasses.replace(task.previous.fitted.architecture, decodes_all=weighs_genes)
+        return dataclasses.replace(task.previous.architecture, decodes_all=weighs_genes)
     parameters, row_shape = task.parameters, task.row_shape
     preset, size, settings = parameters.architecture, parameters.n_components, parameters.settings
     paper = parameters.recipe == "paper"
-    if preset is None and (paper or parameters.has_own_networks):
+    if preset is None and (paper or parameters.encoder or parameters.decoder):
         preset = "cifar10" if paper and len(row_shape) == 3 and row_shape[2] == 3 else "mocap"
     if preset == "cifar10" and len(row_shape) != 3:
         raise InputError(
@@ -80,9 +79,9 @@ def choose_architecture(task: Task) -> Architecture:
     )
 
 
-def choose_features(task: Task, architecture: Architecture, seed: int) -> Preprocessing:
+def choose_features(task: Task, architecture: Architecture) -> Preprocessing:
     """An update keeps its model's units, and its axes too unless they leave something out."""
-    parameters, source = task.parameters, task.source
+    parameters, source, seed = task.parameters, task.source, task.seed
     standardize, counts = task.units
     options: dict[str, Any] = {"prepare": log_counts} if counts else {}
     with np.errstate(invalid="ignore", divide="ignore"):  # negative counts are refused below
@@ -94,7 +93,7 @@ def choose_features(task: Task, architecture: Architecture, seed: int) -> Prepro
     extent = max(np.abs(statistics.low).max(), np.abs(statistics.high).max())
     if not 1 / _LARGEST_VALUE < extent < _LARGEST_VALUE:
         raise InputError(f"X reaches {extent:.0e}. Scale it to between 1e-100 and 1e100.")
-    before = task.previous and task.previous.fitted.preprocessing
+    before = task.previous and task.previous.preprocessing
     categories = getattr(rows.plain(source), "categories", None)
     check_likelihood(parameters.likelihood, source)
     if parameters.likelihood == "bernoulli":
@@ -103,7 +102,7 @@ def choose_features(task: Task, architecture: Architecture, seed: int) -> Prepro
     floor = np.where(statistics.low < 0, -np.inf, 0)
     if before and before.floor is not None:
         floor = np.minimum(floor, before.floor)
-    if before and task.habits.keeps_features:
+    if before and task.keeps_axes:
         return before._replace(floor=floor)
     size = rows.affordable_rows(rows.plain(source), SAMPLE_ROWS)
     sample = rows.take(source, rows.sample_indices(source.shape[0], size, seed))
@@ -113,21 +112,22 @@ def choose_features(task: Task, architecture: Architecture, seed: int) -> Prepro
         measures = measures._replace(**{name: getattr(before, name) for name in kept})
     elif isinstance(source, rows.Batched):
         measures = measures._replace(batches=fit_batches(measures, source, seed))
-    first = rows.plain(sample)[:_HINT_ROWS]
-    if not (counts or categories) and parameters.metric == "euclidean" and looks_like_counts(first):
+    first, metric, decoder = rows.plain(sample)[:_HINT_ROWS], parameters.metric, parameters.decoder
+    if not (counts or categories) and metric == "euclidean" and looks_like_counts(first):
         warn(
             "X looks like raw counts, whose map shows little but each row's total. Pass "
             "normalize_counts=True (--normalize-counts) to divide by the totals and take log1p."
         )
     if counts and looks_like_logs(first):
         warn("X looks like logarithms already, and normalize_counts is meant for raw counts.")
+    ends_in_tanh = architecture.networks == "convolutional" or isinstance(decoder, ConvDecoder)
     return fit_preprocessing(
         measures._replace(floor=floor),
         sample,
         statistics,
         # Sets of one kind then lie together, however many members each has.
-        metric="cosine" if task.habits.scales_sets else parameters.metric,
-        spread=_what_is_scaled_to_one(parameters, architecture),
+        metric="cosine" if task.refines_rows and metric == "jaccard" else metric,
+        spread="range" if ends_in_tanh else "row" if architecture.is_projected else "column",
         n_axes=architecture.n_axes if architecture.is_projected else None,
         weighs_genes=architecture.decodes_all,
     )
@@ -163,11 +163,3 @@ def count_signal_axes(
     # Rounded up, so that similar data needs no compilation.
     count = _AXES_AT_A_TIME * math.ceil(max(count, 2 * n_components, 1) / _AXES_AT_A_TIME)
     return min(count, n_axes)
-
-
-def _what_is_scaled_to_one(
-    parameters: Parameters, architecture: Architecture
-) -> Literal["row", "column", "range"]:
-    if architecture.networks == "convolutional" or isinstance(parameters.decoder, ConvDecoder):
-        return "range"  # that decoder ends in tanh
-    return "row" if architecture.is_projected else "column"

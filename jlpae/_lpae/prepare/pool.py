@@ -12,12 +12,14 @@ import numpy as np
 from jlpae._data import hosts, rows
 from jlpae._data.preprocessing import Preprocessing, measured, tame_outliers, to_features
 from jlpae._geometry.search import neighbors_of
-from jlpae._lpae.parameters import Parameters
 from jlpae._lpae.prepare.features import count_signal_axes
-from jlpae._lpae.prepare.given_graph import GivenGraph, as_points
+from jlpae._lpae.prepare.given_graph import as_points
+from jlpae._lpae.prepare.task import Task
 from jlpae._math.distances import Metric
 from jlpae._math.search import Neighbors
 
+POOL_ROWS = 2**16
+_POOL_ENTRIES, _LEAST_POOL_ROWS = 2**26, 512
 # A row that is repeated more often than so many typical ones counts only that often.
 _MOST_COPIES = 20
 
@@ -31,9 +33,10 @@ class Reader(NamedTuple):
     own_metric: Metric | None
 
     @property
-    def width(self) -> int:
-        own = rows.n_columns(self.source) if self.own_metric else 0
-        return math.prod(self.feature_shape) + own
+    def most_rows(self) -> int:
+        """That may be held at once."""
+        width = math.prod(self.feature_shape) + bool(self.own_metric) * rows.n_columns(self.source)
+        return int(np.clip(_POOL_ENTRIES // width, _LEAST_POOL_ROWS, POOL_ROWS))
 
     def features(self, block: rows.Block) -> np.ndarray:
         features = to_features(self.preprocessing, block)
@@ -52,6 +55,11 @@ class Reader(NamedTuple):
         return x.reshape(-1, *self.feature_shape), own[0] if own else None
 
 
+class Chosen(NamedTuple):
+    rows: np.ndarray  # sorted indices into the data, with any copies
+    weights: np.ndarray  # how many rows each stands for
+
+
 class Pool(NamedTuple):
     rows: np.ndarray  # (m,), sorted indices into the data
     x: np.ndarray  # (m, ...), the networks' inputs
@@ -61,6 +69,12 @@ class Pool(NamedTuple):
     neighbors: Neighbors
     weights: np.ndarray  # (m,), how many rows each stands for; 0 for one that is held out
     originals: np.ndarray  # for each of the chosen rows, the place of its first copy
+    chosen: Chosen
+    reader: Reader
+
+    @property
+    def is_sampled(self) -> bool:
+        return len(self.chosen.rows) < self.reader.source.shape[0]
 
     @property
     def signal(self) -> np.ndarray:
@@ -75,26 +89,21 @@ class Pool(NamedTuple):
         return resample(self.weights, len(self.rows))[rows.sample_indices(len(self.rows), size, 0)]
 
 
-def make_pool(
-    reader: Reader,
-    indices: np.ndarray,
-    weights: np.ndarray,
-    parameters: Parameters,
-    devices: tuple[jax.Device, ...],
-    graph: GivenGraph | None = None,
-) -> Pool:
-    x, points = (reader._replace(own_metric=None) if graph else reader).read(indices)
+def make_pool(task: Task, reader: Reader, chosen: Chosen) -> Pool:
+    parameters, graph, (indices, weights) = task.parameters, task.graph, chosen
+    own_metric = None if graph else reader.own_metric
+    x, points = reader._replace(own_metric=own_metric).read(indices)
     n_axes = count_signal_axes(reader.source, reader.preprocessing, x, parameters.n_components)
-    signal = x.reshape(len(x), -1)[:, :n_axes]
+    signal, metric = x.reshape(len(x), -1)[:, :n_axes], own_metric or "euclidean"
     if graph:
-        points = as_points(graph, signal)
-        return Pool(
-            indices, x, points, "euclidean", n_axes, graph.neighbors, weights, np.arange(len(x))
-        )
-    metric, k = reader.own_metric or "euclidean", min(parameters.n_listed, len(x) - 1)
-    neighbors = neighbors_of(signal if points is None else points, k, metric, devices=devices)
-    pool = Pool(indices, x, points, metric, n_axes, neighbors, weights, np.arange(len(x)))
-    return _without_copies(pool, _MOST_COPIES if parameters.recipe == "auto" else np.inf)
+        points, neighbors = as_points(graph, signal), graph.neighbors
+    else:
+        searched, k = signal if points is None else points, min(parameters.n_listed, len(x) - 1)
+        neighbors = neighbors_of(searched, k, metric, devices=task.devices)
+    everyone = np.arange(len(x))
+    pool = Pool(indices, x, points, metric, n_axes, neighbors, weights, everyone, chosen, reader)
+    most_copies = _MOST_COPIES if parameters.recipe == "auto" else np.inf
+    return pool if graph else _without_copies(pool, most_copies)
 
 
 def resample(weights: np.ndarray, size: int) -> np.ndarray:
@@ -116,4 +125,4 @@ def _without_copies(pool: Pool, most_copies: float) -> Pool:
     weights *= np.minimum(most_copies * np.median(counts) / counts, 1)
     neighbors = Neighbors(np.searchsorted(kept, indices[kept]).astype(np.int32), distances[kept])
     names, x, points = jax.tree.map(lambda field: field[kept], pool[:3])
-    return Pool(names, x, points, pool.metric, pool.n_signal_axes, neighbors, weights, kinds)
+    return Pool(names, x, points, *pool[3:5], neighbors, weights, kinds, pool.chosen, pool.reader)

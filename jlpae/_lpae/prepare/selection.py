@@ -4,47 +4,34 @@ A uniform sample would hold too few rows of a small population for them to find 
 thinly peopled regions are sampled more often, and weights undo that wherever density counts.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from jlpae._data import hosts, rows
 from jlpae._geometry.search import distances_between, nearest_centres
 from jlpae._lpae.prepare.features import SAMPLE_ROWS
-from jlpae._lpae.prepare.pool import Reader
-from jlpae._lpae.run import Run
+from jlpae._lpae.prepare.pool import Chosen, Reader
+from jlpae._lpae.prepare.task import Task
 
-POOL_ROWS = 2**16
-_POOL_ENTRIES, _LEAST_POOL_ROWS = 2**26, 512
 _N_CELLS = 256
 # Shares of the pool's rows: for equal numbers from each cell, and for those far from all cells.
 _CELL_SHARE, _FAR_SHARE = 1 / 4, 1 / 16
 
 
-class Chosen(NamedTuple):
-    rows: np.ndarray  # sorted indices into the data
-    weights: np.ndarray  # how many rows each stands for
-
-
-def select_rows(reader: Reader, run: Run, *, takes_all: bool) -> Chosen:
-    n, size = reader.source.shape[0], pool_size(reader)
-    if n <= size or takes_all:
+def select_rows(task: Task, reader: Reader) -> Chosen:
+    n, size = reader.source.shape[0], reader.most_rows
+    if n <= size or task.graph:
         return Chosen(np.arange(n), np.ones(n))
-    sample = reader.read(rows.sample_indices(n, min(size, SAMPLE_ROWS), run.seed))[0]
-    cells, gaps = _scan(reader, _spread_out(sample.reshape(len(sample), -1)), run)
+    sample = reader.read(rows.sample_indices(n, min(size, SAMPLE_ROWS), task.seed))[0]
+    cells, gaps = _scan(reader, _spread_out(sample.reshape(len(sample), -1)), task)
     chances = np.maximum(_CELL_SHARE * size / _N_CELLS / np.bincount(cells)[cells], size / n)
     # A population that the sample missed altogether has no cell of its own.
     n_far = int(_FAR_SHARE * size)
     chances[np.argpartition(-gaps, n_far)[:n_far]] = np.inf
     # Priority sampling (Duffield, Lund and Thorup 2007) gives a fixed size and unbiased weights.
-    keys = np.random.default_rng(run.seed).random(n) / chances
+    keys = np.random.default_rng(task.seed).random(n) / chances
     order = np.argpartition(keys, size)
     chosen = np.sort(order[:size])
     return Chosen(chosen, 1 / np.minimum(chances[chosen] * keys[order[size]], 1))
-
-
-def pool_size(reader: Reader) -> int:
-    return int(np.clip(_POOL_ENTRIES // reader.width, _LEAST_POOL_ROWS, POOL_ROWS))
 
 
 def _spread_out(sample: np.ndarray) -> np.ndarray:
@@ -56,11 +43,11 @@ def _spread_out(sample: np.ndarray) -> np.ndarray:
     return sample[chosen]
 
 
-def _scan(reader: Reader, centres: np.ndarray, run: Run) -> tuple[np.ndarray, np.ndarray]:
+def _scan(reader: Reader, centres: np.ndarray, task: Task) -> tuple[np.ndarray, np.ndarray]:
     """Every row's cell, and its distance from that centre. Each host reads its own share."""
     n = reader.source.shape[0]
     share, cells, gaps = hosts.my_share(n), np.empty(n, np.int16), np.empty(n, np.float32)
-    with run.progress("Choosing rows", share.stop - share.start, "row") as bar:
+    with task.progress("Choosing rows", share.stop - share.start, "row") as bar:
         for part in rows.block_slices(reader.source, share.start, share.stop):
             features = reader.features(rows.take(reader.source, part))
             cells[part], gaps[part] = nearest_centres(features, centres)

@@ -1,86 +1,99 @@
-"""What a fit is given: the parameters, the data, and perhaps a model to update."""
+"""What a fit is given: the parameters, the data, perhaps a model to update, and where to run."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
+from tqdm.auto import tqdm
 
-from jlpae._data import rows
+from jlpae._data import hosts, rows
 from jlpae._data.categories import as_classes
 from jlpae._data.inputs import MIN_ROWS, check_dimensions
 from jlpae._data.units import Units, choose_units
 from jlpae._lpae.fitted.inference import FittedAutoEncoder
-from jlpae._lpae.parameters import Parameters, warn_if_few_rows
+from jlpae._lpae.parameters import Parameters
 from jlpae._lpae.prepare.given_graph import GivenGraph, as_graph
 from jlpae._lpae.settings import Settings
 from jlpae._math.distances import ANGULAR_METRICS
 from jlpae._support import limits
-from jlpae._support.errors import InputError, warn
+from jlpae._support.errors import InputError, check_integer, warn
 
-_FIXED_IN_AN_UPDATE = (
-    "n_components",
-    "prior",
-    "likelihood",
-    "recipe",
-    "metric",
-    "architecture",
-    "decoder",
-)
-_METRICS_OF_SIZE = ("euclidean", "manhattan", *ANGULAR_METRICS)
+Callback = Callable[[dict[str, float]], object]
+# What an update cannot change.
+_FIXED = ("n_components", "prior", "likelihood", "recipe", "metric", "architecture", "decoder")
 _SIZES = ("encoder_hidden", "decoder_hidden", "n_pseudo_inputs")
-
-
-class Previous(NamedTuple):
-    fitted: FittedAutoEncoder
-    emphasis: float
-
-
-class Habits(NamedTuple):
-    """How the rows are prepared. The defaults are those of checkpoints that do not say."""
-
-    holds_out: bool = False  # rows, for the thresholds of novelty
-    keeps_features: bool = True  # in an update
-    scales_sets: bool = False  # to one length, under Jaccard's metric
-    weighs_genes: bool = False  # see `leading_axes`
+_METRICS_OF_SIZE = ("euclidean", "manhattan", *ANGULAR_METRICS)
 
 
 class Task(NamedTuple):
     parameters: Parameters
     source: rows.Source
     row_shape: tuple[int, ...]
+    seed: int = 0
+    devices: tuple[jax.Device, ...] = ()
+    callbacks: Sequence[Callback] = ()
+    verbose: bool = False
+    previous: FittedAutoEncoder | None = None  # the model to update
+    previous_emphasis: float = 0.0
     labels: np.ndarray | None = None  # whole numbers, and -1 for none
     graph: GivenGraph | None = None
-    previous: Previous | None = None
-    habits: Habits = Habits()
+    # Whether it resumes a checkpoint of 0.1.0, whose weights need the rows as they were prepared.
+    is_older: bool = False
 
     @property
     def units(self) -> Units:
         return Units(bool(self.parameters.standardize), bool(self.parameters.normalize_counts))
 
+    @property
+    def refines_rows(self) -> bool:
+        """Whether it holds rows out, weighs genes, and gives sets one length."""
+        return self.parameters.recipe == "auto" and not self.is_older
 
-def make_task(
-    parameters: Parameters,
-    source: rows.Source,
-    row_shape: tuple[int, ...],
-    y: Any,
-    graph: Any,
-    previous: Previous | None,
-) -> Task:
-    """Check what must go with the rows."""
-    n = source.shape[0]
+    @property
+    def keeps_axes(self) -> bool:
+        """An update does, unless its model's axes leave something out."""
+        axes = self.previous.preprocessing.axes if self.previous else None
+        return bool(self.previous) and (self.is_older or axes is None or len(axes) == len(axes.T))
+
+    def progress(self, title: str, total: int = 1, unit: str = "step", **options: Any) -> tqdm:
+        """A bar for one stage, which makes way for the next."""
+        options = {"leave": False, "disable": not (self.verbose and hosts.is_first()), **options}
+        return tqdm(desc=title, total=total, unit=unit, **options)
+
+
+def choose_devices(n_devices: Any) -> tuple[jax.Device, ...]:
+    """By default all accelerators, or all devices of all hosts. A CPU is one device already."""
+    available = jax.devices()
+    if n_devices is None:
+        alone = jax.process_count() == 1 and available[0].platform == "cpu"
+        return tuple(available[:1] if alone else available)
+    check_integer("n_devices", n_devices)
+    if n_devices > len(available) or (jax.process_count() > 1 and n_devices < len(available)):
+        raise InputError(
+            f"n_devices={n_devices}, but JAX sees {len(available)} on {jax.process_count()} "
+            "host(s). Leave it at None to use them all."
+        )
+    return tuple(available[:n_devices])
+
+
+def with_row_data(task: Task, y: Any, graph: Any) -> Task:
+    """Check the parameters against the rows, and take on the labels and the graph."""
+    parameters, n = task.parameters, task.source.shape[0]
+    k, batch_size = parameters.n_neighbors, parameters.batch_size or 0
     if n < MIN_ROWS:
         raise InputError(f"A fit needs at least {MIN_ROWS} rows, but n_samples = {n}.")
-    check_dimensions(parameters.n_components, rows.n_columns(source))
-    limits.BATCH_ROWS.check(
-        f"batch_size={parameters.batch_size}", min(parameters.batch_size or 0, n)
-    )
-    neighbors = f"n_neighbors={parameters.n_neighbors} (--neighbors)"
-    limits.NEIGHBORS.check(neighbors, min(parameters.n_neighbors, n))
-    warn_if_few_rows(parameters, n)
-    if previous:  # the model's own map is the start
-        parameters = dataclasses.replace(parameters, init=None)
-    if isinstance(parameters.init, np.ndarray) and len(parameters.init) != n:
+    check_dimensions(parameters.n_components, rows.n_columns(task.source))
+    limits.BATCH_ROWS.check(f"batch_size={batch_size}", min(batch_size, n))
+    limits.NEIGHBORS.check(f"n_neighbors={k} (--neighbors)", min(k, n))
+    if k >= n:
+        warn(f"n_neighbors={k}, but each row has only {n - 1} others to choose.")
+    if batch_size > n:
+        warn(f"batch_size={batch_size} is above the {n} rows, so each batch has them all.")
+    if task.previous:  # the model's own map is the start
+        task = task._replace(parameters=dataclasses.replace(parameters, init=None))
+    elif isinstance(parameters.init, np.ndarray) and len(parameters.init) != n:
         raise InputError(f"init has {len(parameters.init)} rows, but X has {n}.")
     if parameters.label_weight and y is None:
         raise InputError("label_weight needs labels: call fit(X, y).")
@@ -88,32 +101,28 @@ def make_task(
     if labels is not None and labels.max() < 0:
         warn("No row of y has a label, so the map is made without labels.")
         labels = None
-    if graph is not None and parameters.graph is None:
+    if graph is None:
+        return task._replace(labels=labels)
+    if parameters.graph is None:
         raise InputError("With LPAE(graph=None) the map keeps no distances, so fit takes no graph.")
-    given = None if graph is None else as_graph(graph, n, parameters.n_listed)
-    if isinstance(source, rows.Batched) and given is not None:
+    if isinstance(task.source, rows.Batched):
         raise InputError("A given graph's distances cannot be corrected, so it takes no batch.")
-    axes = previous.fitted.preprocessing.axes if previous else None
-    habits = Habits(
-        holds_out=parameters.recipe == "auto",
-        keeps_features=axes is None or axes.shape[0] == axes.shape[1],
-        scales_sets=parameters.recipe == "auto" and parameters.metric == "jaccard",
-        weighs_genes=parameters.recipe == "auto",
-    )
-    return Task(parameters, source, row_shape, labels, given, previous, habits)
+    return task._replace(labels=labels, graph=as_graph(graph, n, parameters.n_listed))
 
 
-def with_units(task: Task, names: np.ndarray | None, *, of_cells: bool) -> Task:
-    """Settle "auto". The paper scales nothing, and some metrics need the cells as they are."""
+def with_units(task: Task, names: Any, stored: Mapping[str, Any], *, of_cells: bool) -> Task:
+    """Settle "auto". What it chose for a model, or for a `stored` checkpoint, holds."""
     parameters = task.parameters
-    may_scale = parameters.recipe == "auto" and parameters.metric in _METRICS_OF_SIZE
     asked: dict[str, Any] = {name: getattr(parameters, name) for name in Units._fields}
-    asked = {name: "auto" if value is None else value for name, value in asked.items()}
+    for name in [name for name in asked if asked[name] is None]:
+        asked[name] = bool(stored.get(name)) if stored else "auto"
     if task.previous:
-        units = task.previous.fitted.preprocessing.units
-    else:
+        units = task.previous.preprocessing.units
+    else:  # the paper scales nothing, and some metrics need the cells as they are
+        may_scale = parameters.recipe == "auto" and parameters.metric in _METRICS_OF_SIZE
         units = choose_units(task.source, names if may_scale else None, of_cells=of_cells, **asked)
-    return task._replace(parameters=dataclasses.replace(parameters, **units._asdict()))
+    parameters = dataclasses.replace(parameters, **units._asdict())
+    return task._replace(parameters=parameters, is_older=stored.get("older", bool(stored)))
 
 
 def check_same_model(
@@ -121,7 +130,7 @@ def check_same_model(
 ) -> None:
     units = fitted.preprocessing.units
     old, new = (parameters["settings"] or Settings() for parameters in (before, now))
-    changed = [name for name in _FIXED_IN_AN_UPDATE if before[name] != now[name]]
+    changed = [name for name in _FIXED if before[name] != now[name]]
     changed += [name for name, was in units._asdict().items() if now[name] not in ("auto", was)]
     changed += [name for name in _SIZES if getattr(old, name) != getattr(new, name)]
     if now["encoder"] not in (before["encoder"], fitted.architecture.encoder_kind):

@@ -3,13 +3,12 @@
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from jlpae._lpae.prepare.pool import Pool, resample
-from jlpae._lpae.prepare.selection import pool_size
 from jlpae._lpae.train.job import ROUND_STEPS, Job
 from jlpae._math.meshes import Axes, on_all_devices, on_each
 from jlpae._math.programs import padded, program
@@ -30,24 +29,24 @@ class Round(NamedTuple):
 
 def rounds(job: Job, pool: Pool, z: np.ndarray, params: Params, first: int) -> Iterator[Round]:
     """From round `first` on. Each depends only on the seed and on its number."""
-    plan, devices, n = job.plan, job.run.devices, job.task.source.shape[0]
+    plan, n = job.plan, len(pool.rows) if pool.is_sampled else job.task.source.shape[0]
     aux, is_uniform = _side_data(job, pool, z, params), plan.settings.batches == "uniform"
-    if job.is_sampled and is_uniform and not aux:
+    if pool.is_sampled and is_uniform and not aux:
         yield from _stream(job, pool, first)
         return
-    everything = _as_batch(pool.x, pool.own_points, aux)
-    draws = resample(pool.weights, max(len(pool.rows) if job.is_sampled else n, plan.batch_size))
-    if is_uniform and plan.batch_size == len(draws):
-        whole = on_each(devices, jax.tree.map(lambda field: field[draws], everything))
+    everything = Batch(pool.x, points=pool.own_points, aux=aux)  # type: ignore[arg-type]
+    draws = resample(pool.weights, max(n, plan.batch_size))
+    if is_uniform and plan.batch_size == len(draws):  # its graph is then built only once
+        whole = on_each(job.task.devices, jax.tree.map(lambda field: field[draws], everything))
         yield from itertools.repeat(Round(whole, None))
-    everything = on_each(devices, jax.tree.map(padded, everything))
+    everything = on_each(job.task.devices, jax.tree.map(padded, everything))
     for number in range(first, math.ceil(plan.n_steps / ROUND_STEPS)):
         yield Round(everything, _picks(job, number, draws, pool.neighbors.indices))
 
 
 def _stream(job: Job, pool: Pool, first: int) -> Iterator[Round]:
     """Batches that need nothing but their rows come from all the data, a random part at a time."""
-    size, seed = max(pool_size(job.reader), job.plan.batch_size), job.run.seed
+    size, seed = max(pool.reader.most_rows, job.plan.batch_size), job.task.seed
     order = np.random.default_rng(seed).permutation(job.task.source.shape[0])
     order = order[~np.isin(order, pool.rows[pool.weights == 0])]
     size = min(size, len(order))
@@ -55,18 +54,13 @@ def _stream(job: Job, pool: Pool, first: int) -> Iterator[Round]:
     for number in range(first, math.ceil(job.plan.n_steps / ROUND_STEPS)):
         if number == first or number % stay == 0:
             part = order.take(number // stay * size + np.arange(size), mode="wrap")
-            x, points = job.reader.read(np.sort(part))
-            everything = on_each(job.run.devices, _as_batch(x, points, {}))
+            x, points = on_each(job.task.devices, pool.reader.read(np.sort(part)))
+            everything = Batch(x, points=points, aux={})
         yield Round(everything, _picks(job, number, np.arange(size), pool.neighbors.indices))
 
 
-def _as_batch(x: Any, points: Any, aux: Aux) -> Batch:
-    """Of arrays that are still on the host."""
-    return Batch(x, points=points, aux=aux)
-
-
 def _picks(job: Job, number: int, draws: np.ndarray, neighbors: np.ndarray) -> np.ndarray:
-    rng, size = np.random.default_rng([job.run.seed, number]), job.plan.batch_size
+    rng, size = np.random.default_rng([job.task.seed, number]), job.plan.batch_size
     group_size, walk_length = _GROUP_SIZE_AND_WALK_LENGTH[str(job.plan.settings.batches)]
     n_groups = math.ceil(size / group_size)
     starts = np.stack([rng.choice(draws, n_groups, replace=False) for _ in range(ROUND_STEPS)])
@@ -84,7 +78,7 @@ def _side_data(job: Job, pool: Pool, z: np.ndarray, params: Params) -> dict[str,
     if plan.is_held:
         aux["place"] = z.astype(np.float32)
     if plan.method == "anchors":
-        rows = on_each(job.run.devices, (params["encoder"]["centres"], padded(pool.x)))
+        rows = on_each(job.task.devices, (params["encoder"]["centres"], padded(pool.x)))
         aux["anchors"] = tuple(np.asarray(part)[: len(z)] for part in _list_anchors(*rows))
     if plan.settings.input_noise or (plan.emphasis and not plan.is_held):
         aux |= _radii(pool, job.task.parameters.n_neighbors + 1)

@@ -1,18 +1,15 @@
 """What a method is given, and what it returns."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from jlpae._lpae.prepare.pool import Pool, Reader
-from jlpae._lpae.prepare.selection import Chosen, pool_size
+from jlpae._lpae.prepare.pool import Pool
 from jlpae._lpae.prepare.survey import Survey
 from jlpae._lpae.prepare.task import Task
-from jlpae._lpae.run import Run
 from jlpae._lpae.settings import Settings
-from jlpae._math.trees import Params
 from jlpae._models.architectures import Architecture, build_model
 from jlpae._models.autoencoder import AutoEncoder
 from jlpae._storage.checkpoints import Checkpoint, Checkpoints
@@ -47,11 +44,8 @@ class Plan:
 class Job(NamedTuple):
     task: Task
     plan: Plan
-    reader: Reader
-    chosen: Chosen
     pool: Pool
     survey: Survey
-    run: Run
     checkpoints: Checkpoints | None
     stored: Checkpoint | None  # to go on from
 
@@ -59,10 +53,12 @@ class Job(NamedTuple):
     def model(self) -> AutoEncoder:
         return build_model(self.plan.architecture, **self.task.parameters.own_networks)
 
-    @property
-    def is_sampled(self) -> bool:
-        """Whether the data has more rows than the pool takes."""
-        return self.task.graph is None and self.task.source.shape[0] > pool_size(self.reader)
+    def keep_start(self, z: np.ndarray) -> None:
+        """Every checkpoint holds the plan and the map `z`. One of step 0 holds nothing else."""
+        if self.checkpoints:
+            start = {**self.pool.chosen._asdict(), "z": z[self.pool.originals]}
+            self.checkpoints.begin(dataclasses.asdict(self.plan), start)
+            self.checkpoints.save(0, {}, {})
 
 
 class Outcome(NamedTuple):
@@ -70,17 +66,9 @@ class Outcome(NamedTuple):
     history: History
     stop_reason: str = "finished"  # or "callback", "interrupted" or "non-finite"
     failure: str = ""  # what was not finite
+    bounds: Mapping[str, float] = {}
+    held_out: np.ndarray = np.zeros(0, int)  # rows of the data that training has not seen
 
     @property
     def step(self) -> int:
         return int(self.state.step)
-
-    @property
-    def params(self) -> Params:
-        return jax.device_get(self.state.params)
-
-
-class Trained(NamedTuple):
-    outcome: Outcome
-    bounds: dict[str, float]
-    held_out: np.ndarray = np.zeros(0, int)  # rows of the data that training has not seen

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +10,10 @@ import optax
 from jax import Array
 
 from jlpae import layout
-from jlpae._lpae.parameters import GRAPHS, Parameters
+from jlpae._lpae.parameters import Graph, Parameters
 from jlpae._lpae.train.job import Job
 from jlpae._math.constraints import Constraint
 from jlpae._math.distances import Metric, pairwise_distances
-from jlpae._math.losses import GraphFn
 from jlpae._math.neighbors import neighbor_loss
 from jlpae._math.trees import Aux, Params
 from jlpae._models.anchors import FIXED_PARAMS, AnchorEncoder
@@ -49,9 +47,7 @@ class Problem:
     """A pytree. Problems that differ only in their numbers share one compiled step."""
 
     model: AutoEncoder = dataclasses.field(metadata=_STATIC)
-    graph: str | GraphFn | None = dataclasses.field(metadata=_STATIC)
-    n_neighbors: int = dataclasses.field(metadata=_STATIC)
-    delta: float = dataclasses.field(metadata=_STATIC)
+    graph: Graph = dataclasses.field(metadata=_STATIC)
     metric: Metric = dataclasses.field(metadata=_STATIC)
     paper: bool = dataclasses.field(metadata=_STATIC)
     batches: str = dataclasses.field(metadata=_STATIC)
@@ -80,9 +76,7 @@ def make_problem(job: Job) -> Problem:
     odds = plan.emphasis / max(1 - plan.emphasis, 0.05)
     return Problem(
         model=job.model,
-        graph=parameters.graph,
-        n_neighbors=parameters.n_neighbors,
-        delta=settings.kernel_length if parameters.graph == "sne" else settings.delta,
+        graph=parameters.trained_graph,
         metric=job.pool.metric,
         paper=plan.method == "paper",
         batches=settings.batches,
@@ -105,12 +99,8 @@ def build_trainer(problem: Problem) -> Trainer:
         terms=terms_of(problem),
         metric=problem.metric,
         delay_objective=problem.delay_objective,
-        **graph_options(problem.graph, problem.n_neighbors, problem.delta),
+        **problem.graph.options,
     )
-
-
-def graph_options(graph: str | GraphFn | None, n_neighbors: int, delta: float) -> dict[str, Any]:
-    return GRAPHS[graph](n_neighbors, delta) if isinstance(graph, str) else {"graph_fn": graph}
 
 
 def terms_of(problem: Problem) -> dict[str, TermFn]:
