@@ -33,6 +33,8 @@ def main() -> NoReturn:
     if folder.is_absolute():
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder / "jlpae"))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+    # After the error that was reported, a library's half-written file fails again as it is dropped.
+    sys.unraisablehook = lambda event: None
     with sigterm_as_ctrl_c():
         status = run(sys.argv[1:])
     if status == INTERRUPTED:

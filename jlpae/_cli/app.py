@@ -234,6 +234,6 @@ def export(model: ModelPath, output: Output) -> None:
     _cli.outputs.check_outputs([(decoder_path(output), "export")], [model])
     fitted = _cli.models.load(model, needed_for="export")
     for written, error in fitted.estimator.export(output).items():
-        _cli.outputs.wrote(written, "export", f"It matches the model to {error:.0e} of its size.")
+        _cli.outputs.wrote(written, "export", f"It matches the model to a relative {error:.0e}.")
     if steps := cytometry_steps(fitted.record.compensate, fitted.record.arcsinh):
         say(f"warning: The export leaves out {steps}. Its rows must have had that.")

@@ -135,6 +135,14 @@ def test_h5ad_gives_x_or_a_named_matrix(tmp_path):
         load(tmp_path / "t.h5ad", key="X_umap")
 
 
+def test_a_graph_of_cells_is_found_or_the_others_are_named(tmp_path):
+    graph = sparse.csr_matrix(np.abs(X @ X.T))
+    anndata.AnnData(X, obsp={"distances": graph}).write_h5ad(tmp_path / "t.h5ad")
+    assert (load(tmp_path / "t.h5ad", key="obsp/distances").values != graph).nnz == 0
+    with pytest.raises(ValueError, match=r"no graph near\. For --distances, it has distances"):
+        load(tmp_path / "t.h5ad", key="obsp/near")
+
+
 def test_a_folder_of_recordings(tmp_path):
     for name in ["walk10.amc", "walk2.amc", "._walk2.amc"]:
         (tmp_path / name).write_text(AMC)

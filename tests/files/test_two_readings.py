@@ -120,6 +120,7 @@ def test_a_genes_annotations_do_not_become_cells():
         {"Mean": X.mean(axis=0), "SD": X.std(axis=0), "CV": X.std(axis=0) / X.mean(axis=0)},
         {"Total": X.sum(axis=0), "Range": np.ptp(X, axis=0)},
         {"All": X.sum(axis=0)},
+        {"Min": X.min(axis=0), "N": np.full(6, 30), "Max": X.max(axis=0)},
         {"Class average": X.mean(axis=0)},
         {"": X.sum(axis=0)},
     ],

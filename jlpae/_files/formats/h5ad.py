@@ -18,14 +18,16 @@ _SLOTS = ("obs", "var", "obsm", "varm", "obsp", "varp", "layers", "uns")
 
 def read(path: Path, request: Request) -> Matrix:
     cells: Any = anndata.read_h5ad(path)
+    if (graph := (request.key or "").partition("obsp/")[2]) in cells.obsp:
+        return Matrix(cells.obsp[graph])
+    if graph:
+        raise request.error(f"has no graph {graph}. For --distances, it has {listing(cells.obsp)}.")
     matrices = {  # each with the table of its genes
         **({} if cells.raw is None else {"raw": (cells.raw.X, cells.raw.var)}),
         **{key: (values, cells.var) for key, values in cells.layers.items() if key},
         **{key: (values, None) for key, values in cells.obsm.items()},
         "X": (cells.X, cells.var),
     }
-    if (request.key or "").startswith("obsp/"):  # a graph between the cells
-        matrices = {f"obsp/{key}": (values, None) for key, values in cells.obsp.items()}
     keys = [key for key, (x, _) in matrices.items() if x is not None and x.shape[1:] != (0,)]
     values, genes = matrices[request.part("matrix", keys, ["X"])]
     name = cells.obs.index.name if cells.obs.index.name not in (None, "index") else "cell"
