@@ -61,7 +61,7 @@ def init(
     alpha: ArrayLike = DEFAULT_PRECISION,
     gamma: ArrayLike | None = None,
 ) -> State:
-    """Start from a layout of the rows, or from their local maps.
+    """Start from a map of the rows, or from their local maps.
 
     `problem` is the result of `prepare`. q(x) has no spread yet, so the ELBO is -∞ until the first
     step.
@@ -69,7 +69,7 @@ def init(
     Parameters
     ----------
     embedding : array (n, d_x), optional
-        A layout at any scale, such as Isomap's. q(C) is fitted to it.
+        At any scale, such as Isomap's. q(C) is fitted to it.
     maps : array (n, d_y, d_x), optional
         Instead: the mean of q(C). Standard normal draws and ``gamma=1`` are the authors' start.
     alpha, gamma : float
@@ -120,7 +120,7 @@ def elbo(state: State, problem: Prepared) -> Array:
     `step` reports the same number at no extra cost.
     """
     require_float64()
-    misfit = _misfit(state, problem, *_map_likelihood(state, problem))
+    misfit = _misfit(state, problem, *given_embedding(state, problem)[:2])
     covariances = state.embedding_covariance, state.map_covariance
     log_dets = (jnp.linalg.slogdet(covariance)[1] for covariance in covariances)
     likelihood, kl_x, kl_c = _elbo_terms(state, problem, misfit, *log_dets)
@@ -129,17 +129,15 @@ def elbo(state: State, problem: Prepared) -> Array:
 
 def update_embedding(state: State, problem: Prepared) -> tuple[State, Array]:
     """The best q(x) for this q(C), and log |Σx|."""
-    maps, prior = state.maps.transpose(2, 0, 1), terms.embedding_prior(problem, state.alpha)
-    linear = terms.edge_sums(problem.laplacian, maps)[1](problem.y)
-    quadratic = phi(problem, maps, state.map_covariance, +1)
-    mean, covariance, log_det = _gaussian(state.gamma, linear, quadratic, prior)
+    linear, _, root = given_maps(state, problem)
+    mean, covariance, log_det = _gaussian(state.gamma * linear, root)
     return state._replace(embedding=mean[..., 0].T, embedding_covariance=covariance), log_det
 
 
 def update_maps(state: State, problem: Prepared) -> tuple[State, Array, Array]:
     """The best q(C) for this q(x), log |ΣC|, and the misfit Q that results."""
-    linear, quadratic = _map_likelihood(state, problem)
-    mean, covariance, log_det = _gaussian(state.gamma, linear, quadratic, problem.map_prior)
+    linear, quadratic, root = given_embedding(state, problem)
+    mean, covariance, log_det = _gaussian(state.gamma * linear, root)
     state = state._replace(maps=mean.transpose(1, 2, 0), map_covariance=covariance)
     return state, log_det, _misfit(state, problem, linear, quadratic)
 
@@ -158,39 +156,58 @@ def update_alpha(state: State, problem: Prepared) -> State:
     return state._replace(alpha=alpha)
 
 
+def given_maps(state: State, problem: Prepared) -> tuple[Array, Array, Array]:
+    """The misfit's linear and quadratic terms in x, and the Cholesky factor of x's precision."""
+    maps, prior = state.maps.transpose(2, 0, 1), terms.embedding_prior(problem, state.alpha)
+    linear = terms.edge_sums(problem.laplacian, maps)[1](problem.y)
+    quadratic = phi(problem, maps, state.map_covariance, +1)
+    return linear, quadratic, _root(state, quadratic, prior)
+
+
+def given_embedding(state: State, problem: Prepared) -> tuple[Array, Array, Array]:
+    """The same for C. The two terms are H and Φ₋(R)."""
+    x, y, lap = state.embedding.T[..., None], problem.y, problem.laplacian
+    linear = x * (lap @ y) - lap @ (x * y) + (lap @ x) * y
+    quadratic = phi(problem, x, state.embedding_covariance, -1)
+    return linear, quadratic, _root(state, quadratic, problem.map_prior)
+
+
 def phi(problem: Prepared, mean: Array, covariance: ArrayLike, sign: int) -> Array:
     """Φ± of the second moment of a factor of q: ⟨Φ₊(S), R⟩ = ⟨Φ₋(R), S⟩ = E ⟨E, KE⟩."""
-    (d, n, width), columns = mean.shape, jnp.vstack(mean)
-    moment, (r, s) = width * covariance + columns @ columns.T, np.triu_indices(d)
-    middle = problem.pseudo_inverse, problem.centring, problem.laplacian
-    blocks = moment.reshape(d, n, d, n)
+    (d, n, width), columns, (r, s) = mean.shape, jnp.vstack(mean), np.triu_indices(len(mean))
+    lap, k, lk = problem.sparse_laplacian, problem.pseudo_inverse, sign * problem.centring
+
+    def of_block(w: Array) -> Array:
+        """F(a) K F(b)ᵀ for W = abᵀ, where F(a) = L diag(a) ± diag(a) L - diag(La)."""
+        lw, wl = lap @ w, (lap @ w.T).T
+        before_l = lap @ (k * w) + lk * w - k * lw
+        rest = problem.laplacian * w - lk * (lw + wl) + k * (lap @ wl)
+        return (lap @ before_l.T).T + lap @ (lk * w - k * wl) + rest
+
     # One block at a time stays in the cache, and is three times as fast as all at once.
-    upper = lax.map(lambda w: terms.sandwich(problem, middle, w, sign, -1), blocks[r, :, s])
-    return blocks.at[s, :, r].set(upper.mT).at[r, :, s].set(upper).reshape(moment.shape)
+    blocks = (width * covariance + columns @ columns.T).reshape(d, n, d, n)
+    upper = lax.map(of_block, blocks[r, :, s])
+    return blocks.at[s, :, r].set(upper.mT).at[r, :, s].set(upper).reshape(d * n, d * n)
 
 
-def _gaussian(gamma: Array, linear: Array, quadratic: Array, prior: Array) -> tuple[Array, ...]:
-    """The mean, covariance and its log-determinant of a factor of q; NaN if there is none."""
-    precision = gamma / 2 * quadratic + jnp.kron(jnp.eye(len(linear)), prior)
-    root = lax.linalg.cholesky(precision, symmetrize_input=False)
+def _root(state: State, quadratic: Array, prior: Array) -> Array:
+    """It is NaN if there is none. Given a transpose, LAPACK's column order needs no copy."""
+    precision = state.gamma / 2 * quadratic + jnp.kron(jnp.eye(state.maps.shape[2]), prior)
+    return lax.linalg.cholesky(precision.T, symmetrize_input=False)
+
+
+def _gaussian(linear: Array, root: Array) -> tuple[Array, Array, Array]:
+    """The mean, the covariance and its log-determinant."""
     covariance = cho_solve((root, True), jnp.eye(len(root)))
-    mean = gamma * (covariance @ linear.reshape(len(covariance), -1))
-    return mean.reshape(linear.shape), covariance, -2 * jnp.log(jnp.diagonal(root)).sum()
-
-
-def _map_likelihood(state: State, problem: Prepared) -> tuple[Array, Array]:
-    """H and Φ₋(R): the terms of the misfit that are linear and quadratic in C."""
-    x = state.embedding.T[..., None]
-    linear = terms.map_linear(problem, x, problem.y)
-    return linear, phi(problem, x, state.embedding_covariance, -1)
+    mean = (covariance @ jnp.vstack(linear)).reshape(linear.shape)
+    return mean, covariance, -2 * jnp.log(jnp.diagonal(root)).sum()
 
 
 def _misfit(state: State, problem: Prepared, linear: Array, quadratic: Array) -> Array:
     """Q, the expectation of ⟨Y, LY⟩ - ⟨Y, E⟩ + ⟨E, KE⟩ / 4."""
-    maps = state.maps.transpose(2, 0, 1)
-    columns = maps.reshape(len(quadratic), -1)
-    second = jnp.vdot(columns, quadratic @ columns)
-    second += maps.shape[2] * jnp.vdot(quadratic, state.map_covariance)
+    maps = jnp.vstack(state.maps.transpose(2, 0, 1))
+    second = jnp.vdot(maps, quadratic @ maps)
+    second += maps.shape[1] * jnp.vdot(quadratic, state.map_covariance)
     return terms.roughness(problem, problem.y) - jnp.vdot(maps, linear) + second / 4
 
 
@@ -222,7 +239,5 @@ def _start(name: str, value: ArrayLike | None, leading: tuple[int, ...]) -> Arra
         wanted = ", ".join(map(str, leading))
         raise InputError(f"{name} must have shape ({wanted}, d_x), not {array.shape}.")
     if not isinstance(value, jax.core.Tracer) and not 0 < np.abs(np.asarray(value)).max() < np.inf:
-        raise InputError(
-            f"{name} holds NaN or infinity, or is all zero: a collapse EM never leaves."
-        )
+        raise InputError(f"{name} holds NaN or infinity, or has collapsed to zero.")
     return array

@@ -14,7 +14,7 @@ from jlpae.lllvm._graph_choice import make_graph, remove_shortcuts
 from jlpae.lllvm._model import FittedLLLVM, Removed
 from jlpae.lllvm._plan import SHRINK, Plan
 from jlpae.lllvm._problem import Settings
-from jlpae.lllvm._sampling import MOST_R_HAT, sample_posterior, sweeps_of
+from jlpae.lllvm._sampling import MOST_R_HAT, sample_posterior
 from jlpae.lllvm._variational import fit_graph, make_start
 from jlpae.metrics import _judging as judging
 
@@ -33,7 +33,7 @@ def fit_with_warnings(plan: Plan, graph: Any) -> FittedLLLVM:
     """`graph` is the name of a kind, or the user's matrix."""
     fit = variational_fit(plan, graph)
     _warn_about_graph(fit)
-    more = f"n_steps={5 * sweeps_of(plan)}"
+    more = f"n_steps={5 * plan.n_sweeps}"
     if plan.asked.solver == "gibbs":
         if not (fit := sample_posterior(plan, fit)).converged:
             warn(

@@ -5,13 +5,12 @@ For any ρ in (-1, 1) that leaves the conditional as it is. With ρ near -1 the 
 direction along the narrow ridge between x and C, where ρ = 0 would make it a slow random walk.
 """
 
-import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve, solve_triangular
+from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
 
 from jlpae.lllvm import _exact
@@ -21,9 +20,6 @@ from jlpae.lllvm._problem import DEFAULT_PRECISION, Prepared, edge_sums, require
 _RHO = -0.9
 _MOVES_PER_ENTRY = 4  # of A
 _STRIDE = 2.0  # in standard deviations of a shear, whose precision is about n (1 + d_y)
-
-# It reads the lower triangle. Given a transpose, LAPACK's column order needs no copy.
-_cholesky = functools.partial(lax.linalg.cholesky, symmetrize_input=False)
 
 
 class GibbsState(NamedTuple):
@@ -55,7 +51,7 @@ def gibbs_init(
     alpha: ArrayLike = DEFAULT_PRECISION,
     gamma: ArrayLike | None = None,
 ) -> GibbsState:
-    """Start a chain from a layout, or from local maps. The arguments are those of `init`."""
+    """Start a chain from a map, or from local maps. The arguments are those of `init`."""
     start = _exact.init(problem, embedding, maps=maps, alpha=alpha, gamma=gamma)
     return GibbsState(start.embedding, start.maps, start.alpha, start.gamma)
 
@@ -73,10 +69,13 @@ def gibbs_step(
     """
     require_float64()
     x_key, map_key, shape_key, gamma_key = jax.random.split(key, 4)
-    x, maps = state.embedding.T[..., None], state.maps.transpose(2, 0, 1)
-    gamma = jnp.minimum(state.gamma, max_gamma)
-    x = draw_embedding(x_key, problem, x, maps, state.alpha, gamma)
-    maps = draw_maps(map_key, problem, x, maps, gamma)
+    # The conditionals are EM's updates from a posterior with no spread.
+    gamma, no_spread = jnp.minimum(state.gamma, max_gamma), jnp.zeros(())
+    q = _exact.State(state.embedding, no_spread, state.maps, no_spread, state.alpha, gamma)
+    linear, _, root = _exact.given_maps(q, problem)
+    x = _draw(x_key, q.embedding.T[..., None], gamma * linear, root)
+    linear, _, root = _exact.given_embedding(q._replace(embedding=x[..., 0].T), problem)
+    maps = _draw(map_key, q.maps.transpose(2, 0, 1), gamma * linear, root)
     x, maps = reshape(shape_key, problem, x, maps, state.alpha)
     # Q as the roughness of Y less its mean, which loses no digits when Q is small.
     mean = problem.pseudo_inverse @ edge_sums(problem.laplacian, maps)[0](x) / 2
@@ -89,45 +88,11 @@ def gibbs_step(
     return select(ok, new, state), GibbsInfo(likelihood, gamma > max_gamma, ~ok)
 
 
-def draw_embedding(
-    key: Array, problem: Prepared, x: Array, maps: Array, alpha: Array, gamma: Array
-) -> Array:
-    prior = jnp.kron(jnp.eye(len(x)), terms.embedding_prior(problem, alpha))
-    root = _cholesky((gamma / 2 * _exact.phi(problem, maps, 0, +1) + prior).T)
-    linear = gamma * edge_sums(problem.laplacian, maps)[1](problem.y).ravel()
-    whitened = (1 - _RHO) * solve_triangular(root, linear, lower=True)
-    whitened += (1 - _RHO**2) ** 0.5 * jax.random.normal(key, linear.shape)
-    return _RHO * x + solve_triangular(root, whitened, lower=True, trans="T").reshape(x.shape)
-
-
-def draw_maps(key: Array, problem: Prepared, x: Array, maps: Array, gamma: Array) -> Array:
-    """Draw maps and data from the prior, and correct the maps by how far that data is off.
-
-    LY is E / 2 plus noise of covariance L / 2γ. Conditioning on it factorises a matrix of n rows,
-    where the maps' own precision has d_x n.
-    """
-    sizes = problem.same_piece.sum(axis=1)
-    covariance = problem.pseudo_inverse / 2 + problem.same_piece / (problem.epsilon * sizes**2)
-    normal = jax.random.normal(key, (len(maps) + 1, *problem.y.shape))
-    coloured = (1 - _RHO**2) ** 0.5 * (problem.map_prior_root @ normal)
-    from_prior = covariance @ coloured[1:]
-    push, _ = edge_sums(problem.laplacian, from_prior)
-    simulated = push(x) / 2 + coloured[0] / (2 * jnp.sqrt(gamma))
-    gap = (1 - _RHO) * (problem.laplacian @ problem.y) - simulated
-    root = _cholesky(data_covariance(problem, x, covariance, gamma).T)
-    weights = cho_solve((root, True), gap)
-    return _RHO * maps + from_prior + covariance @ terms.map_linear(problem, x, weights) / 2
-
-
-def data_covariance(problem: Prepared, x: Array, of_maps: Array, gamma: Array) -> Array:
-    """The covariance of a column of LY given x, from the prior covariance of the maps.
-
-    LY sums to 0 on each piece. Those sums get a variance of 1, so that the matrix has an inverse.
-    """
-    centring, columns = problem.centring, x[..., 0].T
-    middle = of_maps, centring / 2, problem.laplacian / 2
-    signal = terms.sandwich(problem, middle, columns @ columns.T, -1, 1) / 4
-    return signal + problem.laplacian / (2 * gamma) + jnp.eye(len(signal)) - centring
+def _draw(key: Array, old: Array, linear: Array, root: Array) -> Array:
+    """Each column of `old` anew, from the Gaussian whose precision has this Cholesky factor."""
+    whitened = (1 - _RHO) * solve_triangular(root, jnp.vstack(linear), lower=True)
+    whitened += (1 - _RHO**2) ** 0.5 * jax.random.normal(key, whitened.shape)
+    return _RHO * old + solve_triangular(root, whitened, lower=True, trans="T").reshape(old.shape)
 
 
 def reshape(key: Array, problem: Prepared, x: Array, maps: Array, alpha: Array) -> tuple:

@@ -27,6 +27,7 @@ _STARTS = ("isomap", "spectral", "layout", "random")
 SHRINK, _SCALES = 5, 3  # after a collapse, the data's scale is divided by the first
 # The authors' priors work well on so many points of a Swiss roll, which lie about so far apart.
 _AUTHORS_ROWS, _SPACING = 400, 0.25
+N_SWEEPS = 1000  # of each chain, by default
 _EXACT_UNKNOWNS = 2000  # rows × dimensions; the cost of an exact step is cubic in this
 # With fewer columns for each dimension, annealing has no deep optima to escape, and only harms.
 _ANNEALED_COLUMNS = 3
@@ -51,6 +52,7 @@ class Plan:
         self.n_steps = None if model.n_steps == "auto" or is_gibbs else int(model.n_steps)
         can_anneal = self.solver == "exact" and self.n_steps is None and not settings.learn_alpha
         self.anneal = settings.anneal and can_anneal and width >= _ANNEALED_COLUMNS * d
+        self.n_sweeps = N_SWEEPS if model.n_steps == "auto" else int(model.n_steps)
         self.init = model.init if isinstance(model.init, str) else self._given_start()
         self.data_scale = float(settings.data_scale or _default_scale(self.rows))
         self.alpha = float(settings.alpha or DEFAULT_PRECISION * min(1, _AUTHORS_ROWS / n))

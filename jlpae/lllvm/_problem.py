@@ -77,7 +77,6 @@ class Prepared(NamedTuple):
     rank: Array  # of L: rows less pieces
     map_prior: Array  # εZ + 2L, the precision of each entry of the local maps
     log_det_map_prior: Array
-    map_prior_root: Array  # times its transpose, that precision
 
 
 def prepare(y: Any, graph: Any, *, epsilon: float = DEFAULT_PRECISION) -> Prepared:
@@ -102,9 +101,6 @@ def prepare(y: Any, graph: Any, *, epsilon: float = DEFAULT_PRECISION) -> Prepar
     same_piece = (pieces[:, None] == pieces).astype(np.float64)
     averaging = same_piece / sizes[pieces]
     positive = np.linalg.eigvalsh(laplacian)[len(sizes) :]
-    # Unlike εZ + 2L itself, this has a Cholesky factor however small ε is.
-    root, size = np.linalg.cholesky(laplacian + averaging), sizes[pieces, None]
-    root_means = averaging @ root
     # Padded to a power of 2, so that similar graphs share a compilation.
     cells = sparse.csr_array(laplacian)
     entries = (np.resize(part, 2 ** cells.nnz.bit_length()) for part in (cells.data, cells.indices))
@@ -120,7 +116,6 @@ def prepare(y: Any, graph: Any, *, epsilon: float = DEFAULT_PRECISION) -> Prepar
         "rank": np.float64(len(positive)),
         "map_prior": epsilon * same_piece + 2 * laplacian,
         "log_det_map_prior": np.log(epsilon * sizes).sum() + np.log(2 * positive).sum(),
-        "map_prior_root": np.sqrt(2) * (root - root_means) + np.sqrt(epsilon * size) * root_means,
     }
     return Prepared(**jax.device_put(fields))
 
@@ -155,26 +150,6 @@ def select(condition: Array, if_true: Any, if_false: Any) -> Any:
 def embedding_prior(problem: Prepared, alpha: Array) -> Array:
     """The prior precision of each coordinate of x."""
     return alpha * jnp.eye(len(problem.y)) + 2 * problem.laplacian
-
-
-def map_linear(problem: Prepared, x: Array, y: Array) -> Array:
-    """The H (d_x, n, d_y) for which ⟨y, E⟩ = ⟨C, H⟩."""
-    lap = problem.laplacian
-    return x * (lap @ y) - lap @ (x * y) + (lap @ x) * y
-
-
-def sandwich(problem: Prepared, middle: tuple[Array, ...], w: Array, s: int, t: int) -> Array:
-    """The expectation of F(a) M F(b)ᵀ, where F(a) = L diag(a) + s diag(a) L + t diag(La).
-
-    `middle` is M, LM = ML and LML, and `w` the expectation of abᵀ. For a column of the maps and
-    (s, t) = (1, -1), F takes x to E. For a coordinate and (-1, 1), it takes the maps to E, and
-    (-1, -1) gives minus the transpose of that.
-    """
-    (m, lm, lml), lap = middle, problem.sparse_laplacian
-    lw, wl = lap @ w, (lap @ w.T).T
-    before_l = lap @ (m * w) + s * lm * w + t * m * lw
-    after_l = lap @ (s * lm * w + t * m * wl)
-    return (lap @ before_l.T).T + after_l + lml * w + s * t * lm * (lw + wl) + m * (lap @ wl)
 
 
 def times(matrix: Any, stacked: Any) -> Any:

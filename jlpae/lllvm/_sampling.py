@@ -21,7 +21,6 @@ from jlpae.lllvm._plan import Plan
 from jlpae.lllvm._problem import float64, prepare
 from jlpae.lllvm._variational import stretched
 
-N_SWEEPS = 1000  # of each chain, by default
 _ANNEALED_SHARE, _KEPT_SHARE = 0.5, 0.4  # the sweeps between them let γ settle
 # Annealing starts at this share of the γ that explains the rows as pure noise. The data's pull is γ
 # times its columns, so with fewer it starts higher, or a chain would melt and set with a twist.
@@ -59,13 +58,9 @@ def sample_posterior(plan: Plan, fit: FittedLLLVM) -> FittedLLLVM:
     return fit._replace(converged=found <= MOST_R_HAT, has_error_bars=found <= MOST_R_HAT)
 
 
-def sweeps_of(plan: Plan) -> int:
-    return N_SWEEPS if plan.asked.n_steps == "auto" else int(plan.asked.n_steps)
-
-
 def _run_chains(plan: Plan, model: LocalModel, keys: list[Array]) -> list[Chain]:
     """They start from the variational `model`, and go a sweep at a time so that Ctrl-C is heard."""
-    y, n_sweeps = centred(model.rows, model.pieces) * model.gain, max(sweeps_of(plan), _LEAST_DRAWS)
+    y, n_sweeps = centred(model.rows, model.pieces) * model.gain, max(plan.n_sweeps, _LEAST_DRAWS)
     n_kept = max(int(_KEPT_SHARE * n_sweeps), _LEAST_DRAWS)
     kept = n_sweeps - 1 - np.arange(0, n_kept, math.ceil(n_kept / _DRAWS_OF_A_CHAIN))
     n_annealed = min(int(_ANNEALED_SHARE * n_sweeps), n_sweeps - n_kept)

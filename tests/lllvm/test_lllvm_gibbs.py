@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import jlpae
 from experiments.lllvm import calibration, sheet
 from jlpae import lllvm
-from jlpae.lllvm import _fit, _gibbs, _sampling
+from jlpae.lllvm import _exact, _fit, _gibbs, _plan, _sampling
 from jlpae.lllvm._graph import centred
 from jlpae.lllvm._sampling import r_hat
 
@@ -77,10 +77,15 @@ def test_a_sweep_keeps_the_joint_distribution():
     assert largest_shift() < 4
 
 
-@pytest.mark.parametrize("size", [N * D, N], ids=["of x", "of the data"])
-def test_that_test_notices_a_precision_that_is_off_by_a_tenth(size, monkeypatch):
-    true = _gibbs._cholesky
-    monkeypatch.setattr(_gibbs, "_cholesky", lambda a: true(1.1 * a if len(a) == size else a))
+@pytest.mark.parametrize("name", ["given_maps", "given_embedding"])
+def test_that_test_notices_a_precision_that_is_off_by_a_tenth(name, monkeypatch):
+    true = getattr(_exact, name)
+
+    def wrong(*arguments):
+        linear, quadratic, root = true(*arguments)
+        return linear, quadratic, 1.1**0.5 * root
+
+    monkeypatch.setattr(_exact, name, wrong)
     assert largest_shift() > 6
 
 
@@ -148,7 +153,7 @@ def shuffled_map(plan, fit):
 @pytest.mark.parametrize(
     ("module", "name", "value", "reason"),
     [
-        (_sampling, "N_SWEEPS", 10, "chains disagree"),
+        (_plan, "N_SWEEPS", 10, "chains disagree"),
         (_fit, "SAMPLED_UNKNOWNS", 59, "so many rows"),
     ],
 )
@@ -207,7 +212,7 @@ def test_annealing_does_not_fold_a_roll_of_three_columns():
 
 
 def test_the_check_finds_error_bars_that_are_too_narrow(default, monkeypatch):
-    monkeypatch.setattr(_sampling, "N_SWEEPS", 200)
+    monkeypatch.setattr(_plan, "N_SWEEPS", 200)
     model = copy.copy(default)
     honest, fitted = model.check_error_bars(1), model._fitted
     shrunk = fitted.model._replace(covariance=fitted.model.covariance / 40**2)
