@@ -49,7 +49,7 @@ const measures = [
     ticks: ["≤ ¼", "½", "1", "2", "≥ 4"],
     meaning:
       "A row's distance to its true neighbours on the map, over that in the data. " +
-      "Under 1 they were pressed together, and over 1 torn apart. Of many rows, only a sample is measured.",
+      "Under 1 they were pressed together, and over 1 torn apart. Of many rows, each is measured within a random group.",
   },
   {
     name: "score",

@@ -21,7 +21,7 @@ from jlpae._report.rows import Rows, as_mask
 from jlpae._support.atomic import PathLike, atomic_path, check_writable
 from jlpae._support.errors import InputError, as_input_error, check_choice
 from jlpae.metrics._distances import distance_blocks
-from jlpae.metrics._judging import MIN_ROWS, N_NEIGHBORS, has_classes
+from jlpae.metrics._judging import MIN_ROWS, N_NEIGHBORS, has_classes, judged_rows
 from jlpae.plot import _style, history
 
 _ERRORS = ("mrre_zx", "mrre_xz", "reconstruction")  # the figures of which lower is better
@@ -163,7 +163,7 @@ def _training_curves(model: Any) -> Figure:
 
 def distances(data: Rows) -> Figure:
     """Data distance against map distance, from some rows to their neighbours and to all."""
-    some = data.sample(data.all, _DISTANCE_ROWS)
+    some = judged_rows(data.batched, _DISTANCE_ROWS)
     z = np.asarray(data.ask("transform", some), float)
     order = np.random.default_rng(0).permutation(len(some))
     in_data = next(distance_blocks(data.ask("standardized", some)[order], data.metric))[1]

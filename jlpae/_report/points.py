@@ -14,12 +14,10 @@ from matplotlib.colors import to_hex
 
 from jlpae._data.rows import affordable_rows, sample_indices
 from jlpae._report.rows import Rows
-from jlpae.metrics._judging import N_NEIGHBORS
-from jlpae.metrics._scores import stretch, trust, trust_groups
+from jlpae.metrics._scores import trust_groups
 from jlpae.plot import _style
 
 _MOST_ROWS, _MOST_VALUES, _MOST_BYTES = 200_000, 4_000_000, 49_000_000
-_STRETCH_ROWS = 10_000
 _TOP_FEATURES = 10
 _RAMPS, _SHADES = ("viridis", "coolwarm"), np.linspace(0, 1, 64)
 _LEAST_CLASS = 5  # the means of fewer rows would give their values away
@@ -43,16 +41,11 @@ def describe_points(data: Rows, columns: pd.DataFrame, label: str | None, featur
 
 def _measure(data: Rows, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The rows' places, and their trust, stretch and score. Few are held at a time."""
-    z, measures = np.empty((len(index), data.model.n_components)), np.full((3, len(index)), np.nan)
-    k, metric = min(N_NEIGHBORS, len(index) - 1), data.metric
+    z, measures = np.empty((len(index), data.model.n_components)), np.empty((3, len(index)), "f4")
     for group in trust_groups(len(index), most=affordable_rows(data.batched, len(index))):
-        z[group] = data.ask("transform", index[group])
-        x = data.ask("standardized", index[group])
-        measures[0, group] = trust(x, z[group], n_neighbors=k, metric=metric)
-        measures[2, group] = data.ask("score_samples", index[group])
-    some = data.sample(np.arange(len(index)), _STRETCH_ROWS)
-    measures[1, some] = stretch(data.ask("standardized", index[some]), z[some], k, metric)
-    return z, measures.astype(np.float32)
+        z[group], found = data.ask("transform", index[group]), data.ask("distortion", index[group])
+        measures[:, group] = found.trust, found.stretch, data.ask("score_samples", index[group])
+    return z, measures
 
 
 def _describe(data: Rows, index: np.ndarray, z: Any, columns: Any, features: bool) -> dict:

@@ -45,12 +45,9 @@ class Rows:
             part = rows.take(self.source, index)
         return getattr(self.model, method)(rows.like(self.batched, part, index), *arguments)
 
-    def sample(self, index: np.ndarray, size: int = judging.SAMPLE_ROWS) -> np.ndarray:
-        """The rows that `evaluate` would take of these."""
-        return index[judging.judged_rows(self.batched, size, len(index))]
-
     def standardized(self, index: np.ndarray, size: int = judging.SAMPLE_ROWS) -> rows.Block:
-        return self.ask("standardized", self.sample(index, size))
+        """Of the sample that `evaluate` would take of these rows."""
+        return self.ask("standardized", index[judging.judged_rows(self.batched, size, len(index))])
 
     def affordable(self, index: np.ndarray) -> np.ndarray:
         """A seeded sample of as many as may be held at once."""

@@ -20,12 +20,10 @@ _LABELLED_ROWS = 20_000
 N_NEIGHBORS = 9  # whatever the model's own graph, so that figures can be compared
 
 
-def judged_rows(
-    source: rows.Source, size: int = SAMPLE_ROWS, among: int | None = None
-) -> np.ndarray:
+def judged_rows(source: rows.Source, size: int = SAMPLE_ROWS, n_rows: int = 0) -> np.ndarray:
     """A seeded sample, smaller if dense rows are very wide. A sample of a sample is all of it."""
     size = size if rows.is_sparse(source) else rows.affordable_rows(source, size)
-    return rows.sample_indices(source.shape[0] if among is None else among, size, seed=0)
+    return rows.sample_indices(n_rows or source.shape[0], size, seed=0)
 
 
 def judged_sample(source: rows.Source) -> rows.Block:

@@ -160,8 +160,17 @@ def distortion(
     >>> float(distortion(x, 2 * x).stretch[0])
     2.0
     """
-    trusted = trust(x, z, n_neighbors=n_neighbors, metric=metric)
-    return Distortion(stretch(x, z, n_neighbors, metric), 1 - trusted)
+    rows, points = _checked(x, z, n_neighbors, metric)
+    if len(points) <= EXACT_ROWS:
+        near = np.concatenate([_nearest(block, n_neighbors) for block in _to_others(rows, metric)])
+    else:
+        near = nearest_rows(rows, n_neighbors, metric)[0]
+    own = np.arange(len(near))[:, None]
+    in_x = pair_distances(rows, own, near, metric).mean(axis=1)
+    in_z = pair_distances(points, own, near, "euclidean").mean(axis=1)
+    # A row whose neighbours are all copies of it has no length to stretch.
+    stretch = np.divide(in_z, in_x, out=np.ones_like(in_x), where=in_x > 0)
+    return Distortion(stretch, 1 - trust(rows, points, n_neighbors=n_neighbors, metric=metric))
 
 
 def label_accuracy(
@@ -202,19 +211,6 @@ def vote(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     shares = (codes[:, :, None] == codes[:, None]).mean(axis=2)
     winners = shares.argmax(axis=1)[:, None]
     return np.take_along_axis(codes, winners, 1)[:, 0], shares.max(axis=1)
-
-
-def stretch(x: ArrayLike, z: ArrayLike, n_neighbors: int, metric: Metric) -> np.ndarray:
-    rows, points = _checked(x, z, n_neighbors, metric)
-    if len(points) <= EXACT_ROWS:
-        near = np.concatenate([_nearest(block, n_neighbors) for block in _to_others(rows, metric)])
-    else:
-        near = nearest_rows(rows, n_neighbors, metric)[0]
-    own = np.arange(len(near))[:, None]
-    in_x = pair_distances(rows, own, near, metric).mean(axis=1)
-    in_z = pair_distances(points, own, near, "euclidean").mean(axis=1)
-    # A row whose neighbours are all copies of it has no length to stretch.
-    return np.divide(in_z, in_x, out=np.ones_like(in_x), where=in_x > 0)
 
 
 def _to_others(x: Any, metric: Metric = "euclidean") -> Iterator[np.ndarray]:
