@@ -99,10 +99,10 @@ def transfer_labels(
     x = _measured(model, rows.take(known, voters))
 
     with FILTERS_LOCK:
-        space = _Space(x)
+        space, is_corrected = _Space(x), isinstance(asked, rows.Batched)
         are_genes = model.normalize_counts_ and x.shape[1] > _VOTING_AXES
         # Uncorrected, the faint genes that those axes raise would tell the query's batch.
-        axes = _gene_axes(x) if are_genes and isinstance(asked, rows.Batched) else space.axes
+        axes = _gene_axes(x) if are_genes and is_corrected else space.pca.components_.T
         origin = x.mean(axis=0) @ axes
         search = NearestNeighbors(n_neighbors=_VOTERS).fit(x @ axes - origin)
         is_novel = _novelty_test(x, space.points, codes[voters], false_alarm_rate)
@@ -127,9 +127,8 @@ class _Space:
 
     def __init__(self, x: rows.Block) -> None:
         self._is_wide = x.shape[1] > _VOTING_AXES
-        self._pca = principal_axes(x, _VOTING_AXES)
-        self.points = points = self._pca.transform(x)
-        self.axes = self._pca.components_.T
+        self.pca = principal_axes(x, _VOTING_AXES)
+        self.points = points = self.pca.transform(x)
         metric, n_axes = ("cosine", _NOVELTY_AXES) if self._is_wide else ("euclidean", None)
         self._witnesses = NearestNeighbors(n_neighbors=_WITNESSES, metric=metric)
         self._witnesses.fit(points[:, :n_axes])
@@ -140,7 +139,7 @@ class _Space:
 
     def clues(self, x: rows.Block) -> np.ndarray:
         """Signs (n, n_clues) that a row is of a new kind. Each grows with its novelty."""
-        points = self._pca.transform(x)[:, : self._witnesses.n_features_in_]
+        points = self.pca.transform(x)[:, : self._witnesses.n_features_in_]
         gaps = np.sqrt(self._witnesses.kneighbors(points)[0].mean(axis=1))
         if not self._is_wide:
             return gaps[:, None]
@@ -149,9 +148,9 @@ class _Space:
         return np.column_stack([gaps, np.log(left_out + _TINY)])
 
     def _residuals(self, x: rows.Block) -> Iterator[np.ndarray]:
-        axes = self._pca.components_[:_NOVELTY_AXES]
+        axes = self.pca.components_[:_NOVELTY_AXES]
         for part in rows.block_slices(x):
-            centred = rows.dense(x[part]) - self._pca.mean_
+            centred = rows.dense(x[part]) - self.pca.mean_
             yield centred - centred @ axes.T @ axes
 
 

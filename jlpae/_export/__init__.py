@@ -35,7 +35,7 @@ def export_model(model: Any, path: PathLike, *, spread: float, left_out: str) ->
     columns = feature_names(model)
     metadata = {"feature_names": json.dumps(columns)} if columns else {}
     metadata |= {"note": left_out} if left_out else {}
-    functions, plain, contents, errors = model.functions(), trusting(model), [], {}
+    functions, plain, contents, errors = model.functions(), trusting(model), {}, {}
     x, z = _probes(model, spread)
     halves = [
         (functions.encode, "xz", x, np.asarray(plain.transform(x))),  # perhaps a table
@@ -46,20 +46,18 @@ def export_model(model: Any, path: PathLike, *, spread: float, left_out: str) ->
         with enable_x64(False):
             content, run = convert(fn, rows, names, metadata)
             found = np.concatenate([run(probe[:1]), run(probe[1:])])  # on one row, and on many
-        errors[target] = error = float(
-            np.abs(found - expected).max() / (np.abs(expected).max() or 1)
-        )
+        error = float(np.abs(found - expected).max() / (np.abs(expected).max() or 1))
         if not error <= TOLERANCE:
             raise InputError(
-                f"Nothing was exported: in float32, the result differs from the model's by "
+                "Nothing was exported: in float32, the result differs from the model's by "
                 f"{error:.0e} of its size, and the limit is {TOLERANCE:.0e}. Centre and rescale "
                 "data that lies far from 0 for its spread, or has an extreme scale, and fit again."
             )
-        contents.append(content)
+        contents[target], errors[target] = content, error
     # Neither replaces an older file until both are written.
     with atomic_path(paths[0]) as encoder, atomic_path(paths[1]) as decoder:
-        encoder.write_bytes(contents[0])
-        decoder.write_bytes(contents[1])
+        encoder.write_bytes(contents[paths[0]])
+        decoder.write_bytes(contents[paths[1]])
     return errors
 
 

@@ -170,14 +170,14 @@ def _gather(graph: Graph, eqn: Any, x: Value, indices: Value) -> Value:
         starts = [int(indices[axes.index(i)]) if i in axes else 0 for i in range(len(shape))]
         limits = [start + size for start, size in zip(starts, sizes, strict=True)]
         return _reshape(graph, eqn, graph.node("Slice", x, starts, limits))
+    indices = graph.node("Squeeze", indices, [-1])
     if numbers.operand_batching_dims == (0,) and axes == (1,) and len(shape) == 2:
-        columns = graph.node("Squeeze", indices, [-1])
-        return graph.node("GatherElements", x, columns, axis=1)  # `take_along_axis`
+        return graph.node("GatherElements", x, indices, axis=1)  # `take_along_axis`
     others = [i for i in range(len(shape)) if i not in axes]
     is_take = len(axes) == 1 and numbers.collapsed_slice_dims == axes
     if not (is_take and all(sizes[i] == shape[i] for i in others)):
         raise NotImplementedError("indexing along several axes")
-    return graph.node("Gather", x, graph.node("Squeeze", indices, [-1]), axis=axes[0])
+    return graph.node("Gather", x, indices, axis=axes[0])
 
 
 def _top_k(graph: Graph, eqn: Any, x: Value) -> list[Value]:
@@ -209,10 +209,8 @@ def _dot(graph: Graph, eqn: Any, a: Value, b: Value) -> Value:
 def _convolution(graph: Graph, eqn: Any, x: Value, kernel: Value) -> Value:
     params = eqn.params
     x_axes, kernel_axes, output_axes = params["dimension_numbers"]
-    x, kernel = (
-        graph.node("Transpose", x, perm=x_axes),
-        graph.node("Transpose", kernel, perm=kernel_axes),
-    )
+    x = graph.node("Transpose", x, perm=x_axes)
+    kernel = graph.node("Transpose", kernel, perm=kernel_axes)
     if max(gaps := params["lhs_dilation"]) > 1:  # a transposed convolution first spreads x out
         n_channels = eqn.invars[0].aval.shape[x_axes[1]]
         ones = np.ones((n_channels, 1, *(1 for _ in gaps)), np.float32)

@@ -4,7 +4,6 @@ import base64
 import contextlib
 import json
 import zlib
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -48,7 +47,9 @@ def _measure(data: Rows, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return z, measures
 
 
-def _describe(data: Rows, index: np.ndarray, z: Any, columns: Any, features: bool) -> dict:
+def _describe(
+    data: Rows, index: np.ndarray, z: np.ndarray, columns: pd.DataFrame, features: bool
+) -> dict[str, Any]:
     plane, some = _style.plane(z), data.affordable(np.arange(len(index)))
     classes = {n: None if c.dtype.kind == "M" else _style.classes(c) for n, c in columns.items()}
     described = {name: _column(name, columns[name], classes[name]) for name in classes}
@@ -97,9 +98,8 @@ def _column(name: str, column: pd.Series, classes: _style.Classes | None) -> dic
 def _features(data: Rows, index: np.ndarray) -> dict[str, Any]:
     """Each feature's values other than 0 in rising order, from which the page reads their ranks."""
     values = data.features(index)
-    starts = values.indptr
-    order = [a + np.argsort(values.data[a:b], kind="stable") for a, b in pairwise(starts)]
-    rows, cells = values.indices[np.concatenate(order)], values.data[np.concatenate(order)]
+    order = np.lexsort((values.data, values.tocoo().col))
+    starts, rows, cells = values.indptr, values.indices[order], values.data[order]
     arrays = {"starts": _pack(starts, "<i4"), "rows": _pack(rows, "<i4"), "values": _pack(cells)}
     return {"names": data.names, "batches": _pack(data.batch[index], "<i4"), **arrays}
 

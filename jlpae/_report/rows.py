@@ -74,10 +74,9 @@ class Rows:
         for part in rows.block_slices(self.source, 0, len(index)):
             block = rows.take(self.source, index[part])
             rows.check_finite(block, index[part])
-            if self.model.normalize_counts_:
-                if block.min() < 0:
-                    raise InputError(NEGATIVE_COUNTS)
-                block = log_counts(block)
+            if self.model.normalize_counts_ and block.min() < 0:
+                raise InputError(NEGATIVE_COUNTS)
+            block = log_counts(block) if self.model.normalize_counts_ else block
             blocks.append(sparse.csr_array(block)[:, columns])
         values = sparse.vstack(blocks).tocsc()
         values.sum_duplicates()

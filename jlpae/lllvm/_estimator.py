@@ -236,10 +236,8 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredE
         check_integer("n", n)
         limits.check_made_rows("n", n, self.n_features_in_)
         rng, index = np.random.default_rng(as_seed(random_state)), self._fitted.inverse
-        if row is not None:
-            check_integer("row", row, minimum=0)
-            if row >= len(index):
-                raise InputError(f"row must be below {len(index)}, the number of training rows.")
+        if row is not None and not (isinstance(row, int | np.integer) and 0 <= row < len(index)):
+            raise InputError(f"row must be a training row's position: from 0, below {len(index)}.")
         chosen = rng.choice(index, n) if row is None else np.full(n, index[row])
         means, deviations = predictions.conditionals(self._fitted.model)
         noise = rng.normal(size=(n, means.shape[1]))

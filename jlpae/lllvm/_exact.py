@@ -223,7 +223,7 @@ def _elbo_terms(
         each = jnp.vdot(prior, blocks) - d * n - log_det_ratio
         return (jnp.vdot(mean, prior @ mean) + mean.shape[2] * each) / 2
 
-    x, maps = state.embedding.T[..., None], state.maps.transpose(2, 0, 1)
+    x, maps = terms.stacked(state)
     log_det_x += d * jnp.log(state.alpha + 2 * problem.eigenvalues).sum()
     log_det_c += d * problem.log_det_map_prior
     return (

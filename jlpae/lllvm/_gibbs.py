@@ -21,6 +21,8 @@ _RHO = -0.9
 _MOVES_PER_ENTRY = 4  # of A
 _STRIDE = 2.0  # in standard deviations of a shear, whose precision is about n (1 + d_y)
 
+Pair = tuple[Array, Array]
+
 
 class GibbsState(NamedTuple):
     """One draw: `embedding` (n, d_x), `maps` (n, d_y, d_x), and the scalars `alpha` and `gamma`."""
@@ -95,7 +97,7 @@ def _draw(key: Array, old: Array, linear: Array, root: Array) -> Array:
     return _RHO * old + solve_triangular(root, whitened, lower=True, trans="T").reshape(old.shape)
 
 
-def reshape(key: Array, problem: Prepared, x: Array, maps: Array, alpha: Array) -> tuple:
+def reshape(key: Array, problem: Prepared, x: Array, maps: Array, alpha: Array) -> Pair:
     """Metropolis moves along x → Ax, C → CA⁻¹, which only the priors feel.
 
     The data pins x given C and C given x, so draws alone hardly change the map's scale or shear.

@@ -18,26 +18,20 @@ _FAR = 30  # times the radius that holds nine tenths of the rows
 def as_graph(adjacency: Any, n_rows: int) -> Graph:
     """Check a user's dense or sparse adjacency matrix. Its diagonal is ignored."""
     try:
-        entries = sparse.coo_array(adjacency, dtype=np.float64).tocsr().tocoo()  # adds repeats up
+        entries = sparse.coo_array(adjacency, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"graph must be an adjacency matrix of 0 and 1: {error}") from error
     if entries.shape != (n_rows, n_rows):
         raise InputError(f"graph has shape {entries.shape}, but the data has {n_rows} rows.")
-    kept = (entries.data != 0) & (entries.row != entries.col)
-    if (weighted := kept & (entries.data != 1)).any():
-        raise InputError(
-            f"graph must hold only 0 and 1, not {entries.data[weighted][0]:g}: the model has no "
-            "edge weights. Pass graph > 0."
-        )
-    directed = Graph((entries.data[kept], (entries.row[kept], entries.col[kept])), entries.shape)
+    directed = Graph(sparse.triu(entries, 1) + sparse.tril(entries, -1))  # the sum holds no zeros
+    if len(weights := directed.data[directed.data != 1]):
+        raise InputError(f"graph must hold only 0 and 1, not {weights[0]:g}. Pass graph > 0.")
     i, j = (directed > directed.T).nonzero()
     if len(i):
         raise InputError(
             f"graph is not symmetric: it joins row {i[0]} to row {j[0]}, but not {j[0]} to {i[0]}. "
             "Pass (graph + graph.T) > 0."
         )
-    if not directed.nnz:
-        raise InputError("graph has no edges, so it says nothing about the layout of the rows.")
     return from_edges(edges_of(directed), n_rows)
 
 

@@ -42,7 +42,7 @@ def make_graph(plan: Plan, given: Any, k: int) -> Graph:
     else:
         graph = from_edges(plan.inverse[edges_of(graphs.as_graph(given, len(plan.inverse)))], n)
     if not graph.nnz:
-        raise InputError("graph joins only equal rows, so it says nothing about their map.")
+        raise InputError("graph has no edges, or joins only equal rows: there is nothing to map.")
     plan.check_memory(graph)
     return graph
 
@@ -65,10 +65,8 @@ def compare_graphs(plan: Plan, given: Any) -> Any:
         raise InputError("graphs must be a list of candidates, such as [5, 9, ('cknn', 12)].")
     kinds, sizes, candidates = zip(*found.values(), strict=True)
     names, pieces = pd.Index(found, name="graph"), list(map(pieces_of, candidates))
-    own, fewest = (
-        make_graph(plan, plan.asked.graph, plan.asked.n_neighbors),
-        min(pieces, key=np.max),
-    )
+    own = make_graph(plan, plan.asked.graph, plan.asked.n_neighbors)
+    fewest = min(pieces, key=np.max)
     comparable = np.array([np.array_equal(fewest, labels) for labels in pieces])
     if not np.array_equal(fewest, pieces_of(own)):
         own = min(itertools.compress(candidates, comparable), key=lambda graph: graph.nnz)

@@ -38,6 +38,7 @@ class Factor:
 
     def __init__(self, matrix: sparse.csr_array, order: np.ndarray, spans: list[slice]) -> None:
         self.order, self.spans, matrix = order, spans, matrix[order][:, order]
+        self.places = np.argsort(order)
         self.below = below = [matrix[b, a] for a, b in itertools.pairwise(spans)]
         self.above = [sparse.csr_array(block.T) for block in below]
         self.inverses: list[np.ndarray] = []  # of each level's Schur complement
@@ -60,13 +61,11 @@ class Factor:
             x[span] = self.inverses[level] @ x[span]
         for level in reversed(range(len(spans) - 1)):
             x[spans[level]] -= self.inverses[level] @ (self.above[level] @ x[spans[level + 1]])
-        solution = np.empty_like(x)
-        solution[self.order] = x
-        return solution
+        return x[self.places]
 
     def inverse_entries(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Entries (rows[k], columns[k]) of the inverse, for pairs at most two hops apart."""
-        first, second = np.sort(np.argsort(self.order)[np.stack([rows, columns])], axis=0)
+        first, second = np.sort(self.places[np.stack([rows, columns])], axis=0)
         order, bounds = np.argsort(first), [span.start for span in self.spans]
         cuts = [*np.searchsorted(first[order], bounds), len(order)]
         entries = np.empty(len(rows))

@@ -86,6 +86,5 @@ def _checked_arrays(arrays: Arrays) -> dict[str, np.ndarray]:
         array, stop = found[name], len(found["offsets"]) if name == "pieces" else n
         if array.dtype.kind not in "iu" or ((array < 0) | (array >= stop)).any():
             raise InputError(f"the array {name} must hold whole numbers from 0 to {stop - 1}")
-    if not (found["scale"] > 0).all():
-        raise InputError("the array scale is not positive")
+    check_number("the least of the array scale", found["scale"].min())
     return found

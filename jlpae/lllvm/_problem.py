@@ -94,7 +94,7 @@ def prepare(y: Any, graph: Any, *, epsilon: float = DEFAULT_PRECISION) -> Prepar
     graph = as_graph(graph, len(y))
     i, j = graph.nonzero()
     if (y[i] == y[j]).all():
-        raise InputError("All rows of y that the graph joins are equal: there is nothing to map.")
+        raise InputError("graph has no edges, or all rows of y that it joins are equal.")
     laplacian = csgraph.laplacian(graph.toarray())
     pieces = pieces_of(graph)
     sizes = np.bincount(pieces)
@@ -103,11 +103,12 @@ def prepare(y: Any, graph: Any, *, epsilon: float = DEFAULT_PRECISION) -> Prepar
     positive = np.linalg.eigvalsh(laplacian)[len(sizes) :]
     # Padded to a power of 2, so that similar graphs share a compilation.
     cells = sparse.csr_array(laplacian)
-    entries = (np.resize(part, 2 ** cells.nnz.bit_length()) for part in (cells.data, cells.indices))
+    spare = 2 ** cells.nnz.bit_length() - cells.nnz
+    entries: Any = np.pad(cells.data, (0, spare)), np.pad(cells.indices, (0, spare)), cells.indptr
     fields = {
         "y": y,
         "laplacian": laplacian,
-        "sparse_laplacian": BCSR((*entries, cells.indptr), shape=cells.shape),
+        "sparse_laplacian": BCSR(entries, shape=cells.shape),
         "pseudo_inverse": np.linalg.inv(laplacian + averaging) - averaging,
         "eigenvalues": np.r_[np.zeros(len(sizes)), positive],
         "same_piece": same_piece,
@@ -197,3 +198,8 @@ def log_likelihood(problem: Any, gamma: Any, misfit: Any) -> Any:
 
 def roughness(problem: Any, values: Any) -> Any:
     return (values * (problem.laplacian @ values)).sum()
+
+
+def stacked(state: Any) -> tuple[Any, Any]:
+    """The x and C of a state, coordinate by coordinate."""
+    return state.embedding.T[..., None], state.maps.transpose(2, 0, 1)

@@ -6,6 +6,7 @@ import math
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import jax
 import numpy as np
@@ -19,7 +20,7 @@ from jlpae.lllvm._graph import centred
 from jlpae.lllvm._model import FittedLLLVM, LocalModel
 from jlpae.lllvm._plan import Plan
 from jlpae.lllvm._problem import float64, prepare
-from jlpae.lllvm._variational import stretched
+from jlpae.lllvm._variational import in_data_units
 
 _ANNEALED_SHARE, _KEPT_SHARE = 0.5, 0.4  # the sweeps between them let γ settle
 # Annealing starts at this share of the γ that explains the rows as pure noise. The data's pull is γ
@@ -129,9 +130,7 @@ def _pooled(fit: FittedLLLVM, chains: Sequence[Chain]) -> FittedLLLVM:
         x = np.einsum("sir,sirt->sit", unturned, turns)
         mean = x.mean(axis=0)
     covariance = np.einsum("sir,sit->irt", x - mean, x - mean) / (len(x) - 1)
-    maps = sum(draw.maps @ turn for draw, turn in zip(draws, turns, strict=True)) / len(x)
+    maps: Any = sum(draw.maps @ turn for draw, turn in zip(draws, turns, strict=True)) / len(x)
     gamma = float(np.mean([draw.gamma for draw in draws]))
-    model = fit.model._replace(
-        embedding=mean, covariance=covariance, maps=np.asarray(maps), gamma=gamma
-    )
-    return fit._replace(model=stretched(model), draws=x.reshape(len(chains), -1, *mean.shape))
+    model = fit.model._replace(embedding=mean, covariance=covariance, maps=maps, gamma=gamma)
+    return fit._replace(model=in_data_units(model), draws=x.reshape(len(chains), -1, *mean.shape))

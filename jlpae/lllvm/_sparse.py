@@ -4,13 +4,16 @@ The model is the same, and its ELBO is computed exactly for this smaller family,
 lower bound, but a looser one. The means solve the exact form's linear systems by conjugate
 gradients. Started from the old means, every such iteration raises the ELBO, so stopping early
 costs speed of convergence and nothing else. This runs in SciPy, which has the sparse products.
+Its `State` holds NumPy's arrays, and covariances (n, d_x, d_x).
 
 An arc is an edge with a direction. The arcs out of a row are its star, and what x_i or C_i alone
 does to ⟨E, KE⟩ involves only its star, and hence K between rows at most two hops apart.
 """
 
+# mypy: disable-error-code="arg-type"
+import functools
 import itertools
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -18,6 +21,7 @@ from scipy.sparse import csgraph
 from scipy.sparse.linalg import aslinearoperator
 
 from jlpae.lllvm import _problem as terms
+from jlpae.lllvm._exact import State, StepInfo
 from jlpae.lllvm._graph import Graph, centred, pieces_of
 from jlpae.lllvm._laplacian import Factor, find_levels
 from jlpae.lllvm._problem import Operator, times
@@ -58,51 +62,41 @@ class Prepared:
         kernel.data = on_row[source[a]] - on_arc[a] - on_arc[b] + between
 
 
-class State(NamedTuple):
-    embedding: np.ndarray  # (d_x, n, 1)
-    embedding_covariance: np.ndarray  # (n, d_x, d_x)
-    maps: np.ndarray  # (d_x, n, d_y)
-    map_covariance: np.ndarray  # (n, d_x, d_x)
-    gamma: float
-
-
 def init(problem: Prepared, embedding: Any = None, maps: Any = None, gamma: Any = None) -> State:
     """As `jlpae.lllvm.init`, but `maps` come with a `gamma`."""
     (n, n_features), d = problem.y.shape, (embedding if maps is None else maps).shape[-1]
     no_spread = np.zeros((n, d, d))
     if maps is not None:
-        spread = no_spread + np.eye(d)
-        return State(np.zeros((d, n, 1)), no_spread, maps.transpose(2, 0, 1), spread, gamma)
-    x = terms.scaled_start(problem, embedding).T[..., None]
+        return State(np.zeros((n, d)), no_spread, maps, no_spread + np.eye(d), problem.alpha, gamma)
+    x, maps = terms.scaled_start(problem, embedding), np.zeros((n, n_features, d))
     gamma = terms.best_gamma(problem, terms.roughness(problem, problem.y))
-    state = State(x, no_spread, np.zeros((d, n, n_features)), no_spread, gamma)
+    state = State(x, no_spread, maps, no_spread, problem.alpha, gamma)
     for _ in range(3):  # the maps start far from their solution
         state, _ = update_maps(state, problem)
     return state
 
 
-def step(state: State, problem: Prepared) -> tuple[State, float]:
-    """Update q(x), q(C) and γ; return the new state and its ELBO."""
+def step(state: State, problem: Prepared) -> tuple[State, StepInfo]:
+    """Update q(x), q(C) and γ."""
     state, misfit = update_maps(update_embedding(state, problem), problem)
     state = state._replace(gamma=terms.best_gamma(problem, misfit))
-    x, maps, degrees = state.embedding, state.maps, problem.laplacian.diagonal()
+    (x, maps), degrees = terms.stacked(state), problem.laplacian.diagonal()
     d, n, n_features = maps.shape
 
     def spread(covariance: np.ndarray, precision: float, log_det_prior: float) -> float:
         trace = (precision + 2 * degrees) @ np.trace(covariance, axis1=1, axis2=2)
-        return trace - np.linalg.slogdet(covariance)[1].sum() - d * (n + log_det_prior)
+        return (trace - np.linalg.slogdet(covariance)[1].sum() - d * (n + log_det_prior)) / 2
 
-    twice_kl = (
-        np.vdot(x, problem.alpha * x + 2 * times(problem.laplacian, x))
-        + np.vdot(maps, _map_prior(problem, maps))
-        + spread(state.embedding_covariance, problem.alpha, problem.log_det_x_prior)
-        + n_features * spread(state.map_covariance, problem.epsilon, problem.log_det_map_prior)
-    )
-    return state, float(terms.log_likelihood(problem, state.gamma, misfit) - twice_kl / 2)
+    kl_x = np.vdot(x, problem.alpha * x + 2 * times(problem.laplacian, x)) / 2
+    kl_x += spread(state.embedding_covariance, problem.alpha, problem.log_det_x_prior)
+    kl_c = n_features * spread(state.map_covariance, problem.epsilon, problem.log_det_map_prior)
+    kl_c += np.vdot(maps, _map_prior(problem, maps)) / 2
+    elbo = (likelihood := terms.log_likelihood(problem, state.gamma, misfit)) - kl_x - kl_c
+    return state, StepInfo(elbo, likelihood, kl_x, kl_c, ~np.isfinite(elbo))
 
 
 def update_embedding(state: State, problem: Prepared) -> State:
-    laplacian, maps = problem.laplacian, state.maps
+    laplacian, (start, maps) = problem.laplacian, terms.stacked(state)
     push, pull = terms.edge_sums(laplacian, maps)
     blur, diagonal = _quadratic(problem, maps, state.map_covariance, +1)
 
@@ -115,14 +109,14 @@ def update_embedding(state: State, problem: Prepared) -> State:
         return centred(problem.grounded.solve(columns), problem.pieces).T[..., None]
 
     linear = state.gamma * pull(problem.y)
-    mean = _conjugate_gradients(precision, precondition, linear, state.embedding)
+    mean = _conjugate_gradients(precision, precondition, linear, start)
     covariance = _invert(state, diagonal, problem.alpha + 2 * laplacian.diagonal())
-    return state._replace(embedding=mean, embedding_covariance=covariance)
+    return state._replace(embedding=mean[..., 0].T, embedding_covariance=covariance)
 
 
 def update_maps(state: State, problem: Prepared) -> tuple[State, float]:
     """Also returns the misfit Q that results."""
-    x, laplacian, diag = state.embedding, problem.laplacian, sparse.diags_array
+    (x, start), laplacian, diag = terms.stacked(state), problem.laplacian, sparse.diags_array
     blocks = [laplacian @ diag(r) - diag(r) @ laplacian + diag(laplacian @ r) for r in x[..., 0]]
     push = sparse.hstack(blocks, format="csr")  # E as a function of the maps
     blur, diagonal = _quadratic(problem, x, state.embedding_covariance, -1)
@@ -132,16 +126,16 @@ def update_maps(state: State, problem: Prepared) -> tuple[State, float]:
         return (push.T @ problem.grounded.solve(e)).reshape(maps.shape) + blur(maps)
 
     covariance = _invert(state, diagonal, problem.epsilon + 2 * laplacian.diagonal())
-    linear = (push.T @ problem.y).reshape(state.maps.shape)
+    linear = (push.T @ problem.y).reshape(start.shape)
     maps = _conjugate_gradients(
         lambda maps: state.gamma / 2 * quadratic(maps) + _map_prior(problem, maps),
         lambda maps: (covariance @ maps.swapaxes(0, 1)).swapaxes(0, 1),
         state.gamma * linear,
-        state.maps,
+        start,
     )
     second = np.vdot(maps, quadratic(maps)) + maps.shape[2] * np.vdot(diagonal, covariance)
     misfit = terms.roughness(problem, problem.y) - np.vdot(maps, linear) + second / 4
-    return state._replace(maps=maps, map_covariance=covariance), misfit
+    return state._replace(maps=maps.transpose(1, 2, 0), map_covariance=covariance), misfit
 
 
 def _quadratic(
@@ -173,8 +167,7 @@ def _conjugate_gradients(
 ) -> np.ndarray:
     """Solve for all columns of (d_x, n, m) at once; SciPy's solver takes one at a time."""
 
-    def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return np.einsum("ric,ric->c", a, b)
+    dot = functools.partial(np.einsum, "ric,ric->c")
 
     def ratio(a: np.ndarray, b: np.ndarray) -> np.ndarray:  # a solved column stays where it is
         return np.divide(a, b, out=np.zeros_like(a), where=b > 0)

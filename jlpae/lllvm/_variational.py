@@ -35,7 +35,7 @@ _step = program(_exact.step, static=("learn_alpha",))
 _embed = program(lambda key, rows, d: jlpae.embed(key, rows, n_components=d), static=("d",))
 
 Start = dict[str, Any]  # the arguments of either solver's `init`
-StepFn = Callable[[Any], tuple[Any, float]]  # from a solver's state to the next, and its ELBO
+StepFn = Callable[[Any], tuple[Any, _exact.StepInfo]]
 
 
 def make_start(plan: Plan, graph: Graph) -> Start:
@@ -44,10 +44,8 @@ def make_start(plan: Plan, graph: Graph) -> Start:
     if isinstance(plan.init, np.ndarray):
         return {"embedding": plan.init}
     if plan.init == "random":
-        return {
-            "maps": np.random.default_rng(plan.seed).normal(size=(*rows.shape, d)),
-            "gamma": 1.0,
-        }
+        maps = np.random.default_rng(plan.seed).normal(size=(*rows.shape, d))
+        return {"maps": maps, "gamma": 1.0}
     if plan.init == "layout":
         with enable_x64(False):
             return {"embedding": np.asarray(_embed(jax.random.key(plan.seed), rows, d=d), float)}
@@ -82,9 +80,9 @@ def fit_graph(plan: Plan, graph: Graph, start: Start, name: str = "LL-LVM") -> F
             rising = np.geomspace(_COLDEST * state.gamma, fit.model.gamma, _ANNEALED_STEPS)
             with plan.progress("Annealing", _ANNEALED_STEPS + _TRIAL_STEPS) as bar:
                 for ceiling in [*rising, *[np.inf] * _TRIAL_STEPS]:
-                    state, elbo = step_fn(state._replace(gamma=state.gamma.clip(max=ceiling)))
+                    state, info = step_fn(state._replace(gamma=state.gamma.clip(max=ceiling)))
                     bar.update()
-            is_better = elbo > fit.elbo_history[-1]
+            is_better = info.elbo > fit.elbo_history[-1]
             annealed = _converge(plan, graph, state, step_fn, name) if is_better else fit
             return fit if annealed.model.has_collapsed else annealed
     except np.linalg.LinAlgError:
@@ -103,11 +101,7 @@ def _solver(plan: Plan, graph: Graph, start: Start) -> tuple[Any, StepFn]:
         return _sparse.init(stars, **start), functools.partial(_sparse.step, problem=stars)
     refuse_forked_child()
     problem = prepare(y, graph, epsilon=plan.epsilon)
-
-    def step(state: _exact.State) -> tuple[_exact.State, float]:
-        state, info = _step(state, problem, learn_alpha=plan.settings.learn_alpha)
-        return state, float(info.elbo)
-
+    step = functools.partial(_step, problem=problem, learn_alpha=plan.settings.learn_alpha)
     return _init(problem, alpha=plan.alpha, **start), step
 
 
@@ -115,8 +109,8 @@ def _converge(plan: Plan, graph: Graph, state: Any, step_fn: StepFn, name: str) 
     history: list[float] = []
     with plan.progress(name, plan.n_steps) as bar:
         for _ in range(plan.n_steps or MAX_STEPS):
-            state, elbo = step_fn(state)
-            if not np.isfinite(elbo):
+            state, info = step_fn(state)
+            if not np.isfinite(elbo := float(info.elbo)):
                 raise np.linalg.LinAlgError
             converged = bool(history) and elbo - history[-1] < _TOLERANCE * plan.rows.size
             history.append(elbo)
@@ -139,25 +133,23 @@ def _converge(plan: Plan, graph: Graph, state: Any, step_fn: StepFn, name: str) 
 
 def _local_model(plan: Plan, graph: Graph, state: Any) -> LocalModel:
     """What is kept of q. The covariance is that of the coordinates less their piece's mean."""
-    rows, pieces, spread = plan.rows, pieces_of(graph), np.asarray(state.embedding_covariance)
+    rows, pieces, k = plan.rows, pieces_of(graph), int(plan.asked.n_neighbors)
+    x, spread = np.asarray(state.embedding), np.asarray(state.embedding_covariance)
     if plan.solver == "sparse":
-        x, maps, alpha = state.embedding[..., 0].T, state.maps.transpose(1, 2, 0).copy(), plan.alpha
         average = piece_means(spread.reshape(len(x), -1), pieces)[pieces].reshape(spread.shape)
         covariance = spread + (average - 2 * spread) / np.bincount(pieces)[pieces, None, None]
     else:
-        x, maps, alpha = np.array(state.embedding), np.array(state.maps), float(state.alpha)
         centring = centred(np.eye(len(x)), pieces)
         covariance = np.einsum("ia,rasi->irs", centring, spread.reshape(x.T.shape * 2) @ centring)
-    k = int(plan.asked.n_neighbors)
     model = LocalModel(
         rows=rows,
         edges=edges_of(graph),
         pieces=pieces,
         embedding=centred(x, pieces),
         covariance=covariance,
-        offsets=_piece_positions(rows, pieces, x.shape[1]),
-        maps=maps,
-        alpha=alpha,
+        offsets=np.empty(0),
+        maps=np.array(state.maps, order="C"),
+        alpha=float(state.alpha),
         gamma=float(state.gamma),
         epsilon=plan.epsilon,
         gain=float(plan.data_scale / np.abs(centred(rows, pieces)).max()),
@@ -165,21 +157,16 @@ def _local_model(plan: Plan, graph: Graph, state: Any) -> LocalModel:
         n_neighbors=min(k, len(rows) - 1),
         most_replicates=int(np.clip(len(rows) - k - 1, 0, MOST_REPLICATES)),
     )
-    return stretched(model)
+    return in_data_units(model)
 
 
-def stretched(model: LocalModel) -> LocalModel:
-    """With the `stretch` that makes its edges as long as the data's, on average."""
-    rows, x = (edge_lengths(points, model.edges).mean() for points in (model.rows, model.embedding))
+def in_data_units(model: LocalModel) -> LocalModel:
+    """With the `stretch` that gives edges the data's mean length, and the pieces' `offsets`."""
+    rows, x, pieces, edges = model.rows, model.embedding, model.pieces, model.edges
     # The floor keeps a collapsed map small, where it would be magnified without bound.
-    floor = 0.01 * np.sqrt(np.trace(model.covariance, axis1=1, axis2=2)[model.edges].mean())
-    stretch = float(rows / max(x, floor))
-    return model._replace(stretch=stretch, offsets=model.offsets * model.stretch / stretch)
-
-
-def _piece_positions(rows: np.ndarray, pieces: np.ndarray, d: int) -> np.ndarray:
-    """The model centres every piece on 0. PCA of their centres keeps them apart."""
-    centres = piece_means(rows, pieces) - rows.mean(axis=0)
-    vectors, values, _ = np.linalg.svd(centres, full_matrices=False)
-    positions = svd_flip(vectors * values, None)[0] * pieces.any()
-    return np.pad(positions, [(0, 0), (0, d)])[:, :d]
+    floor = 0.01 * np.sqrt(np.trace(model.covariance, axis1=1, axis2=2)[edges].mean())
+    stretch = float(edge_lengths(rows, edges).mean() / max(edge_lengths(x, edges).mean(), floor))
+    # The model centres every piece on 0. PCA of their centres keeps them apart.
+    vectors, values, _ = np.linalg.svd(piece_means(rows, pieces) - rows.mean(axis=0), False)
+    places = np.pad(svd_flip(vectors * values, None)[0] * pieces.any(), [(0, 0), (0, x.shape[1])])
+    return model._replace(stretch=stretch, offsets=places[:, : x.shape[1]] / stretch)

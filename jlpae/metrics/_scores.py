@@ -221,12 +221,9 @@ def _to_others(x: Any, metric: Metric = "euclidean") -> Iterator[np.ndarray]:
 
 
 def _nearest(distances: np.ndarray, k: int) -> np.ndarray:
-    limits = np.partition(distances, k - 1, axis=1)[:, k - 1]
-    nearest = np.empty((len(distances), k), int)
-    for i, (row, limit) in enumerate(zip(distances, limits, strict=True)):
-        candidates = np.flatnonzero(row <= limit)
-        nearest[i] = candidates[np.argsort(row[candidates], kind="stable")[:k]]
-    return nearest
+    limits = np.partition(distances, k - 1, axis=1)[:, [k - 1]]
+    # With the far ones made equal, a stable sort has little to do.
+    return np.argsort(np.where(distances <= limits, distances, np.inf), kind="stable")[:, :k].copy()
 
 
 def _ranks(distances: np.ndarray, columns: np.ndarray) -> np.ndarray:

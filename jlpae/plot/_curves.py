@@ -1,7 +1,7 @@
 """Curves: of training, and of the LL-LVM's scores for graphs."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -10,6 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
 
 from jlpae._support.errors import InputError
 from jlpae.plot import _style
@@ -18,7 +19,10 @@ _MULTIPLIER = "_multiplier"
 
 
 def history(
-    history: Any, constraints: Mapping[str, Any] | None = None, *, figure: Figure | None = None
+    history: Mapping[str, ArrayLike] | Sequence[Any],
+    constraints: Mapping[str, Any] | None = None,
+    *,
+    figure: Figure | None = None,
 ) -> Figure:
     """Draw each quantity over training: ``history(model.history_, model.constraints_)``.
 
@@ -30,7 +34,6 @@ def history(
         infos of a loop of your own, each of one step or of many.
     constraints : mapping of names to bounds, or to records with a ``bound``, optional
         Each bound is drawn in the panel of its name.
-    figure : matplotlib Figure, optional
     """
     curves = dict(history) if isinstance(history, Mapping) else _from_infos(history)
     if (steps := curves.pop("step", None)) is None or not curves:

@@ -25,7 +25,6 @@ def images(
         Values run from 0 to 1, or to 255, unless the first array shows another range.
     n_columns : int
         Images in a line.
-    figure : matplotlib Figure, optional
     """
     check_integer("n_columns", n_columns)
     given = images if isinstance(images, Mapping) else {"": images}

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from jlpae._support.errors import InputError, check_number
 from jlpae.plot import _style
-from jlpae.plot._drawing import frame, name_classes, scatter, write
+from jlpae.plot._style import frame, name_classes, scatter, write
 
 _GRID = 120
 _PALE, _BLUE = 0.25, _style.PALETTE[0]

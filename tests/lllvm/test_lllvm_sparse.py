@@ -7,6 +7,7 @@ from scipy import sparse
 
 from jlpae import lllvm
 from jlpae.lllvm import _laplacian, _sparse
+from jlpae.lllvm._problem import stacked
 
 ALPHA, EPSILON = 0.02, 0.01
 elbo_fn = oracle.quick_jit(lllvm.elbo)
@@ -46,18 +47,18 @@ def test_the_factor_solves_and_gives_entries_of_the_inverse(n_pieces):
 def test_the_sparse_elbo_is_the_exact_bound_of_its_posterior(n_pieces):
     state, problem, graph = start(12, 3, 2, n_pieces, 0)
     for _ in range(2):
-        state, elbo = _sparse.step(state, problem)
+        state, info = _sparse.step(state, problem)
     same = lllvm.State(
-        state.embedding[..., 0].T,
+        state.embedding,
         full(state.embedding_covariance),
-        state.maps.transpose(1, 2, 0),
+        state.maps,
         full(state.map_covariance),
         np.float64(ALPHA),
         np.float64(state.gamma),
     )
     with lllvm.float64():
         dense = lllvm.prepare(problem.y, graph, epsilon=EPSILON)
-        assert elbo == pytest.approx(float(elbo_fn(same, dense)), rel=1e-10)
+        assert info.elbo == pytest.approx(float(elbo_fn(same, dense)), rel=1e-10)
 
 
 @pytest.mark.parametrize(("n_features", "d", "n_pieces"), [(3, 2, 1), (20, 3, 2)])
@@ -66,16 +67,24 @@ def test_the_updates_solve_the_dense_systems(n_features, d, n_pieces, monkeypatc
     monkeypatch.setattr(_sparse, "_CG_REDUCTION", 1e-11)
     before, problem, graph = start(70, n_features, d, n_pieces, 1)
     after, _ = _sparse.update_maps(_sparse.update_embedding(before, problem), problem)
-    y, lap, maps, x = problem.y, oracle.laplacian(graph), before.maps, after.embedding
+    y, lap = problem.y, oracle.laplacian(graph)
+    (_, maps), (x, new_maps) = stacked(before), stacked(after)
     linear_x = (maps * (lap @ y) + lap @ (maps * y) - (lap @ maps) * y).sum(axis=2, keepdims=True)
     linear_c = np.einsum("ij,rij,ijy->riy", graph, x[:, None, :, 0] - x, y - y[:, None])
     for mean, blocks, linear, moment, sign, prior in [
-        (x, after.embedding_covariance, linear_x, before[2:4], 1, ALPHA * np.eye(70)),
         (
-            after.maps,
+            x,
+            after.embedding_covariance,
+            linear_x,
+            (maps, before.map_covariance),
+            1,
+            ALPHA * np.eye(70),
+        ),
+        (
+            new_maps,
             after.map_covariance,
             linear_c,
-            after[:2],
+            (x, after.embedding_covariance),
             -1,
             EPSILON * oracle.same_piece(graph),
         ),
@@ -96,6 +105,6 @@ def test_no_step_lowers_the_elbo_however_early_the_solves_stop(seed, monkeypatch
     )
     trace = []
     for _ in range(8):
-        state, elbo = _sparse.step(state, problem)
-        trace.append(elbo)
+        state, info = _sparse.step(state, problem)
+        trace.append(info.elbo)
     assert (np.diff(trace) >= -1e-9 * np.abs(trace[1:])).all()
