@@ -26,9 +26,9 @@ from ._models.networks import MLP as MLP
 from ._models.networks import ConvDecoder as ConvDecoder
 from ._models.networks import ConvEncoder as ConvEncoder
 from ._models.priors.base import Gaussian as Gaussian
+from ._models.priors.base import NormalPrior as NormalPrior
 from ._models.priors.base import Prior as Prior
 from ._models.priors.hierarchical import HierarchicalPrior as HierarchicalPrior
-from ._models.priors.normal import NormalPrior as NormalPrior
 from ._models.priors.realnvp import RealNVPPrior as RealNVPPrior
 from ._models.priors.vamp import VampPrior as VampPrior
 from ._storage.estimators import load as load

@@ -13,8 +13,7 @@ from jlpae._data import rows
 from jlpae._data.categories import as_classes
 from jlpae._data.inputs import as_source, trusting
 from jlpae._data.preprocessing import leading_axes
-from jlpae._support.errors import InputError, check_number, warn
-from jlpae._support.threads import FILTERS_LOCK
+from jlpae._support.errors import FILTERS_LOCK, InputError, check_number, warn
 from jlpae._support.thresholds import check_enough, is_rough, uncertainty
 from jlpae.metrics._distances import comparable, nearest_rows, principal_axes
 from jlpae.metrics._scores import vote

@@ -16,7 +16,6 @@ from jlpae._data.categories import Coded, check_numbers, find_categories
 from jlpae._data.cells import is_anndata, read_cells
 from jlpae._support import limits
 from jlpae._support.errors import InputError, as_input_error, check_integer, warn
-from jlpae._support.threads import FILTERS_LOCK
 
 MIN_ROWS = 4
 
@@ -56,18 +55,16 @@ def _as_numbers(estimator: Any, X: Any, *, fitting: bool) -> tuple[rows.Source, 
     if hasattr(X, "iloc") and X.ndim == 2:
         check_numbers(X)
     is_plain = type(X) is np.ndarray and X.dtype.kind in "biuf" and X.ndim > 1 and X.size > 0
-    # scikit-learn's check edits the warning filters, which other threads share.
     if not (is_plain or _is_on_disk(X)):
         is_table = hasattr(X, "columns") or sparse.issparse(X)
-        with FILTERS_LOCK:
-            source = check_array(
-                X if is_table else np.asarray(X),
-                accept_sparse="csr",
-                allow_nd=True,
-                ensure_all_finite=False,  # `rows` checks it, a block at a time
-                estimator=estimator,
-                input_name="X",
-            )
+        source = check_array(
+            X if is_table else np.asarray(X),
+            accept_sparse="csr",
+            allow_nd=True,
+            ensure_all_finite=False,  # `rows` checks it, a block at a time
+            estimator=estimator,
+            input_name="X",
+        )
     if source.dtype.kind not in "biuf":
         raise InputError(f"X must hold real numbers, not {source.dtype}.")
     if len(source.shape) < 2 or 0 in source.shape:
@@ -150,8 +147,7 @@ def as_names(names: Sequence[str] | None, n_columns: int) -> np.ndarray | None:
 
 @as_input_error()
 def as_latents(Z: Any, n_components: int) -> np.ndarray:
-    with FILTERS_LOCK:
-        z = check_array(Z, dtype=[np.float64, np.float32], ensure_all_finite=False, input_name="Z")
+    z = check_array(Z, dtype=[np.float64, np.float32], ensure_all_finite=False, input_name="Z")
     if z.shape[1] != n_components:
         raise InputError(f"Z has {z.shape[1]} columns, but the map has {n_components}.")
     rows.check_finite(z, slice(0, len(z)), "Z")

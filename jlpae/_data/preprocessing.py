@@ -188,9 +188,10 @@ def measured(preprocessing: Preprocessing, rows: Any) -> Any:
     rows = log_counts(rows) if preprocessing.counts else rows
     if sparse.issparse(rows) and not preprocessing.shift.any():
         return sparse.csr_array(rows * (1 / preprocessing.column_scale))  # the product is COO
-    if not preprocessing.shift.any() and (preprocessing.column_scale == 1).all():
+    shift, column_scale = preprocessing.shift, preprocessing.column_scale
+    if isinstance(shift, np.ndarray) and not shift.any() and (column_scale == 1).all():
         return rows  # two passes over the rows fewer
-    return (dense(rows) - preprocessing.shift) / preprocessing.column_scale
+    return (dense(rows) - shift) / column_scale
 
 
 def to_features(preprocessing: Preprocessing, rows: Any) -> Any:

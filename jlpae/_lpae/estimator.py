@@ -25,7 +25,6 @@ from jlpae._lpae.prepare import task as tasks
 from jlpae._lpae.prepare.correction import adapt
 from jlpae._lpae.settings import Settings
 from jlpae._lpae.summary import FitSummary
-from jlpae._lpae.train.resuming import UPDATED
 from jlpae._math.distances import Metric
 from jlpae._math.losses import GraphFn
 from jlpae._models.autoencoder import AutoEncoder
@@ -344,7 +343,11 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, FittedMethods, Readable, StoredEstim
         seed = hosts.from_first(as_seed(self.random_state))
         seed = stored.get("random_state", seed) if self.random_state is None else seed
         run = seed, tasks.choose_devices(self.n_devices), callbacks, shows_progress(self.verbose)
-        if self.warm_start and hasattr(self, "_fitted") and (not stored or stored.get(UPDATED)):
+        if (
+            self.warm_start
+            and hasattr(self, "_fitted")
+            and (not stored or stored.get(tasks.UPDATED))
+        ):
             tasks.check_same_model(self._fitted_with, self._own_parameters(), self._fitted)
             source = self._source(X, batch, learns=True)
             before = adapt(self._fitted, source), self._summary.neighbor_emphasis

@@ -15,12 +15,10 @@ from jlpae._lpae.methods.network import fit_network
 from jlpae._lpae.methods.paper import fit_paper
 from jlpae._lpae.prepare.features import choose_architecture, choose_features
 from jlpae._lpae.prepare.pool import Chosen, Reader, make_pool
-from jlpae._lpae.prepare.selection import select_rows
 from jlpae._lpae.prepare.survey import survey
-from jlpae._lpae.prepare.task import Task
+from jlpae._lpae.prepare.task import Task, describe
 from jlpae._lpae.summary import FitSummary, summarise_fit
 from jlpae._lpae.train.job import Job, Outcome, Plan
-from jlpae._lpae.train.resuming import describe
 from jlpae._storage.checkpoints import Checkpoints
 from jlpae._support.atomic import PathLike
 
@@ -44,10 +42,7 @@ def _prepare(task: Task, checkpoints: Checkpoints | None) -> Job:
         architecture = choose_architecture(task)
         preprocessing = choose_features(task, architecture)
     reader = Reader(task.source, preprocessing, architecture.feature_shape, parameters.own_metric)
-    if stored and stored.layout:
-        chosen = Chosen(stored.layout["rows"], stored.layout["weights"])
-    else:
-        chosen = select_rows(task, reader)
+    chosen = Chosen(kept["rows"], kept["weights"]) if (kept := stored and stored.layout) else None
     with task.progress("Finding neighbours"):
         pool = make_pool(task, reader, chosen)
         found = survey(task, pool)

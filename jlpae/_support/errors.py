@@ -4,10 +4,15 @@ import contextlib
 import importlib
 import math
 import numbers
+import threading
 import warnings
 from collections.abc import Collection, Iterator
 from types import ModuleType
 from typing import Any
+
+# scikit-learn's checks and searches swap the process's warning filters, and then put back what they
+# found. Two threads that overlap leave one's filters behind for good, so such calls hold this lock.
+FILTERS_LOCK = threading.RLock()
 
 
 class InputError(ValueError):
@@ -22,7 +27,8 @@ class FitWarning(UserWarning):
 def as_input_error() -> Iterator[None]:
     """For a library's check of the user's input, whose own words say what is wrong."""
     try:
-        yield
+        with FILTERS_LOCK:
+            yield
     except ValueError as error:
         raise InputError(str(error)) from error
 

@@ -18,6 +18,10 @@ N_COARSE, N_FAR = 8, 16  # of a row, in each group that it is in
 N_GROUPINGS = 2
 _LONGEST = 8.0  # a far edge's length over the typical one; a wild row would outweigh all others
 TINY = 1e-12
+# An edge between two classes keeps (1 - label_weight) to this power of its weight.
+_CUT_POWER = 7
+_N_EDGES = 4  # of each of the two kinds within a class
+_NEAR_WEIGHT, _RANDOM_WEIGHT = 1.0, 0.25
 
 
 class Edges(NamedTuple):
@@ -135,3 +139,42 @@ def in_sets(edges: Edges, size: int) -> Edges:
     edges = longer._replace(weights=jnp.pad(edges.weights, spare))
     sets = jax.tree.map(lambda part: part.reshape(size, -1, part.shape[1]).swapaxes(0, 1), edges)
     return sets._replace(weights=sets.weights * len(sets.weights))
+
+
+def with_labels(
+    axes: Axes,
+    seed: Array,
+    x: Array,
+    near: Edges,
+    coarse: Edges,
+    labels: Array,
+    label_weight: Array,
+    metric: Metric,
+) -> tuple[Edges, Edges]:
+    """Labels are whole numbers, and -1 is none."""
+    # With few labels, the nearest row of the same class is far off, and would tear a row from home.
+    weight = label_weight * masked.mean(labels >= 0, near.weights.sum(axis=0))
+    near, coarse = (_cut_between_classes(edges, labels, label_weight) for edges in (near, coarse))
+    return joined(near, _within_classes(axes, seed, x, labels, weight, metric)), coarse
+
+
+def _cut_between_classes(edges: Edges, labels: Array, label_weight: Array) -> Edges:
+    others = labels[edges.ends]
+    crosses = (labels != others) & (labels >= 0) & (others >= 0)
+    kept = jnp.where(crosses, (1 - label_weight) ** _CUT_POWER, 1)
+    return edges._replace(weights=edges.weights * kept)
+
+
+def _within_classes(
+    axes: Axes, seed: Array, x: Array, labels: Array, weight: Array, metric: Metric
+) -> Edges:
+    """Near edges take a stray row to its class, and random ones join the pieces of a class."""
+    order = masked.shuffled(labels >= 0, seed)
+    order = order[jnp.argsort(labels[order].astype(jnp.uint32))]  # -1 comes last
+    found = group_edges(axes, x, order, labels, metric, 1, jnp.float32(0))
+
+    def first_few(edges: Edges, total: float) -> Edges:
+        ends, weights, lengths = (part[:_N_EDGES] for part in edges[:3])
+        return Edges(ends, (weights > 0) * weight * total / _N_EDGES, lengths)
+
+    return joined(*map(first_few, found, (_NEAR_WEIGHT, _RANDOM_WEIGHT)))

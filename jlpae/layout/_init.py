@@ -18,7 +18,6 @@ from jlpae._support.errors import InputError, check_integer
 from jlpae.layout import _graphs as graphs
 from jlpae.layout import _start as starts
 from jlpae.layout._graphs import TINY, Edges
-from jlpae.layout._labels import with_labels
 from jlpae.layout._step import Forces, Graph, Home, LayoutState
 
 EMPHASIS = 0.75
@@ -119,9 +118,9 @@ def init(
     ((300, 2), True)
     """
     points, valid = as_points(x, valid)
-    n, counts = len(points), {"n_components": n_components, "n_neighbors": n_neighbors}
-    for name, count in counts.items():
-        check_integer(name, count)
+    n = len(points)
+    check_integer("n_components", n_components)
+    check_integer("n_neighbors", n_neighbors)
     if n_steps is None:
         n_steps = round(float(np.interp(n, _FEW_TO_MANY_ROWS, _STEPS)))
     check_key(key)
@@ -154,16 +153,12 @@ def init(
 
 def as_neighbors(neighbors: Any, n: int) -> Neighbors:
     indices, distances = neighbors
-    if np.ndim(indices) != 2 or np.shape(indices) != np.shape(distances) or len(indices) != n:
-        raise InputError(
-            f"neighbors must be (indices, distances), each of shape ({n}, k), "
-            f"not {np.shape(indices)} and {np.shape(distances)}."
-        )
     if np.result_type(getattr(indices, "dtype", int)).kind not in "iu":
         raise InputError("neighbors must begin with the indices, and end with the distances.")
+    shape = n, np.shape(indices)[-1]
     return Neighbors(
-        by_row("The neighbors' indices", indices, np.shape(indices), np.int32, 0, n - 1),
-        by_row("The neighbors' distances", distances, np.shape(indices), low=0),
+        by_row("The neighbors' indices", indices, shape, np.int32, 0, n - 1),
+        by_row("The neighbors' distances", distances, shape, low=0),
     )
 
 
@@ -197,7 +192,7 @@ def _init(
     coarse, far = starts.along_sheet((coarse, far), sheet, is_flat)
     if options.labels is not None:
         labels, weight = jnp.where(used, options.labels, -1), options.label_weight
-        near, coarse = with_labels(axes, label_seed, x, near, coarse, labels, weight, metric)
+        near, coarse = graphs.with_labels(axes, label_seed, x, near, coarse, labels, weight, metric)
 
     width = _widths(lengths[:, :_RADIUS_NEIGHBORS].mean(axis=1), used, options.density_weight)
     near, coarse = (

@@ -14,8 +14,8 @@ from jlpae._geometry.edges import edge_lengths, length_matrix
 from jlpae._geometry.scaling import isomap
 from jlpae._math.programs import program
 from jlpae._support.compat import enable_x64
+from jlpae._support.errors import FILTERS_LOCK
 from jlpae._support.signals import refuse_forked_child
-from jlpae._support.threads import FILTERS_LOCK
 from jlpae.lllvm import _exact, _sparse
 from jlpae.lllvm._graph import Graph, centred, edges_of, piece_means, pieces_of
 from jlpae.lllvm._model import MOST_REPLICATES, FittedLLLVM, LocalModel, Removed

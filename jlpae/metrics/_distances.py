@@ -14,7 +14,7 @@ from jlpae._data.rows import dense
 from jlpae._geometry.search import neighbors_of
 from jlpae._math.distances import ANGULAR_METRICS, Metric, centred_rows, pairwise_distances
 from jlpae._math.search import EXACT_ROWS
-from jlpae._support.threads import FILTERS_LOCK
+from jlpae._support.errors import FILTERS_LOCK
 
 _BLOCK_ENTRIES = 2**21
 # Up to this many columns, differences are about as fast as a matrix product.

@@ -11,7 +11,7 @@ from sklearn.neighbors import kneighbors_graph
 
 import jlpae
 from jlpae._lpae.methods import laying_out
-from jlpae._lpae.prepare import pool, selection
+from jlpae._lpae.prepare import pool
 from jlpae._lpae.prepare.task import Task
 from jlpae.metrics import label_accuracy
 
@@ -162,10 +162,10 @@ def test_clusters_stay_clusters_under_a_given_graph_of_few_neighbours():
 
 def test_the_layouts_rows_hold_a_rare_population_and_their_weights_add_up(monkeypatch):
     monkeypatch.setattr(pool, "POOL_ROWS", 512)
-    monkeypatch.setattr(selection, "_N_CELLS", 16)
+    monkeypatch.setattr(pool, "_N_CELLS", 16)
     x = np.vstack([normal(20_000, 12), normal(20, 12, seed=1) + 9])
     reader = pool.Reader(x, fitted()._fitted.preprocessing, (12,), None)
-    rows, weights = selection.select_rows(Task(None, x, (12,)), reader)
+    rows, weights = pool.select_rows(Task(None, x, (12,)), reader)
     assert (len(rows), weights[rows >= 20_000].tolist()) == (512, [1] * 20)
     assert weights.sum() == pytest.approx(len(x), rel=0.15)
 

@@ -16,7 +16,7 @@ from jlpae._data.preprocessing import (
     measured,
     to_features,
 )
-from jlpae._lpae.prepare import pool, selection
+from jlpae._lpae.prepare import pool
 from jlpae._lpae.train import loop
 
 
@@ -67,7 +67,7 @@ def test_features_are_principal_coordinates_and_the_residual(standardize, cosine
 @pytest.mark.parametrize("recipe", ["paper", "auto"])
 def test_uniform_batches_come_from_all_rows_of_large_data_but_the_held_out(monkeypatch, recipe):
     monkeypatch.setattr(pool, "POOL_ROWS", 512)
-    monkeypatch.setattr(selection, "_N_CELLS", 16)
+    monkeypatch.setattr(pool, "_N_CELLS", 16)
     x, seen, run_round = normal(2000, 8), set(), loop.run_round
 
     def watched(problem, state, given, *others):

@@ -14,15 +14,14 @@ from jax import Array
 from scipy.special import expit
 
 from jlpae._data import rows
-from jlpae._data.preprocessing import from_features, to_features
 from jlpae._lpae.fitted import inference
 from jlpae._lpae.fitted.calibration import calibrate
+from jlpae._lpae.fitted.functions import as_features, as_raw_rows
 from jlpae._lpae.fitted.inference import FittedAutoEncoder, full_precision
 from jlpae._lpae.fitted.novelty import errors_of
 from jlpae._lpae.parameters import as_parameters
 from jlpae._lpae.prepare.features import unchanged
 from jlpae._lpae.prepare.pool import Reader, make_pool
-from jlpae._lpae.prepare.selection import select_rows
 from jlpae._lpae.prepare.task import Task
 from jlpae._lpae.summary import FitSummary
 from jlpae._math.trees import Aux, Params, Variables, as_variables, state_of
@@ -80,24 +79,11 @@ class RawAutoEncoder(AutoEncoder):
         return self.origin.fitted.unit
 
 
-def as_features(fitted: FittedAutoEncoder, x: Array) -> Array:
-    features = to_features(fitted.preprocessing, jnp.asarray(x).reshape(len(x), -1))
-    return features.reshape(len(x), *fitted.architecture.feature_shape)
-
-
-def as_raw_rows(fitted: FittedAutoEncoder, features: Array) -> Array:
-    flat = from_features(fitted.preprocessing, features.reshape(len(features), -1))
-    return flat.reshape(len(features), *fitted.row_shape)
-
-
-def to_flax(
-    fitted: FittedAutoEncoder, parameters: Mapping[str, Any], emphasis: float
-) -> tuple[AutoEncoder, Params | Variables]:
-    model = fitted.model
+def to_flax(origin: Origin) -> tuple[AutoEncoder, Params | Variables]:
+    fitted, model = origin.fitted, origin.fitted.model
     parts = model.encoder, model.decoder, model.prior, model.initial_std, model.likelihood
-    module = RawAutoEncoder(*parts, origin=Origin(fitted, parameters, emphasis))
     weights = fitted.variables if fitted.model_state else fitted.params
-    return module, jax.tree.map(jnp.array, weights)
+    return RawAutoEncoder(*parts, origin=origin), jax.tree.map(jnp.array, weights)
 
 
 def from_flax(
@@ -123,7 +109,7 @@ def from_flax(
     task = task._replace(parameters=as_parameters({**defaults, **parameters}))
     shape, metric = fitted.architecture.feature_shape, task.parameters.own_metric
     reader = Reader(source, fitted.preprocessing, shape, metric)
-    fitted = calibrate(task, make_pool(task, reader, select_rows(task, reader)), fitted)[0]
+    fitted = calibrate(task, make_pool(task, reader), fitted)[0]
     sample = judged_sample(source)
     errors = errors_of(fitted, sample, inference.encode(fitted, sample)[0])
     # No step was taken here, so there is no history, and no constraint to report.

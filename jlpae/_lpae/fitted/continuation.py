@@ -11,7 +11,7 @@ import optax
 from jax import Array
 
 from jlpae._data.preprocessing import measured
-from jlpae._lpae.fitted.bridge import as_features, as_raw_rows
+from jlpae._lpae.fitted.functions import as_features, as_raw_rows
 from jlpae._lpae.fitted.inference import FittedAutoEncoder, full_precision
 from jlpae._lpae.parameters import Parameters
 from jlpae._lpae.settings import given_or

@@ -1,19 +1,20 @@
 """A fitted model as pure JAX functions, which are pytrees of its arrays."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jlpae._data.preprocessing import Preprocessing, from_features, log_counts, to_features
+from jlpae._data.preprocessing import Preprocessing, from_features, to_features
 from jlpae._lpae.fitted import inference
 from jlpae._lpae.fitted.inference import FittedAutoEncoder, Networks
+from jlpae._models.architectures import Architecture
 from jlpae._support.errors import InputError
 
 _STATIC = {"static": True}
@@ -43,8 +44,8 @@ class _Parts:
         return Preprocessing(**self.numbers, **dict(self.switches), reach=math.inf)
 
     @property
-    def point_shape(self) -> tuple[int]:
-        return (self.networks.architecture.n_components,)
+    def architecture(self) -> Architecture:
+        return self.networks.architecture
 
 
 def pure_functions(fitted: FittedAutoEncoder) -> Functions:
@@ -52,44 +53,43 @@ def pure_functions(fitted: FittedAutoEncoder) -> Functions:
     switches = tuple((name, numbers.pop(name)) for name in _SWITCHES)
     del numbers["reach"], numbers["categories"], numbers["batches"]
     parts = _Parts(fitted.networks, fitted.unit, numbers, switches, fitted.row_shape)
-    return Functions(*(Partial(function, parts) for function in (_encode, _decode, _log_density)))
+    return Functions(*(Partial(function, parts) for function in _ON_ONE_OR_MANY))
+
+
+def as_features(fitted: FittedAutoEncoder | _Parts, x: Array) -> Array:
+    features = to_features(fitted.preprocessing, jnp.asarray(x).reshape(x.shape[0], -1))
+    return features.reshape(x.shape[0], *fitted.architecture.feature_shape)
+
+
+def as_raw_rows(fitted: FittedAutoEncoder | _Parts, features: Array) -> Array:
+    flat = from_features(fitted.preprocessing, features.reshape(features.shape[0], -1))
+    return flat.reshape(features.shape[0], *fitted.row_shape)
 
 
 def _encode(parts: _Parts, x: Array) -> Array:
-    def of_rows(x: Array) -> Array:
-        # `to_features` would ask of the columns' shifts and scales whether they do anything.
-        full = parts.preprocessing
-        x = ((log_counts(x) if full.counts else x) - full.shift) / full.column_scale
-        rest = full._replace(shift=np.zeros(1), column_scale=np.ones(1), counts=False)
-        return inference.posterior_of(parts.networks, to_features(rest, x))[:, 0] * parts.unit
-
-    return _on_one_or_many(of_rows, x, parts.row_shape, "x")
+    return parts.networks.apply(as_features(parts, x), method="encode").mean * parts.unit
 
 
 def _decode(parts: _Parts, z: Array) -> Array:
-    def of_rows(z: Array) -> Array:
-        features = inference.features_at(parts.networks, z / parts.unit)
-        return from_features(parts.preprocessing, features).reshape(z.shape[0], *parts.row_shape)
-
-    return _on_one_or_many(of_rows, z, parts.point_shape, "z")
+    return as_raw_rows(parts, parts.networks.apply(z / parts.unit, method="decode"))
 
 
 def _log_density(parts: _Parts, z: Array) -> Array:
-    def of_rows(z: Array) -> Array:
-        density = inference.log_density_at(parts.networks, z / parts.unit)
-        return density - z.shape[1] * jnp.log(parts.unit)
-
-    return _on_one_or_many(of_rows, z, parts.point_shape, "z")
+    density = inference.log_density_at(parts.networks, z / parts.unit)
+    return density - z.shape[1] * jnp.log(parts.unit)
 
 
-def _on_one_or_many(
-    function: Callable[[Array], Array], values: Array, row_shape: tuple[int, ...], name: str
-) -> Array:
+def _on_one_or_many(function: Callable[..., Array], parts: _Parts, values: Array) -> Array:
     """Let a function of flat rows take shaped rows, and a single row, as `vmap` passes it."""
-    values, size = jnp.asarray(values), math.prod(row_shape)
+    shape = parts.row_shape if function is _encode else (parts.architecture.n_components,)
+    values, size = jnp.asarray(values), math.prod(shape)
     with inference.full_precision():
         if values.ndim > 1 and math.prod(values.shape[1:]) == size:
-            return function(values.reshape(values.shape[0], size))
-        if values.shape in (row_shape, (size,)):
-            return function(values.reshape(1, size))[0]
-    raise InputError(f"{name} must be rows of {size} numbers, not of shape {values.shape}.")
+            return function(parts, values.reshape(values.shape[0], size))
+        if values.shape in (shape, (size,)):
+            return function(parts, values.reshape(1, size))[0]
+    raise InputError(f"The function takes rows of {size} numbers, not the shape {values.shape}.")
+
+
+# Made once, since JAX tells the functions of two pytrees apart by their identity.
+_ON_ONE_OR_MANY = [functools.partial(_on_one_or_many, f) for f in (_encode, _decode, _log_density)]

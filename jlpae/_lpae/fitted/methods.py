@@ -6,14 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import optax
+from scipy import sparse
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from jlpae._data import rows
 from jlpae._data.categories import as_classes, as_table
 from jlpae._data.inputs import as_latents, as_seed, as_source
+from jlpae._data.preprocessing import measured
 from jlpae._geometry.paths import NoPathError, find_row, shortest_path, spread_along
-from jlpae._lpae.fitted import bridge, continuation, inference, novelty, quality
+from jlpae._lpae.fitted import bridge, continuation, inference, novelty
 from jlpae._lpae.fitted.functions import Functions, pure_functions
 from jlpae._lpae.parameters import as_parameters
 from jlpae._lpae.settings import given_or
@@ -62,7 +64,7 @@ class FittedMethods(TransformerMixin):
         """
         source = self._source(X, batch)
         z = inference.encode(self._fitted, source)[0]
-        quality.warn_if_on_another_scale(self._fitted, source)
+        novelty.warn_if_on_another_scale(self._fitted, source)
         return z.astype(self._result_type(source.dtype))
 
     def inverse_transform(self, Z: Any) -> Any:
@@ -119,9 +121,8 @@ class FittedMethods(TransformerMixin):
         check_integer("n_samples", n_samples)
         noise, seed = given_or(noise_variance, self._summary.noise_variance), as_seed(random_state)
         check_number("noise_variance", noise)
-        return inference.log_likelihood(
-            self._fitted, self._source(X, batch), noise, seed, n_samples
-        )
+        source = self._source(X, batch)
+        return inference.log_likelihood(self._fitted, source, noise, seed, n_samples)
 
     def score_samples(self, X: Any, *, batch: Any = None) -> np.ndarray:
         """How typical each row is, mainly by its reconstruction error. Low is novel."""
@@ -208,7 +209,7 @@ class FittedMethods(TransformerMixin):
         """
         source, metric = self._source(X, batch), self._fitted_with["metric"]
         z = inference.encode(self._fitted, sample := judging.judged_sample(source))[0]
-        figures = quality.judge(self._fitted, sample, z, metric)
+        figures = self._judge(sample, z)
         return figures if y is None else figures | judging.judge_labels(self, source, y, metric)
 
     def evaluate_draws(
@@ -217,20 +218,18 @@ class FittedMethods(TransformerMixin):
         """The mean and standard deviation of `evaluate` over seeded draws from the posterior."""
         self._require_prior("evaluate_draws")
         check_integer("n_draws", n_draws, minimum=2)
-        sample, metric = judging.judged_sample(self._source(X, batch)), self._fitted_with["metric"]
+        sample = judging.judged_sample(self._source(X, batch))
         (mean, std), rng = inference.encode(self._fitted, sample), np.random.default_rng(0)
         maps = (rng.normal(mean, std) for _ in range(n_draws))
-        draws = [quality.judge(self._fitted, sample, z, metric) for z in maps]
+        draws = [self._judge(sample, z) for z in maps]
         columns = {name: np.array([draw[name] for draw in draws]) for name in draws[0]}
         return {name: (float(v.mean()), float(v.std(ddof=1))) for name, v in columns.items()}
 
     def distortion(self, X: Any, *, batch: Any = None) -> Distortion:
         """`metrics.distortion` of each row, among the rows of `X`."""
         source = self._source(X, batch)
-        z = inference.encode(self._fitted, source)[0]
-        return judging.judge_each_row(
-            self.standardized(X, batch=batch), z, self._fitted_with["metric"]
-        )
+        z, block = inference.encode(self._fitted, source)[0], rows.take(source, slice(None))
+        return judging.judge_each_row(self._standardized(block), z, self._fitted_with["metric"])
 
     def standardized(self, X: Any, *, batch: Any = None) -> Any:
         """Flat rows in the units in which the model takes distances: after `standardize`.
@@ -238,8 +237,7 @@ class FittedMethods(TransformerMixin):
         Sparse rows stay sparse under the Euclidean metric: they are scaled, but not centred.
         Rows of batches are corrected, and dense. Categories are coded, after the numbers.
         """
-        block = rows.take(self._source(X, batch), slice(None))
-        return quality.standardized(self._fitted, block, self._fitted_with["metric"])
+        return self._standardized(rows.take(self._source(X, batch), slice(None)))
 
     def functions(self) -> Functions:
         """`encode`, `decode` and `log_density` as pure JAX functions, for your `jit` and `grad`.
@@ -271,9 +269,8 @@ class FittedMethods(TransformerMixin):
         float32. The preprocessing is a fixed part of it. If your own networks hold state, such as
         BatchNorm's, Flax's whole variables come in place of `params`.
         """
-        return bridge.to_flax(
-            self._of_plain_rows(), self._fitted_with, self._summary.neighbor_emphasis
-        )
+        fit = self._of_plain_rows(), self._fitted_with, self._summary.neighbor_emphasis
+        return bridge.to_flax(bridge.Origin(*fit))
 
     def to_trainer(
         self,
@@ -306,6 +303,18 @@ class FittedMethods(TransformerMixin):
     def _source(self, X: Any, batch: Any = None, *, learns: bool = False) -> Any:
         check_is_fitted(self)
         return as_source(self, X, fitting=False, batch=batch, learns=learns)[0]
+
+    def _standardized(self, block: rows.Block) -> rows.Block:
+        preprocessing, metric = self._fitted.preprocessing, self._fitted_with["metric"]
+        if metric in ("euclidean", "manhattan", "hamming") and sparse.issparse(block):
+            # Centring changes no distance, and would make the rows dense.
+            preprocessing = preprocessing._replace(shift=np.zeros(1))
+        return measured(preprocessing, block)
+
+    def _judge(self, sample: rows.Block, z: np.ndarray) -> dict[str, float]:
+        errors = novelty.errors_of(self._fitted, sample, z, squared=True)
+        error = errors.sum() * self._fitted.preprocessing.scale**2
+        return judging.judge(self._standardized(sample), z, error, self._fitted_with["metric"])
 
     def _of_plain_rows(self) -> inference.FittedAutoEncoder:
         """For what takes only arrays. It says what that leaves out."""

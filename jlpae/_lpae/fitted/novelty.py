@@ -5,12 +5,15 @@ from scipy.special import entr
 
 from jlpae._data import rows
 from jlpae._data.preprocessing import to_features, unproject
+from jlpae._data.sizes import scale_mismatch
 from jlpae._lpae.fitted import inference
 from jlpae._lpae.fitted.inference import FittedAutoEncoder
 from jlpae._models.likelihoods import check_range
+from jlpae._support.errors import warn
 
 # The error tells novel rows apart far better than the density does.
 _DENSITY_WEIGHT = 0.25
+_SIZE_ROWS = 256
 
 
 def errors_of(
@@ -57,3 +60,17 @@ def score_some(
     parts = rows.block_slices(source, 0, len(indices))
     scores = [s for part in parts for s in typicality(fitted, rows.take(source, indices[part]))]
     return tuple(np.sort(scores).round(2).tolist())
+
+
+def warn_if_on_another_scale(fitted: FittedAutoEncoder, source: rows.Source) -> None:
+    batches = fitted.preprocessing.batches
+    is_adapted = batches and isinstance(source, rows.Batched)  # its scale is its batch's own
+    if fitted.sizes is None or (is_adapted and not fitted.preprocessing.counts):
+        return
+    preprocessing, sizes = fitted.preprocessing, fitted.sizes
+    if preprocessing.counts or (preprocessing.row_length and not preprocessing.shift.any()):
+        sizes = sizes._replace(usual=0.0)  # the model ignores a row's length
+    some = rows.sample_indices(source.shape[0], rows.affordable_rows(source, _SIZE_ROWS), 0)
+    block = rows.take(rows.plain(source), some)
+    if cause := scale_mismatch(sizes, block, takes_counts=preprocessing.counts):
+        warn(f"X seems to be on another scale: {cause}. Was it prepared in the same way?")

@@ -11,8 +11,8 @@ import numpy as np
 
 from jlpae._data import hosts, rows
 from jlpae._data.preprocessing import Preprocessing, measured, tame_outliers, to_features
-from jlpae._geometry.search import neighbors_of
-from jlpae._lpae.prepare.features import count_signal_axes
+from jlpae._geometry.search import distances_between, nearest_centres, neighbors_of
+from jlpae._lpae.prepare.features import SAMPLE_ROWS, count_signal_axes
 from jlpae._lpae.prepare.given_graph import as_points
 from jlpae._lpae.prepare.task import Task
 from jlpae._math.distances import Metric
@@ -22,6 +22,9 @@ POOL_ROWS = 2**16
 _POOL_ENTRIES, _LEAST_POOL_ROWS = 2**26, 512
 # A row that is repeated more often than so many typical ones counts only that often.
 _MOST_COPIES = 20
+_N_CELLS = 256
+# Shares of the pool's rows: for equal numbers from each cell, and for those far from all cells.
+_CELL_SHARE, _FAR_SHARE = 1 / 4, 1 / 16
 
 
 class Reader(NamedTuple):
@@ -89,7 +92,8 @@ class Pool(NamedTuple):
         return resample(self.weights, len(self.rows))[rows.sample_indices(len(self.rows), size, 0)]
 
 
-def make_pool(task: Task, reader: Reader, chosen: Chosen) -> Pool:
+def make_pool(task: Task, reader: Reader, chosen: Chosen | None = None) -> Pool:
+    chosen = chosen or select_rows(task, reader)
     parameters, graph, (indices, weights) = task.parameters, task.graph, chosen
     own_metric = None if graph else reader.own_metric
     x, points = reader._replace(own_metric=own_metric).read(indices)
@@ -126,3 +130,45 @@ def _without_copies(pool: Pool, most_copies: float) -> Pool:
     neighbors = Neighbors(np.searchsorted(kept, indices[kept]).astype(np.int32), distances[kept])
     names, x, points = jax.tree.map(lambda field: field[kept], pool[:3])
     return Pool(names, x, points, *pool[3:5], neighbors, weights, kinds, pool.chosen, pool.reader)
+
+
+def select_rows(task: Task, reader: Reader) -> Chosen:
+    """A uniform sample would hold too few rows of a small population for them to find each other.
+
+    So thinly peopled regions are sampled more often, and weights undo that wherever density counts.
+    """
+    n, size = reader.source.shape[0], reader.most_rows
+    if n <= size or task.graph:
+        return Chosen(np.arange(n), np.ones(n))
+    sample = reader.read(rows.sample_indices(n, min(size, SAMPLE_ROWS), task.seed))[0]
+    cells, gaps = _scan(reader, _spread_out(sample.reshape(len(sample), -1)), task)
+    chances = np.maximum(_CELL_SHARE * size / _N_CELLS / np.bincount(cells)[cells], size / n)
+    # A population that the sample missed altogether has no cell of its own.
+    n_far = int(_FAR_SHARE * size)
+    chances[np.argpartition(-gaps, n_far)[:n_far]] = np.inf
+    # Priority sampling (Duffield, Lund and Thorup 2007) gives a fixed size and unbiased weights.
+    keys = np.random.default_rng(task.seed).random(n) / chances
+    order = np.argpartition(keys, size)
+    chosen = np.sort(order[:size])
+    return Chosen(chosen, 1 / np.minimum(chances[chosen] * keys[order[size]], 1))
+
+
+def _spread_out(sample: np.ndarray) -> np.ndarray:
+    """Centres that are each as far as can be from those before, so that every island gets one."""
+    chosen, gaps = [0], np.full(len(sample), np.inf)
+    for _ in range(_N_CELLS - 1):
+        gaps = np.minimum(gaps, distances_between(sample[chosen[-1:]], sample, "euclidean")[0])
+        chosen.append(int(gaps.argmax()))
+    return sample[chosen]
+
+
+def _scan(reader: Reader, centres: np.ndarray, task: Task) -> tuple[np.ndarray, np.ndarray]:
+    """Every row's cell, and its distance from that centre. Each host reads its own share."""
+    n = reader.source.shape[0]
+    share, cells, gaps = hosts.my_share(n), np.empty(n, np.int16), np.empty(n, np.float32)
+    with task.progress("Choosing rows", share.stop - share.start, "row") as bar:
+        for part in rows.block_slices(reader.source, share.start, share.stop):
+            features = reader.features(rows.take(reader.source, part))
+            cells[part], gaps[part] = nearest_centres(features, centres)
+            bar.update(len(features))
+    return hosts.join_shares(cells[share], n), hosts.join_shares(gaps[share], n)

@@ -1,6 +1,7 @@
 """What a fit is given: the parameters, the data, perhaps a model to update, and where to run."""
 
 import dataclasses
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from jlpae._data.categories import as_classes
 from jlpae._data.inputs import MIN_ROWS, check_dimensions
 from jlpae._data.units import Units, choose_units
 from jlpae._lpae.fitted.inference import FittedAutoEncoder
-from jlpae._lpae.parameters import Parameters
+from jlpae._lpae.parameters import Parameters, is_code
 from jlpae._lpae.prepare.given_graph import GivenGraph, as_graph
 from jlpae._lpae.settings import Settings
 from jlpae._math.distances import ANGULAR_METRICS
@@ -25,6 +26,7 @@ Callback = Callable[[dict[str, float]], object]
 _FIXED = ("n_components", "prior", "likelihood", "recipe", "metric", "architecture", "decoder")
 _SIZES = ("encoder_hidden", "decoder_hidden", "n_pseudo_inputs")
 _METRICS_OF_SIZE = ("euclidean", "manhattan", *ANGULAR_METRICS)
+UPDATED = "model to update"
 
 
 class Task(NamedTuple):
@@ -140,3 +142,31 @@ def check_same_model(
             f"warm_start updates the fitted model, so it cannot change {', '.join(changed)}. "
             "For a new fit, set warm_start=False, or leave out --warm-start."
         )
+
+
+def describe(task: Task) -> dict[str, Any]:
+    """What a resumed fit must share with its checkpoint. Code can only be told from no code."""
+    parameters, graph = task.parameters, task.graph
+    fields = {**vars(parameters), **dataclasses.asdict(parameters.settings)}
+    del fields["settings"], fields["checkpoint_every"]
+    batch = task.source.batch.codes if isinstance(task.source, rows.Batched) else None
+    is_named = isinstance(parameters.init, str)
+    # As much of the lists as every format version has had.
+    nearest = graph and [part[:, : parameters.n_neighbors + 6] for part in graph.neighbors]
+    return {
+        **{name: "own" if is_code(value) else value for name, value in fields.items()},
+        "random_state": task.seed,
+        "older": task.is_older,
+        "data": rows.fingerprint(task.source) + (_digest(batch) or ""),
+        "init": None if is_named else _digest(parameters.init),
+        "name of init": parameters.init if is_named else None,
+        "labels": _digest(task.labels),
+        "given graph": _digest(graph and (nearest, graph.from_landmarks)),
+        # An update's weights mean nothing without its model's axes.
+        UPDATED: _digest(task.previous and task.previous.preprocessing),
+    }
+
+
+def _digest(arrays: Any) -> str | None:
+    content = b"".join(np.ascontiguousarray(leaf).tobytes() for leaf in jax.tree.leaves(arrays))
+    return hashlib.sha256(content).hexdigest() if content else None

@@ -9,10 +9,9 @@ import numpy as np
 
 from jlpae._data import hosts
 from jlpae._lpae.prepare.pool import Pool
-from jlpae._lpae.train.batches import rounds
 from jlpae._lpae.train.job import ROUND_STEPS, Job, Outcome
 from jlpae._lpae.train.problem import Problem, make_problem
-from jlpae._lpae.train.rounds import run_round
+from jlpae._lpae.train.rounds import rounds, run_round
 from jlpae._lpae.train.start import blank_state, find_bounds, first_scale
 from jlpae._math.meshes import on_each
 from jlpae._math.trees import Params
