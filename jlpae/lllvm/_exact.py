@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.experimental.sparse import BCSR
 from jax.scipy.linalg import cho_solve
 from jax.typing import ArrayLike
 
@@ -175,7 +176,7 @@ def given_embedding(state: State, problem: Prepared) -> tuple[Array, Array, Arra
 def phi(problem: Prepared, mean: Array, covariance: ArrayLike, sign: int) -> Array:
     """Φ± of the second moment of a factor of q: ⟨Φ₊(S), R⟩ = ⟨Φ₋(R), S⟩ = E ⟨E, KE⟩."""
     (d, n, width), columns, (r, s) = mean.shape, jnp.vstack(mean), np.triu_indices(len(mean))
-    lap, k, lk = problem.sparse_laplacian, problem.pseudo_inverse, sign * problem.centring
+    lap, k, lk = BCSR(problem.cells, shape=(n, n)), problem.pseudo_inverse, sign * problem.centring
 
     def of_block(w: Array) -> Array:
         """F(a) K F(b)ᵀ for W = abᵀ, where F(a) = L diag(a) ± diag(a) L - diag(La)."""

@@ -13,7 +13,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.experimental.sparse import BCSR
 from scipy import sparse
 from scipy.sparse import csgraph
 
@@ -68,7 +67,7 @@ class Prepared(NamedTuple):
 
     y: Array  # (n, d_y)
     laplacian: Array  # L
-    sparse_laplacian: BCSR
+    cells: tuple[Array, Array, Array]  # L as CSR; not a `BCSR`, which `vmap` could not unstack
     pseudo_inverse: Array  # K = L⁺
     eigenvalues: Array  # of L; exactly 0 once for each piece
     same_piece: Array  # Z
@@ -104,11 +103,10 @@ def prepare(y: Any, graph: Any, *, epsilon: float = DEFAULT_PRECISION) -> Prepar
     # Padded to a power of 2, so that similar graphs share a compilation.
     cells = sparse.csr_array(laplacian)
     spare = 2 ** cells.nnz.bit_length() - cells.nnz
-    entries: Any = np.pad(cells.data, (0, spare)), np.pad(cells.indices, (0, spare)), cells.indptr
     fields = {
         "y": y,
         "laplacian": laplacian,
-        "sparse_laplacian": BCSR(entries, shape=cells.shape),
+        "cells": (np.pad(cells.data, (0, spare)), np.pad(cells.indices, (0, spare)), cells.indptr),
         "pseudo_inverse": np.linalg.inv(laplacian + averaging) - averaging,
         "eigenvalues": np.r_[np.zeros(len(sizes)), positive],
         "same_piece": same_piece,

@@ -132,6 +132,15 @@ def test_phi_equals_its_edge_form(n, sign):
     np.testing.assert_allclose(found, oracle.edge_phi(graph, root @ root.T, sign), atol=1e-7)
 
 
+def test_problems_can_be_stacked_under_vmap():
+    cases = [oracle.random_case(12, 3, 1, seed) for seed in (0, 1)]
+    problems = jax.tree.map(lambda *parts: np.stack(parts), *(lllvm.prepare(*c) for c in cases))
+    root = np.random.default_rng(0).normal(size=(24, 24))
+    phi_fn = jax.vmap(lambda problem: _exact.phi(problem, root.reshape(2, 12, 24), 0, 1))
+    expected = [oracle.edge_phi(graph, root @ root.T, 1) for _, graph in cases]
+    np.testing.assert_allclose(oracle.quick_jit(phi_fn)(problems), expected, atol=1e-7)
+
+
 def test_a_failed_factorisation_is_reported_and_leaves_no_nan():
     state, problem = reference_start()
     broken = state._replace(map_covariance=-100 * np.asarray(state.map_covariance))
