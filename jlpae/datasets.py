@@ -18,23 +18,11 @@ from PIL import Image
 from scipy.io import loadmat
 
 from jlpae._files.formats import amc
+from jlpae._files.table import Request
 from jlpae._support.atomic import PathLike
 from jlpae._support.errors import InputError, check_choice, check_integer, import_extra, opening
 
-__all__ = [
-    "Dataset",
-    "cifar10",
-    "coil20",
-    "digits",
-    "mnist",
-    "mocap",
-    "swiss_roll",
-    "two_boxes",
-    "ushcn",
-    "usps",
-]
-
-Seed = int | np.random.Generator | np.random.RandomState | None
+_Seed = int | np.random.Generator | np.random.RandomState | None
 _SOURCES = {
     "coil20": "https://www.cs.columbia.edu/CAVE/software/softlib/coil-20.php (coil-20-proc.zip)",
     "cmu_mocap": "http://mocap.cs.cmu.edu (the trials are listed in docs/datasets.md)",
@@ -93,7 +81,7 @@ def digits() -> Dataset:
     return Dataset((bundle.images[..., None] / 16).astype(np.float32), bundle.target)
 
 
-def swiss_roll(n: int = 5000, *, long: bool = False, random_state: Seed = None) -> Dataset:
+def swiss_roll(n: int = 5000, *, long: bool = False, random_state: _Seed = None) -> Dataset:
     """Points on a rolled-up sheet in three dimensions.
 
     `coordinates` holds arc length and height, so its distances are those along the sheet.
@@ -121,7 +109,7 @@ def swiss_roll(n: int = 5000, *, long: bool = False, random_state: Seed = None) 
     return Dataset(points.astype(np.float32), coordinates=np.column_stack([arc_length, height]))
 
 
-def two_boxes(n: int = 320, *, random_state: Seed = None) -> Dataset:
+def two_boxes(n: int = 320, *, random_state: _Seed = None) -> Dataset:
     """Two unit squares, 0.25 apart, one seven times as dense as the other.
 
     A kNN graph bridges the gap, because points at the sparse square's edge find their nearest
@@ -198,8 +186,13 @@ def mnist(folder: PathLike | None = None, *, split: str = "train") -> Dataset:
     """
     check_choice("split", split, _SPLITS)
     prefix = "train" if split == "train" else "t10k"
-    images = _read_idx(folder, f"{prefix}-images-idx3-ubyte.gz")
-    labels = _read_idx(folder, f"{prefix}-labels-idx1-ubyte.gz")
+    arrays = []
+    for kind in ("images-idx3", "labels-idx1"):
+        with _reading(folder, "mnist", f"{prefix}-{kind}-ubyte.gz") as [path]:
+            raw = gzip.decompress(path.read_bytes())
+            shape = np.frombuffer(raw, ">u4", count=raw[3], offset=4)
+            arrays.append(np.frombuffer(raw, np.uint8, offset=4 + shape.nbytes).reshape(shape))
+    images, labels = arrays
     return Dataset(np.divide(images[..., None], 255, dtype=np.float32), labels.astype(np.int64))
 
 
@@ -210,7 +203,7 @@ def mocap(folder: PathLike | None = None) -> Dataset:
     names. `labels` is the movement and `sources` the recording.
     """
     with _reading(folder, "cmu_mocap", "*.amc") as paths:
-        poses = pd.concat({p.stem: amc.parse(p.read_text("latin-1"), p) for p in paths})
+        poses = pd.concat({p.stem: amc.parse(Request(source=p, encoding="latin-1")) for p in paths})
     if poses.isna().any(axis=None):
         raise InputError(f"The recordings in {paths[0].parent} do not all have the same joints.")
     angles = poses.loc[:, ~poses.columns.str.startswith(_DROPPED_JOINTS)]
@@ -251,14 +244,7 @@ def _reading(folder: PathLike | None, name: str, *patterns: str) -> Iterator[lis
         yield paths
 
 
-def _read_idx(folder: PathLike | None, name: str) -> np.ndarray:
-    with _reading(folder, "mnist", name) as [path]:
-        raw = gzip.decompress(path.read_bytes())
-        shape = np.frombuffer(raw, ">u4", count=raw[3], offset=4)
-        return np.frombuffer(raw, np.uint8, offset=4 + shape.nbytes).reshape(shape)
-
-
-def _generator(seed: Seed) -> np.random.Generator | np.random.RandomState:
+def _generator(seed: _Seed) -> np.random.Generator | np.random.RandomState:
     if isinstance(seed, np.random.Generator | np.random.RandomState):
         return seed
     if seed is not None:

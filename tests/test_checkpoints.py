@@ -11,7 +11,7 @@ import orbax.checkpoint as ocp
 import pytest
 
 import jlpae
-from jlpae._storage.checkpoints import Checkpoints, stored_description
+from jlpae._storage.checkpoints import Checkpoints, _saved_steps, stored_description
 
 fcntl = pytest.importorskip("fcntl")
 STORED = Path(__file__).parent / "stored"
@@ -46,6 +46,30 @@ def test_a_flat_bucket_that_renames_no_folder_keeps_the_last_two(tmp_path, monke
         monkeypatch.setattr(os, name, files_only(getattr(os, name)))
     save(tmp_path, 1, 2, 3)
     assert (steps_in(tmp_path), newest(tmp_path)) == (["step_2", "step_3"], 3)
+
+
+def test_a_fit_sees_what_another_wrote_just_before_it_took_the_folder(tmp_path):
+    same, other = (Checkpoints(tmp_path, {"data": data}) for data in ("rows", "other rows"))
+    save(tmp_path, 1)
+    with pytest.raises(ValueError, match="a fit with other data"), other:
+        pass
+    with same:  # the refusal has freed the folder
+        assert same.newest().arrays["w"][0] == 1
+        with pytest.raises(ValueError, match="in use by another fit"):
+            save(tmp_path, 2)
+
+
+def test_a_kill_after_any_file_leaves_the_previous_checkpoint(tmp_path, monkeypatch):
+    def copy_and_look(source, target):
+        seen.append(_saved_steps(tmp_path))
+        return copy(source, target)
+
+    save(tmp_path, 1)
+    seen, copy = [], shutil.copyfile
+    monkeypatch.setattr(shutil, "copyfile", copy_and_look)
+    save(tmp_path, 2)
+    assert len(seen) > 2 and all(steps == [1] for steps in seen)
+    assert newest(tmp_path) == 2
 
 
 def test_a_checkpoint_without_its_last_file_does_not_count_and_is_written_anew(tmp_path):

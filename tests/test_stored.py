@@ -83,6 +83,7 @@ def test_a_new_pickle_names_no_private_module(model):
     data = pickle.dumps(model())
     texts = [text for _, text, _ in pickletools.genops(data) if isinstance(text, str)]
     assert [text for text in texts if "jlpae._" in text] == []
+    assert "loads" not in texts  # which a restricted unpickler must refuse
     assert pickle.loads(data).get_params() == model().get_params()
 
 

@@ -1,5 +1,6 @@
 """The command line. Only the commands' flags load at first, so that --help is instant."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -13,7 +14,6 @@ import lazy_loader
 import typer
 
 from jlpae._cli.app import app
-from jlpae._cli.messages import INTERRUPTED, say
 from jlpae._support.errors import FitWarning, InputError
 from jlpae._support.signals import end_by, sigterm_as_ctrl_c
 
@@ -24,6 +24,7 @@ _USAGE_ERROR: Any = next(kind for kind in typer.BadParameter.__mro__ if kind.__b
 _MISTAKES = (_USAGE_ERROR, InputError, OSError, ImportError)  # what the user can mend
 _TRACEBACK = "--traceback"  # taken out here, so that it may stand anywhere
 _MISTAKE, _BUG = 2, 70  # the latter is EX_SOFTWARE
+INTERRUPTED = 130  # the exit status after Ctrl-C, which Typer gives too
 _CLOSED_PIPE = 141  # as if by SIGPIPE, and not 1, which is the alert of `score`
 
 
@@ -33,6 +34,7 @@ def main() -> NoReturn:
     if folder.is_absolute():
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder / "jlpae"))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+    os.environ["MPLBACKEND"] = "agg"  # pictures go to files, also where a notebook has set its own
     # After the error that was reported, a library's half-written file fails again as it is dropped.
     sys.unraisablehook = lambda event: None
     with sigterm_as_ctrl_c():
@@ -40,6 +42,17 @@ def main() -> NoReturn:
     if status == INTERRUPTED:
         end_by(signal.SIGINT)
     sys.exit(status)
+
+
+def say(message: str) -> None:
+    """Write one line to standard error."""
+    with contextlib.suppress(BrokenPipeError):  # nobody is listening, but the work may still count
+        print(printable(message), file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """One line, in which text from a file cannot send codes to the terminal."""
+    return "".join(c if c.isprintable() else " " for c in " ".join(text.splitlines()))
 
 
 def run(arguments: Sequence[str]) -> int:

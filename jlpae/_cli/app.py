@@ -12,7 +12,6 @@ import jlpae
 from jlpae import _cli
 from jlpae._cli import flags
 from jlpae._cli.flags import FEATURES, PLOT, SEED, Data, ModelPath, Output, Reading, flag
-from jlpae._cli.messages import cytometry_steps, say
 from jlpae._support.errors import InputError
 
 app = typer.Typer(
@@ -164,10 +163,10 @@ def interpolate(
     except NoPathError:
         raise NoPathError(*(f"row {s}" if s.isdecimal() else s for s in (start, end))) from None
     if not straight:
-        say(f"The path runs through {len(path):,} rows.")
+        _cli.say(f"The path runs through {len(path):,} rows.")
     _cli.outputs.write_rows(output, fitted, rows, latents)
     if plot:
-        _cli.outputs.draw(plot, jlpae.plot.path, z, latents, fitted.labels(table))
+        _cli.outputs.write_picture(plot, jlpae.plot.path(z, latents, fitted.labels(table)))
 
 
 @command(writes="scores")
@@ -183,26 +182,22 @@ def score(
     alert_above: float | None = flag(
         "Exit with status 1 if more are flagged.", "SHARE", min=0, max=1
     ),
-) -> int:
+) -> None:
     """Score how typical each row is, and flag the novel ones."""
     fitted = _cli.models.load(model)
     cut = fitted.threshold(false_alarm_rate, calibrate, reading)
     if cut is None and alert_above is not None:
         raise InputError(f"The model has no threshold for --alert-above. {_CALIBRATE}")
     table = fitted.read(data, reading)
-    scores = fitted.estimator.score_samples(table.X)
-    _cli.outputs.write_scores(output, scores, cut, table)
+    _cli.outputs.write_scores(output, scores := fitted.estimator.score_samples(table.X), cut, table)
     if cut is None:
-        say(f"warning: The model has no threshold, so no row is flagged. {_CALIBRATE}")
-        return 0
+        _cli.say(f"warning: The model has no threshold, so no row is flagged. {_CALIBRATE}")
+        return
     novel = scores < cut
-    say(
-        f"Flagged {novel.sum():,} of {len(table):,} rows ({novel.mean():.1%}) for a score "
-        f"under {cut:.6g}. The false-alarm rate is set to {false_alarm_rate:.1%}."
-    )
-    if is_alert := alert_above is not None and novel.mean() > alert_above:
-        say(f"alert: More than {alert_above:.1%} of the rows are novel.")
-    return int(is_alert)
+    _cli.say(f"Flagged {novel.sum():,} rows ({novel.mean():.1%}) for a score under {cut:.6g}.")
+    if alert_above is not None and novel.mean() > alert_above:
+        _cli.say(f"alert: More than {alert_above:.1%} of the rows are novel.")
+        raise typer.Exit(1)
 
 
 @command(writes=None)
@@ -235,5 +230,5 @@ def export(model: ModelPath, output: Output) -> None:
     fitted = _cli.models.load(model, needed_for="export")
     for written, error in fitted.estimator.export(output).items():
         _cli.outputs.wrote(written, "export", f"It matches the model to a relative {error:.0e}.")
-    if steps := cytometry_steps(fitted.record.compensate, fitted.record.arcsinh):
-        say(f"warning: The export leaves out {steps}. Its rows must have had that.")
+    if steps := _cli.inputs.cytometry_steps(fitted.record.compensate, fitted.record.arcsinh):
+        _cli.say(f"warning: The export leaves out {steps}. Its rows must have had that.")

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 import jlpae
-from jlpae._cli import judging, models, outputs
+from jlpae._cli import INTERRUPTED, judging, models, outputs, say
 from jlpae._cli.flags import Given, Method, Outputs, Reading, typed
 from jlpae._cli.inputs import is_h5ad, read_data, read_graph, read_map
-from jlpae._cli.messages import INTERRUPTED, say
 from jlpae._cli.models import RATES, Model, Record
 from jlpae._data import names, rows
 from jlpae._data.cells import Cells

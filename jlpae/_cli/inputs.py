@@ -1,7 +1,6 @@
 """From DATA and the reading flags to a table without gaps, and what a fit is given beside it."""
 
 import dataclasses
-import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,9 +9,8 @@ import numpy as np
 import pandas as pd
 
 from jlpae import datasets
+from jlpae._cli import say
 from jlpae._cli.flags import Reading, typed
-from jlpae._cli.messages import cytometry_steps, say
-from jlpae._files.formats import read_file
 from jlpae._files.reading import attach, read, settle_missing, to_table
 from jlpae._files.table import Matrix, Request, Table, listing
 from jlpae._files.table.columns import find
@@ -20,18 +18,11 @@ from jlpae._files.table.results import MAP_KEY
 from jlpae._geometry.paths import central_row
 from jlpae._support.errors import InputError
 
-_MAX_NOTES = 8
-
 
 def read_data(data: Sequence[str], reading: Reading, **expected: Any) -> Table:
     """`expected` holds the fields of `Request` that a model sets, unless a flag does."""
-    fields, counter = expected | typed(reading), itertools.count(1)
-
-    def note(text: str) -> None:
-        if (number := next(counter)) <= _MAX_NOTES:
-            say(text if number < _MAX_NOTES else f"{text} Further notes are left out.")
-
-    labels, request = fields.pop("labels", None), Request(**fields, say=note)
+    fields = expected | typed(reading)
+    labels, request = fields.pop("labels", None), Request(**fields, say=say)
     built_in = _built_in(data)
     table = to_table(built_in, data[0], request) if built_in else read(data, request)
     table = attach(table, labels, request) if labels else table
@@ -40,7 +31,7 @@ def read_data(data: Sequence[str], reading: Reading, **expected: Any) -> Table:
     unused = [name for name in others if name != batch]
     label = _carried_column("label", list(table.carried), request) or _likely_label(table, unused)
     table = dataclasses.replace(table, batch=batch, label=label)
-    table = settle_missing(table, request._replace(say=say))
+    table = settle_missing(table, request)
     _describe(table, unused, request)
     return table
 
@@ -52,9 +43,9 @@ def read_map(name: str, reading: Reading, n: int) -> Table:
 
 
 def read_graph(name: str, data: Sequence[str]) -> Any:
-    if len(data) == 1 and is_h5ad(data) and not Path(name).exists():
-        return read_file(Path(data[0]), Request(key=f"obsp/{name}")).values
-    return read([name], Request(say=say)).values
+    is_key = len(data) == 1 and is_h5ad(data) and not Path(name).exists()
+    request = Request(key=f"obsp/{name}" if is_key else None, say=say)
+    return read(data if is_key else [name], request).values
 
 
 def find_row(table: Table, spec: str, z: np.ndarray) -> int:
@@ -77,6 +68,11 @@ def find_row(table: Table, spec: str, z: np.ndarray) -> int:
 
 def is_h5ad(data: Sequence[str]) -> bool:
     return all(name.lower().endswith(".h5ad") for name in data)
+
+
+def cytometry_steps(compensated: bool, cofactor: float) -> str:
+    steps = {"compensation for spillover": compensated, f"arcsinh(x / {cofactor:g})": cofactor}
+    return " and ".join(filter(steps.get, steps))
 
 
 def _carried_column(flag: str, names: list[str], request: Request) -> str | None:

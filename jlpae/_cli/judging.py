@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jlpae._cli.messages import cytometry_steps, printable, say
+from jlpae._cli import printable, say
+from jlpae._cli.inputs import cytometry_steps
 from jlpae._cli.models import Model
 from jlpae._cli.outputs import wrote
 from jlpae._files.table import Table, listing

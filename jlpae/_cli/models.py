@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 import jlpae
+from jlpae._cli import say
 from jlpae._cli.flags import Reading
 from jlpae._cli.inputs import is_h5ad, read_data
-from jlpae._cli.messages import say
 from jlpae._data import names, rows
 from jlpae._data.inputs import preprocessing_of
 from jlpae._data.preprocessing import DEPTH

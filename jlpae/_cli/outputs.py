@@ -1,13 +1,12 @@
 """A command's outputs: checked before any work, written, and marked as ours."""
 
 import contextlib
-import functools
 import os
 import re
 import sys
 import time
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +14,12 @@ import numpy as np
 import pandas as pd
 
 import jlpae
-from jlpae._cli.messages import say
+from jlpae._cli import say
 from jlpae._cli.models import Model
 from jlpae._files.formats import check_output, write
 from jlpae._files.sources import list_files
 from jlpae._files.table import Table
-from jlpae._files.table.results import Result, as_map, data_result, map_result
+from jlpae._files.table.results import Result, data_result, map_result
 from jlpae._support.atomic import atomic_path, check_writable
 from jlpae._support.errors import InputError
 
@@ -38,7 +37,7 @@ _HEADS = {
 }
 _SECOND, _MICROSECOND = 10**9, 10**3
 _OF_TEXT = ("", ".csv", ".tsv", ".gz", ".xlsx", ".parquet")
-_MAX_IMAGES = 256
+_MAX_IMAGES, _DPI = 256, 170
 
 
 def check_outputs(outputs: list[tuple[Path, str]], inputs: Sequence[str | Path]) -> None:
@@ -113,14 +112,14 @@ def write_map(
         return
     bars: Any = getattr(estimator, "embedding_covariance_", None)
     if joined:
-        draw(plot, jlpae.plot.trajectories, z, table.carried.get("file"))
+        axes = jlpae.plot.trajectories(z, table.carried.get("file"))
     elif model.is_autoencoder and estimator.prior and z.shape[1] == 2:
-        density = functools.partial(jlpae.plot.prior_density, estimator.latent_log_density)
-        draw(plot, density, z, model.labels(table))
+        axes = jlpae.plot.prior_density(estimator.latent_log_density, z, model.labels(table))
     elif bars is not None and np.array_equal(z, estimator.embedding_):
-        draw(plot, jlpae.plot.uncertainty, z, bars, model.labels(table), kind=estimator.error_bars_)
+        axes = jlpae.plot.uncertainty(z, bars, model.labels(table), kind=estimator.error_bars_)
     else:
-        draw(plot, jlpae.plot.embedding, z, model.labels(table))
+        axes = jlpae.plot.embedding(z, model.labels(table))
+    write_picture(plot, axes)
 
 
 def write_transfer(model: Model, known: Table, query: Table, path: Path, plot: Path | None) -> None:
@@ -135,7 +134,7 @@ def write_transfer(model: Model, known: Table, query: Table, path: Path, plot: P
         from jlpae.plot._maps import query_over_reference
 
         z = model.estimator.transform(known.X)
-        draw(plot, query_over_reference, z, labels, found.z, found.labels)
+        write_picture(plot, query_over_reference(z, labels, found.z, found.labels, ax=None))
 
 
 def write_scores(path: Path, scores: np.ndarray, cut: float | None, table: Table) -> None:
@@ -145,8 +144,7 @@ def write_scores(path: Path, scores: np.ndarray, cut: float | None, table: Table
 
 def write_rows(path: Path, model: Model, rows: Any, beside: Any = None) -> None:
     """Decoded rows as a table or, if they are images, as a picture. An array `beside` is a map."""
-    carried = as_map(beside) if isinstance(beside, np.ndarray) else beside
-    carried = pd.DataFrame(index=range(len(rows))) if carried is None else carried
+    beside = map_result(beside, None).columns if isinstance(beside, np.ndarray) else beside
     has_categories = isinstance(rows, pd.DataFrame)
     if cofactor := model.record.arcsinh:
         numbers = rows.select_dtypes("number").columns if has_categories else slice(None)
@@ -156,28 +154,20 @@ def write_rows(path: Path, model: Model, rows: Any, beside: Any = None) -> None:
         raise InputError(f"Cannot write {path}: categories need .csv, .tsv, .xlsx or .parquet.")
     if path.suffix.lower() not in _PICTURES:
         names = list(getattr(model.estimator, "feature_names_in_", ()))
-        _write(path, data_result(rows, names, carried))
+        _write(path, data_result(rows, names, beside))
         return
     if rows.ndim == 2:
         raise InputError(f"Cannot draw {path}: the rows are not images. Write .csv or .npy.")
     if len(rows) > _MAX_IMAGES:
         say(f"Drawing the first {_MAX_IMAGES} of {len(rows):,} images. A .npy holds them all.")
-    draw(path, jlpae.plot.images, rows[:_MAX_IMAGES])
+    write_picture(path, jlpae.plot.images(rows[:_MAX_IMAGES]))
 
 
-def draw(path: Path, plot_fn: Callable[..., Any], z: np.ndarray, *rest: Any, **how: Any) -> None:
-    """A map, or a sheet of images. Error ellipses are drawn flat."""
-    from matplotlib.figure import Figure  # slow to load, and most commands draw nothing
-
-    figure = Figure((8, 6), layout="constrained")
-    if plot_fn is jlpae.plot.images:
-        plot_fn(z, figure=figure)
-    else:
-        is_3d = z.shape[1] == 3 and plot_fn is not jlpae.plot.uncertainty
-        plot_fn(z, *rest, **how, ax=figure.add_subplot(projection="3d" if is_3d else None))
+def write_picture(path: Path, drawn: Any) -> None:
+    """`drawn` is a figure, or its axes."""
     with atomic_path(path) as temporary:
         stamp = {"Software": "jlpae"} if path.suffix.lower() == ".png" else None
-        figure.savefig(temporary, dpi=150, metadata=stamp)
+        drawn.figure.savefig(temporary, dpi=_DPI, metadata=stamp)
     wrote(path, "picture")
 
 

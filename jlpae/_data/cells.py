@@ -6,24 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jlpae._data.names import NOTE, as_known, gene_ids, numbered, twin_ids
+from jlpae._data.rows import OnDisk
 from jlpae._support.errors import InputError
-
-
-class BackedGenes:
-    """Some columns of a matrix on disk. Like an HDF5 data set, it reads when it is indexed."""
-
-    chunks = attrs = None  # the marks of what must not be loaded whole
-
-    def __init__(self, values: Any, columns: np.ndarray | None) -> None:
-        self._values, self._columns = values, columns
-        self.shape = values.shape if columns is None else (values.shape[0], len(columns))
-        self.dtype = values.dtype
-        if getattr(values, "format", None) == "csr":
-            self.nnz = values.group["data"].shape[0]
-
-    def __getitem__(self, index: slice | np.ndarray) -> Any:
-        block = self._values[index]
-        return block if self._columns is None else block[:, self._columns]
 
 
 class Cells(NamedTuple):
@@ -66,5 +50,5 @@ def read_cells(
     if getattr(values, "format", None) == "csc" and hasattr(values, "to_memory"):
         values = values.to_memory()  # its rows cannot be read one block at a time
     if hasattr(values, "to_memory") or hasattr(values, "attrs"):
-        return BackedGenes(values, columns), names
+        return OnDisk(values, columns=columns), names
     return values if columns is None else values[:, columns], names

@@ -41,6 +41,24 @@ class Batched:
         return Batched(self.values[index], self.batch[index])
 
 
+class OnDisk:
+    """Some rows or columns of an array on disk. Like an HDF5 data set, it reads when indexed."""
+
+    chunks = attrs = None  # the marks of what must not be loaded whole
+
+    def __init__(self, values: Any, rows: Any = None, columns: Any = None) -> None:
+        self._values, self._rows, self._columns = values, rows, columns
+        row_shape = values.shape[1:] if columns is None else (len(columns),)
+        self.shape = (values.shape[0] if rows is None else len(rows), *row_shape)
+        self.dtype = values.dtype
+        if getattr(values, "format", None) == "csr":
+            self.nnz = values.group["data"].shape[0]
+
+    def __getitem__(self, index: slice | np.ndarray) -> Any:
+        block = self._values[index if self._rows is None else self._rows[index]]
+        return block if self._columns is None else block[:, self._columns]
+
+
 def plain(source: Source) -> Any:
     """Without the rows' batches."""
     return source.values if isinstance(source, Batched) else source

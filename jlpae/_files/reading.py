@@ -60,13 +60,13 @@ def read(paths: Sequence[str | Path], request: Request) -> Table:
     return dataclasses.replace(first, values=values, carried=tidy(places, carried))
 
 
-def to_table(content: Sheet | Matrix, source: object, request: Request) -> Table:
-    """A cytometer's raw events are compensated and get an arcsinh, unless the request says no."""
-    request = request._replace(source=source)
-    is_raw = isinstance(content, Sheet) and content.spillover is not None
+def to_table(content: Sheet | Matrix, source: str | Path, request: Request) -> Table:
+    """A cytometer's raw events get an arcsinh, unless the request says no."""
+    request = request._replace(source=Path(source))
+    is_raw = isinstance(content, Sheet) and content.is_raw
     cofactor = _COFACTOR * is_raw if request.arcsinh is None else request.arcsinh
-    if compensates := is_raw if request.compensate is None else request.compensate:
-        content = _compensated(content, request)
+    if (compensates := is_raw if request.compensate is None else request.compensate) and not is_raw:
+        raise request.error("has no spillover matrix for --compensate. Pass --no-compensate.")
     table = (split_transposed if _is_transposed(content, request) else split)(content, request)
     is_settled = request.columns or request.names or request.transpose is not None
     if table.names and all(map(_BARCODE.search, table.names[:10])) and not is_settled:
@@ -151,15 +151,6 @@ def _labels(path: Path, n_rows: int, request: Request) -> pd.DataFrame:
     names = [""] * (width - len(header)) + header if header else ["label"] * width
     frame = pd.DataFrame(rows, dtype=object).reindex(columns=range(width)).map(str, "ignore")
     return frame.mask(frame == "").apply(typed_if_exact).set_axis(names, axis=1)
-
-
-def _compensated(content: Sheet | Matrix, request: Request) -> Sheet:
-    """What the detectors saw is the dyes' true signal times the spillover matrix."""
-    if not isinstance(content, Sheet) or content.spillover is None:
-        raise request.error("has no spillover matrix for --compensate. Pass --no-compensate.")
-    events, spillover = content.values.copy(), content.spillover
-    events[spillover.columns] = np.linalg.solve(spillover.T, events[spillover.columns].T).T
-    return content._replace(values=events, as_written=lambda part: content.values[part.columns])
 
 
 def _is_transposed(content: Sheet | Matrix, request: Request) -> bool:

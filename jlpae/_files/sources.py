@@ -100,21 +100,21 @@ def read_bytes(path: Path) -> bytes:
         return xopen(io.BytesIO(raw), "rb", threads=0).read()
 
 
-def read_text(path: Path, request: Request) -> str:
-    raw, encoding = read_bytes(path), request.encoding
+def read_text(request: Request) -> str:
+    raw, encoding = read_bytes(request.source), request.encoding
     if encoding is None:
         # chardet takes whatever is valid UTF-8 for UTF-8, however unlike prose it is.
         found = chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=_ENCODINGS)
         encoding = found["encoding"] or "utf-8"
         if encoding == "Windows-1252":
-            request.say(f"{path}: not UTF-8, so read as {encoding}. For another, pass --encoding.")
+            request.note(f"not UTF-8, so read as {encoding}. For another, pass --encoding.")
     try:
         text = raw.decode(encoding)
     except (UnicodeError, LookupError) as error:
-        raise InputError(f"{path} is not text in {encoding}: {error}. See --encoding.") from error
+        raise request.error(f"is not text in {encoding}: {error}. See --encoding.") from error
     text = text.removeprefix("\ufeff").rstrip("\0\x1a")  # DOS and some instruments pad the end
     if "\0" in text:
-        raise InputError(f"{path} is not text. Does its ending match its format?")
+        raise request.error("is not text. Does its ending match its format?")
     return text
 
 

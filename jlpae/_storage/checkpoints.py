@@ -6,6 +6,7 @@ refuse, so it writes to this machine's temporary folder. Its files are then copi
 the last of them is there: a kill at any moment leaves the previous checkpoint whole.
 """
 
+import contextlib
 import errno
 import json
 import re
@@ -58,22 +59,25 @@ class Checkpoints:
     """The folder of one fit, which holds it alone within a `with` block. The first host writes."""
 
     def __init__(self, folder: PathLike, description: Mapping[str, Any]) -> None:
-        self._folder, self._stored = Path(folder), stored_description(folder) or {}
+        self._folder = Path(folder)
         self._description = json.loads(json.dumps(description, default=plain))
         # The system frees this when its process ends. A soft lock would outlive a lost machine.
         self._lock = filelock.FileLock(self._folder / _LOCK, blocking=False, fallback_to_soft=False)
         self.last_tried = 0  # the step of the last checkpoint, whether or not it was written
 
     def __enter__(self) -> Self:
-        if hosts.anyone(hosts.is_first() and self._is_busy()):
-            raise InputError(f"{self._folder} is in use by another fit. Wait, or choose another.")
-        # A parameter that the folder does not list came with a later release.
-        if changed := [k for k, v in self._description.items() if self._stored.get(k, v) != v]:
-            self._lock.release()
-            raise InputError(
-                f"{self._folder} holds a checkpoint of a fit with other {', '.join(changed)}. "
-                "Resume with the same ones, or choose an empty folder."
-            )
+        with contextlib.ExitStack() as on_refusal:
+            on_refusal.push(self)
+            if hosts.anyone(hosts.is_first() and self._is_busy()):
+                raise InputError(f"{self._folder} is in use by another fit. Choose another folder.")
+            self._stored = stored_description(self._folder) or {}  # no other fit can change it now
+            # A parameter that the folder does not list came with a later release.
+            if changed := [k for k, v in self._description.items() if self._stored.get(k, v) != v]:
+                raise InputError(
+                    f"{self._folder} holds a checkpoint of a fit with other {', '.join(changed)}. "
+                    "Resume with the same ones, or choose an empty folder."
+                )
+            on_refusal.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -1,7 +1,7 @@
 """What both estimators do to be saved, loaded and pickled."""
 
 import json
-import pickle
+import pkgutil
 from collections.abc import Mapping
 from typing import Any, ClassVar, SupportsIndex
 
@@ -51,6 +51,16 @@ def load(path: PathLike, **code: Any) -> Any:
     return model
 
 
+class _PublicClass(str):
+    """Stands for a class in a pickle by its public name, since its private module may move."""
+
+    def __call__(self) -> Any:  # `copy` calls it without pickling it
+        return pkgutil.resolve_name(self)()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pkgutil.resolve_name, (str(self),)
+
+
 class StoredEstimator(BaseEstimator):
     """A pickle holds the content of a model file, so it is upgraded as one and needs no more."""
 
@@ -76,8 +86,7 @@ class StoredEstimator(BaseEstimator):
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         if not type(self).__module__.startswith("jlpae."):  # a subclass has a home of its own
             return super().__reduce_ex__(protocol)
-        # A pickle of the call `jlpae.<name>()`, since the class's private module may move.
-        return pickle.loads, (f"cjlpae\n{type(self).__name__}\n)R.".encode(),), self.__getstate__()
+        return _PublicClass(f"jlpae:{type(self).__name__}"), (), self.__getstate__()
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(vars(self))

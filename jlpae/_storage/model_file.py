@@ -6,7 +6,6 @@ import math
 import pkgutil
 import zipfile
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -48,8 +47,6 @@ def write_model_file(path: PathLike, header: Mapping[str, Any], arrays: Arrays) 
 
 def read_model_file(path: PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Return the upgraded header and the arrays, or raise a ValueError that says what is wrong."""
-    if not Path(path).is_file():
-        raise FileNotFoundError(f"There is no model file {path}.")
     advice = "It is damaged, or is not a jlpae model file."
     with opening(path, "a model", advice), zipfile.ZipFile(path) as archive:
         _check_size(path, archive)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib import pyplot
 
 from jlpae._cli import run
 
@@ -25,6 +26,7 @@ def _command(line, status=0):
         warnings.catch_warnings(action="default", category=UserWarning),
     ):
         outcome = Outcome(run(shlex.split(line)), out.buffer.getvalue().decode(), err.getvalue())
+    pyplot.close("all")  # as the end of the process would
     assert status in (None, outcome.status), outcome.err
     return outcome
 

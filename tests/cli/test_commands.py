@@ -18,7 +18,8 @@ from sklearn.manifold import trustworthiness
 import jlpae
 from jlpae._cli.flags import SECTIONS
 from jlpae._cli.models import Record, load
-from jlpae._files.table import RowView, columns
+from jlpae._data.rows import OnDisk
+from jlpae._files.table import columns
 from jlpae._report import verdicts
 
 FEATURES = list("abcd")
@@ -201,6 +202,13 @@ def test_a_model_remembers_compensation_and_arcsinh(here, command, new):
     assert "leaves out compensation" in command("export n.jlpae -o n.jax").err
 
 
+def test_every_file_of_many_reports_its_skipped_rows(here, command, new):
+    for i in range(12):
+        Path(f"part{i}.csv").write_text("Survey\n" + new[:25].to_csv(index=False))
+    names = " ".join(f"part{i}.csv" for i in range(12))
+    assert command(f"transform m.jlpae {names} -o z.csv").err.count("skipped as a title") == 12
+
+
 def test_help_puts_the_commonest_flags_first(command):
     sections = re.split(r"(?m)^(\w[\w ]*):$", command("fit --help").out)
     assert sections[1::2] == ["Arguments", *SECTIONS]
@@ -231,7 +239,7 @@ def test_interpolate_finds_its_ends_by_number_or_by_value(here, command, model, 
 
 def test_rows_on_disk_are_not_loaded_whole(here, command, model, new, monkeypatch):
     monkeypatch.setattr(columns, "IN_MEMORY_BYTES", 100)
-    monkeypatch.setattr(RowView, "__array__", lambda *_, **__: pytest.fail("Loaded."), False)
+    monkeypatch.setattr(OnDisk, "__array__", lambda *_, **__: pytest.fail("Loaded."), False)
     np.save("x.npy", np.vstack([np.full(4, np.nan), new[FEATURES]]))
     found = table(command("transform m.jlpae x.npy --missing drop -o -"))
     np.testing.assert_allclose(found, model.transform(new[FEATURES]), atol=1e-5)

@@ -162,6 +162,21 @@ def test_a_recording_that_was_cut_short(tmp_path):
         load(tmp_path / "t.amc")
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("\n1\n", "\n", "lacks the number of a frame, after 0"),
+        ("\n2\n", "\n", "lacks the number of a frame, after 1"),
+        ("20 5", "20 5e99", "head_1 is too large"),
+        ("20 5", "20 five", "cannot be read as a motion file.*'five'"),
+    ],
+)
+def test_a_garbled_recording(tmp_path, old, new, message):
+    (tmp_path / "t.amc").write_text(AMC.replace(old, new))
+    with pytest.raises(ValueError, match=message):
+        load(tmp_path / "t.amc")
+
+
 def test_several_files_are_matched_by_name(tmp_path):
     FRAME.to_csv(tmp_path / "one.csv", index=False)
     FRAME.iloc[:, ::-1].to_parquet(tmp_path / "two.parquet")

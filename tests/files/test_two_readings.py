@@ -123,11 +123,28 @@ def test_a_genes_annotations_do_not_become_cells():
         {"Min": X.min(axis=0), "N": np.full(6, 30), "Max": X.max(axis=0)},
         {"Class average": X.mean(axis=0)},
         {"": X.sum(axis=0)},
+        {"Min": X.min(axis=0), "Max": X.max(axis=0), "Mean": X.mean(axis=0), "CV": X[0] / 7},
+        {"N": np.full(6, 30), "Mean": X.mean(axis=0), "SD": X.std(axis=0, ddof=1)},
+        dict(pd.DataFrame(X).describe().T.items()),
+        {"Class median": np.median(X, axis=0)},
     ],
 )
 def test_closing_rows_that_add_up_are_summaries(closing):
     pd.DataFrame([*X, *closing.values()], [*NAMES, *closing], list("abcdef")).to_csv("t.csv")
     np.testing.assert_array_equal(load("t.csv").values, X)
+
+
+def test_summaries_add_up_past_gaps():
+    rows = np.where(np.eye(30, 6), np.nan, X)
+    closing = [np.nanmin(rows, axis=0), np.nanmax(rows, axis=0)]
+    pd.DataFrame([*rows, *closing], [*NAMES, "Min", "Max"], list("abcdef")).to_csv("t.csv")
+    np.testing.assert_array_equal(load("t.csv").values, rows)
+
+
+def test_a_code_that_happens_to_add_up_takes_no_rows_of_data_with_it():
+    rows = np.vstack([X[:-3], X[:-3].max(axis=0), X[-2:]])
+    pd.DataFrame(rows, [*NAMES[:-3], "SD", "TN", "TX"], list("abcdef")).to_csv("t.csv")
+    np.testing.assert_array_equal(load("t.csv").values, rows)
 
 
 @pytest.mark.parametrize("name", ["All", "Class average", ""])

@@ -1,4 +1,4 @@
-"""One module for each format, with `read` and perhaps `encode`. A file's ending picks it."""
+"""The formats. A file's ending picks the function that reads it, and the module's `encode`."""
 
 import contextlib
 import gzip
@@ -19,6 +19,7 @@ class Format(NamedTuple):
     name: str
     library: str = ""  # that it needs
     extra: str = ""  # that installs this
+    reader: str = "read"
 
 
 _TEXT = Format("delimited", "a table of text")
@@ -26,11 +27,11 @@ FORMATS = {
     **dict.fromkeys([".csv", ".tsv", ".txt", ".tab", ".dat", ".vec"], _TEXT),
     **dict.fromkeys([".xlsx", ".xlsm", ".xls"], Format("excel", "a workbook", "openpyxl", "excel")),
     **dict.fromkeys([".parquet", ".pq"], Format("parquet", "Parquet", "pyarrow", "parquet")),
-    **dict.fromkeys([".h5", ".hdf5"], Format("arrays", "an HDF5 file", "h5py", "hdf5")),
+    **dict.fromkeys([".h5", ".hdf5"], Format("arrays", "HDF5", "h5py", "hdf5", "read_hdf5")),
     **dict.fromkeys([".fcs", ".lmd"], Format("fcs", "an FCS file", "flowio", "fcs")),
-    ".npy": Format("arrays", "a NumPy array"),
-    ".npz": Format("arrays", "a NumPy archive"),
-    ".mat": Format("arrays", "a MATLAB file"),
+    ".npy": Format("arrays", "a NumPy array", reader="read_npy"),
+    ".npz": Format("arrays", "a NumPy archive", reader="read_npz"),
+    ".mat": Format("arrays", "a MATLAB file", reader="read_matlab"),
     ".mtx": Format("cell_ranger", "a Matrix Market file"),
     ".arff": Format("arff", "an ARFF file"),
     ".h5ad": Format("h5ad", "an AnnData file", "anndata", "anndata"),
@@ -42,23 +43,15 @@ _WRITTEN = ".csv .tsv .csv.gz .tsv.gz .xlsx .parquet .npy .npz .mat .h5ad .amc"
 # Endings, the format's name, and how to convert it.
 _OTHERS = [
     (".pkl .pickle .joblib", "a Python pickle, which can run code", "Load it, and use numpy.save"),
-    (".pt .pth", "a PyTorch file", "Use numpy.save(name, torch.load(path).numpy())"),
-    (".safetensors", "a safetensors file", "Use safetensors.numpy.load_file, and numpy.save"),
+    (".pt .pth .safetensors .nc .bin", "a binary file", "Load its array, and use numpy.save"),
     (".rds .rda .rdata .h5seurat", "an R file", "In R, use write.csv, or save it as .h5ad"),
-    (".loom", "a Loom file", "Use anndata.io.read_loom(path).write_h5ad(name)"),
-    (".h5mu", "a MuData file", "Save one modality: mudata.read(path)['rna'].write_h5ad(name)"),
-    (".zarr", "a Zarr store", "Open it with zarr or anndata, and save it as .npy or .h5ad"),
-    (".json .jsonl .ndjson", "JSON", "Use pandas.read_json, and to_parquet"),
-    (".feather .arrow", "an Arrow file", "Use pandas.read_feather, and to_parquet"),
+    (".loom .h5mu .zarr", "a store of another kind", "Save one of its matrices as .h5ad or .npy"),
+    (".json .jsonl .ndjson .feather .arrow", "JSON or Arrow", "Read it in pandas; use to_parquet"),
     (".sav .dta .sas7bdat .xpt", "an SPSS, Stata or SAS file", "Export it as CSV"),
-    (".ods .xlsb .numbers", "a spreadsheet of another kind", "Save it as .xlsx or CSV"),
+    (".ods .xlsb .numbers .pdf .doc .docx .html .htm .xml", "a document", "Save its table as CSV"),
     (".db .sqlite .sqlite3 .duckdb", "a database", "Export one table as CSV"),
-    (".nc", "a NetCDF file", "Open it with xarray, and use numpy.save on one variable"),
     (".zip .tar .tgz .7z .rar", "an archive", "Unpack it first"),
-    (".bin", "a binary file", "For word vectors, use gensim's save_word2vec_format(binary=False)"),
-    (".bvh .c3d .asf", "a motion or skeleton file", "Export the joint angles as CSV or .amc"),
-    (".ply .obj .pcd .stl .las", "a 3-D scan", "Export its points as CSV or .npy"),
-    (".pdf .doc .docx .html .htm .xml", "a document", "Save its table as CSV"),
+    (".bvh .c3d .asf .ply .obj .pcd .stl .las", "a 3-D file", "Export its angles or points as CSV"),
     (".jlpae", "a model", "Name the model first, and then the data"),
 ]
 
@@ -79,21 +72,18 @@ def is_image(path: Path) -> bool:
     return ending(path) in _IMAGES
 
 
-def read_file(path: Path, request: Request, how: str = "read") -> Any:
+def read_file(path: Path, request: Request, reader: str = "") -> Any:
     """A `Sheet` or a `Matrix`. A file of any unknown ending, or a pipe, is tried as text."""
     refuse_other_formats(path)
     kind = FORMATS.get(ending(path), _TEXT)
     if is_image(path):
         raise InputError(f"{path} is an image, and cannot be read together with tables.")
-    if path.is_file() and not path.stat().st_size:
-        raise InputError(f"{path} is empty.")
     is_text = kind is _TEXT or ending(path) in (".amc", ".arff", ".mtx")
     if path.name.lower().endswith(_PACKED) and not is_text:
         raise InputError(f"{path} must be unpacked first.")
-    reader = getattr(_module(path), how)
     # Text is parsed by us, so any other error there is our bug.
     with contextlib.nullcontext() if kind is _TEXT else opening(path, kind.name):
-        return reader(path, request._replace(source=path))
+        return getattr(_module(path), reader or kind.reader)(request._replace(source=path))
 
 
 def check_output(path: Path, role: str) -> None:
@@ -107,12 +97,12 @@ def check_output(path: Path, role: str) -> None:
 def write(path: Path, result: Result) -> None:
     """Write atomically. The path - is CSV on standard output."""
     if str(path) == "-":
-        sys.stdout.buffer.write(_module(path).encode(result, path))
+        sys.stdout.buffer.write(_module(path).encode(result, ending(path)))
         sys.stdout.flush()
         return
     # Made in memory: on a full disk, HDF5 crashes, and others hide the cause or leave files open.
     with atomic_path(path) as temporary:
-        content = _module(path).encode(result, path)
+        content = _module(path).encode(result, ending(path))
         temporary.write_bytes(gzip.compress(content) if path.suffix.lower() == ".gz" else content)
 
 

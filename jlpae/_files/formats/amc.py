@@ -1,7 +1,6 @@
 """Acclaim motion files (.amc), as the CMU motion capture database uses them."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,36 +13,39 @@ from jlpae._support.errors import InputError
 _LARGEST_VALUE = 1e15
 
 
-def read(path: Path, request: Request) -> Sheet:
+def read(request: Request) -> Sheet:
     """Joint angles in degrees. The root is where the person stands, so it is only carried."""
-    poses = parse(read_text(path, request), path)
+    poses = parse(request)
     # Fixed joints jitter by 1e-14, which standardising would blow up.
     return Sheet(poses.round(8), list(poses), carry=list(poses.filter(regex="^frame$|^root_")))
 
 
-def parse(text: str, path: Path) -> pd.DataFrame:
+def parse(request: Request) -> pd.DataFrame:
     """A row for each frame. Angles are in [-180, 180), since one pose may be both -10 and 350."""
     frames: list[dict[str, float]] = []
-    for number, line in enumerate(text.splitlines(), start=1):
-        try:
-            _add_line(frames, *line.split())
-        except (ValueError, IndexError):
-            found = f"{path}, line {number}: {line.strip()[:60]!r}"
-            raise InputError(f"{found} is no frame number, nor a new joint after one.") from None
+    lines = (text := read_text(request)).splitlines()
+    for first, *values in (line.split() for line in lines if line.strip()[:1] not in "#:"):
+        channels = {f"{first}_{i}": float(value) for i, value in enumerate(values)}
+        if not channels:
+            frames.append({"frame": int(first)})
+        elif not frames or f"{first}_0" in frames[-1]:
+            raise request.error(f"lacks the number of a frame, after {len(frames)} of them.")
+        frames[-1] |= channels
     if not frames or len(frames[0]) == 1:
-        raise InputError(f"{path} holds no motion frames.")
+        raise request.error("holds no motion frames.")
     for frame in frames:
         if differing := frame.keys() ^ frames[0].keys():
             where = f"frame {frame['frame']} differs from the first frame in {min(differing)}"
-            raise InputError(f"{path}: {where}. Was the file cut short?")
-    poses = pd.DataFrame(frames)
+            raise request.error(f"may be cut short: {where}.")
+    if ((poses := pd.DataFrame(frames)).abs() > _LARGEST_VALUE).any(axis=None):
+        raise request.error(f"is garbled: {poses.abs().max().idxmax()} is too large for an angle.")
     angles = poses.drop(columns=["frame", "root_0", "root_1", "root_2"], errors="ignore")
     degrees = np.degrees(angles) if re.search(r"(?i)(^|[\r\n]):RADIANS", text) else angles
     poses[angles.columns] = (degrees + 180) % 360 - 180
     return poses
 
 
-def encode(result: Result, path: Path) -> bytes:
+def encode(result: Result, ending: str) -> bytes:
     """One frame a row. Without a root, the figure stands at the origin."""
     joints: dict[str, list[int]] = {}
     for column, name in enumerate(result.columns):
@@ -56,14 +58,3 @@ def encode(result: Result, path: Path) -> bytes:
         lines += [str(number)] if "root" in joints else [str(number), "root 0 0 0 0 0 0"]
         lines += [" ".join([j, *(f"{value:.6g}" for value in pose[joints[j]])]) for j in joints]
     return "".join(f"{line}\n" for line in lines).encode()
-
-
-def _add_line(frames: list[dict[str, float]], first: str = "#", *values: str) -> None:
-    if first[0] in "#:":
-        return
-    channels = {f"{first}_{i}": float(value) for i, value in enumerate(values)}
-    if not channels:
-        frames.append({"frame": int(first)})
-    elif f"{first}_0" in frames[-1] or max(map(abs, channels.values())) > _LARGEST_VALUE:
-        raise ValueError(first)  # a frame's number was lost, or the line is garbled
-    frames[-1] |= channels

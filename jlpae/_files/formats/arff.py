@@ -2,7 +2,6 @@
 
 import io
 import shlex
-from pathlib import Path
 from typing import Any
 
 import arff
@@ -28,8 +27,8 @@ class _TextDecoder(arff.ArffDecoder):
         return ""
 
 
-def read(path: Path, request: Request) -> Sheet:
-    content = _TextDecoder().decode(lines_of(read_text(path, request)))
+def read(request: Request) -> Sheet:
+    content = _TextDecoder().decode(lines_of(read_text(request)))
     names = [name for name, _ in content["attributes"]]
     frame = pd.DataFrame(content["data"], columns=names, dtype=object).apply(typed_if_exact)
     nominal = [name for name, kind in content["attributes"] if isinstance(kind, list)]

@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import pandas as pd
 import scipy.io
 from scipy import sparse
 
-from jlpae._files.formats import cell_ranger, ending
+from jlpae._files.formats import cell_ranger
 from jlpae._files.sources import check_archive
 from jlpae._files.table import Matrix, Request, Sheet
 from jlpae._files.table.results import Result, whole
@@ -23,18 +22,16 @@ _OBJECT = "a MATLAB {} object. In MATLAB, save its numbers with table2array, or 
 _CELLS = "a cell or struct array. In MATLAB, join its numbers with cell2mat or vertcat"
 
 
-def read(path: Path, request: Request) -> Sheet | Matrix:
-    if ending(path) == ".npy":
-        values = np.lib.format.open_memmap(path, "r")
-        names = values.ndim == 1 and values.dtype.names
-        return Sheet(pd.DataFrame(np.array(values)), names) if names else Matrix(values)
-    return {".npz": _read_npz, ".mat": _read_matlab}.get(ending(path), _read_hdf5)(path, request)
+def read_npy(request: Request) -> Sheet | Matrix:
+    values = np.lib.format.open_memmap(request.source, "r")
+    names = values.ndim == 1 and values.dtype.names
+    return Sheet(pd.DataFrame(np.array(values)), names) if names else Matrix(values)
 
 
-def _read_hdf5(path: Path, request: Request) -> Matrix:
+def read_hdf5(request: Request) -> Matrix:
     import h5py  # an extra
 
-    file = h5py.File(path, "r")  # stays open for as long as one of its data sets is in use
+    file = h5py.File(request.source, "r")  # stays open while one of its data sets is in use
     keys: list[str] = []
     file.visit(keys.append)
     groups = [key.removesuffix("indptr") for key in keys if key.endswith("indptr")]
@@ -48,12 +45,12 @@ def _read_hdf5(path: Path, request: Request) -> Matrix:
     return _from_arrays(arrays | unread, request)
 
 
-def _read_npz(path: Path, request: Request) -> Matrix:
-    check_archive(path, limits.PACKED_ARRAYS)
+def read_npz(request: Request) -> Matrix:
+    check_archive(request.source, limits.PACKED_ARRAYS)
     entries: dict[str, Any] = {}
-    with np.load(path) as archive:
+    with np.load(request.source) as archive:
         if {"format", "shape", "data"} <= set(archive):
-            return Matrix(sparse.load_npz(path))
+            return Matrix(sparse.load_npz(request.source))
         for key in archive:
             try:
                 entries[key] = np.asarray(archive[key])
@@ -64,10 +61,10 @@ def _read_npz(path: Path, request: Request) -> Matrix:
     return _from_arrays(entries, request)
 
 
-def encode(result: Result, path: Path) -> bytes:
-    if ending(path) == ".npy":
+def encode(result: Result, ending: str) -> bytes:
+    if ending == ".npy":
         np.save(buffer := io.BytesIO(), result.array)
-    elif ending(path) == ".mat":  # in which text is a cell array
+    elif ending == ".mat":  # in which text is a cell array
         cells = {n: a.astype("O") if a.dtype.kind == "U" else a for n, a in result.arrays().items()}
         scipy.io.savemat(buffer := io.BytesIO(), cells, oned_as="column")
     else:
@@ -103,11 +100,11 @@ def _from_arrays(entries: Mapping[str, Any], request: Request) -> Matrix:
     return Matrix(arrays[key], carried=pd.DataFrame(vectors, index=range(n)))
 
 
-def _read_matlab(path: Path, request: Request) -> Matrix:
+def read_matlab(request: Request) -> Matrix:
     """A struct's field is named struct/field."""
-    if scipy.io.matlab.matfile_version(str(path))[0] < 2:
+    if scipy.io.matlab.matfile_version(path := str(request.source))[0] < 2:
         return _from_arrays(dict(_flattened("", scipy.io.loadmat(path, spmatrix=False))), request)
-    h5py, v73 = (import_extra(m, extra="hdf5", purpose=str(path)) for m in ("h5py", "pymatreader"))
+    h5py, v73 = (import_extra(m, extra="hdf5", purpose=path) for m in ("h5py", "pymatreader"))
     with h5py.File(path, "r") as file:
         found = _flattened("", v73.read_mat(path))
         return _from_arrays({name: _as_stored(x, file.get(name)) for name, x in found}, request)

@@ -1,7 +1,6 @@
 """Matrix Market files, and the folders and .h5 files of 10x Genomics' Cell Ranger."""
 
 import io
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -14,18 +13,16 @@ from jlpae._files.table import Matrix, Request, listing
 _GENES = "Gene Expression"
 
 
-def read(path: Path, request: Request) -> Matrix:
+def read(request: Request) -> Matrix:
     """With Cell Ranger's lists beside it, its columns are the cells."""
-    matrix = scipy.io.mmread(io.BytesIO(read_bytes(path)), spmatrix=False)
-    if not (lists := lists_beside(path)):
+    matrix = scipy.io.mmread(io.BytesIO(read_bytes(request.source)), spmatrix=False)
+    if not (lists := lists_beside(request.source)):
         request.note("its rows are taken as rows. If they are genes, pass --transpose.")
         return Matrix(matrix)
     if len(lists) == 1:
         raise request.error("needs barcodes.tsv and features.tsv (or genes.tsv) beside it.")
-    barcodes, features = (
-        [line.split("\t") for line in read_text(file, request).splitlines() if line]
-        for file in lists
-    )
+    texts = (read_text(request._replace(source=file)).splitlines() for file in lists)
+    barcodes, features = ([line.split("\t") for line in lines if line] for lines in texts)
     ids, names = [row[0] for row in features], [row[:2][-1] for row in features]
     found = Matrix(sparse.coo_array(matrix).T, names, ids=ids)
     kinds = [row[2] if len(row) > 2 else _GENES for row in features]

@@ -5,20 +5,17 @@ import functools
 import io
 import re
 import statistics
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jlpae._files.formats import ending
 from jlpae._files.sources import read_text
 from jlpae._files.table import Request, Sheet
 from jlpae._files.table.results import Result, typed_if_exact
 from jlpae._files.text.cells import kind_of
 from jlpae._files.text.dialects import Dialect, find_dialect, first_lines, lines_of, records
 from jlpae._files.text.sheets import filled_width, find_table
-from jlpae._support import limits
 
 _LONGEST_NUMBER = 1e15  # past this, a float would round a whole number
 # As in the hash 81e3104049863b72. It crashes the quick parser of pandas.
@@ -27,20 +24,19 @@ _LIBSVM_ROW = re.compile(r"[+-]?[0-9.]+( +(qid|[0-9]+):[0-9.eE+-]+){2,} *[\r\n]"
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")  # what a spreadsheet runs, perhaps guarded already
 
 
-def read(path: Path, request: Request) -> Sheet:
-    text = read_text(path, request)
+def read(request: Request) -> Sheet:
+    text = read_text(request)
     if _LIBSVM_ROW.match(text):
         raise request.error("is in LIBSVM's format. Use load_svmlight_file, and sparse.save_npz.")
     n_words = _count_of_words(text)
-    if has_words := n_words is not None or ".vec" in path.suffixes:
+    if has_words := n_words is not None or ".vec" in request.source.suffixes:
         request = request._replace(header=False, keep_summaries=True)
     dialect = Dialect(" ", csv.QUOTE_NONE) if has_words else find_dialect(text, request)
-    lines = first_lines(text)
+    lines = first_lines(text, request)
     head = list(records(lines, dialect))
     if sum(map(len, lines)) < len(text) and len(head) > 1:
         head.pop()  # it may be cut within a cell
     rows = [row for row, _ in head]
-    limits.TABLE_COLUMNS.check(path, max(map(len, rows), default=0))
     if n_words is not None:
         request.note(f"skipped row 1, which counts {n_words:,} words.")
         rows[0] = []
@@ -63,12 +59,12 @@ def read(path: Path, request: Request) -> Sheet:
 
     sheet = find_table(rows, read_body, request)
     if n_words not in (None, len(sheet.values)):
-        request.say(f"warning: {path} declares {n_words:,} words, but holds {len(sheet.values):,}.")
+        request.note(f"warning: it declares {n_words:,} words, but holds {len(sheet.values):,}.")
     return sheet._replace(carry=["column1"]) if has_words else sheet
 
 
-def read_rows(path: Path, request: Request) -> list[list[str]]:
-    text = read_text(path, request).rstrip("\r\n")
+def read_rows(request: Request) -> list[list[str]]:
+    text = read_text(request).rstrip("\r\n")
     dialect, text = find_dialect(text, request), re.sub(r'^"?sep=.*?[\r\n]+', "", text)
     rows = [row for row, _ in records(lines_of(text), dialect)]
     # One cell a line may hold spaces and commas of its own.
@@ -78,13 +74,13 @@ def read_rows(path: Path, request: Request) -> list[list[str]]:
     return [list(map(_unguard, row)) for row in rows]
 
 
-def encode(result: Result, path: Path) -> bytes:
+def encode(result: Result, ending: str) -> bytes:
     """With an apostrophe before text that a spreadsheet would run as a formula."""
     frame = result.frame(lambda text: f"'{text}" if _needs_guard(text) else text)
     texts = (column.dropna() for _, column in frame.items() if column.dtype.kind == "O")
     # Before Python 3.13, a cell's line break is quoted only if it is part of the lines' own end.
     end = "\r\n" if any("\r" in "".join(column) for column in texts) else None
-    separator = "\t" if ending(path) == ".tsv" else ","
+    separator = "\t" if ending == ".tsv" else ","
     frame.to_csv(buffer := io.BytesIO(), sep=separator, index=False, lineterminator=end)
     return buffer.getvalue()
 

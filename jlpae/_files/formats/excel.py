@@ -4,7 +4,6 @@ import functools
 import io
 import re
 from itertools import zip_longest
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,8 +25,8 @@ _ESCAPE = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_")
 _UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 
 
-def read(path: Path, request: Request) -> Sheet:
-    rows = _chosen_sheet(path, request)
+def read(request: Request) -> Sheet:
+    rows = _chosen_sheet(request)
 
     def read_body(header: list[str] | None, start: int, decimal: str | None) -> Sheet:
         index = [i for i in range(start, len(rows)) if rows[i]]  # a stray cell may lie far down
@@ -40,13 +39,13 @@ def read(path: Path, request: Request) -> Sheet:
     return sheet._replace(values=sheet.values.infer_objects().apply(whole))
 
 
-def read_rows(path: Path, request: Request) -> Rows:
-    rows = _chosen_sheet(path, request)
+def read_rows(request: Request) -> Rows:
+    rows = _chosen_sheet(request)
     filled = [i for i, row in enumerate(rows) if filled_width(row)] or [0]
     return rows[filled[0] : filled[-1] + 1]
 
 
-def encode(result: Result, path: Path) -> bytes:
+def encode(result: Result, ending: str) -> bytes:
     frame = result.frame(lambda text: _UNWRITABLE.sub(lambda c: f"_x{ord(c[0]):04X}_", text))
     if np.greater(frame.shape, _MAX_SHAPE).any():
         raise InputError(f"A table of shape {frame.shape} is too large for Excel. Write .csv.")
@@ -64,8 +63,8 @@ def encode(result: Result, path: Path) -> bytes:
     return buffer.getvalue()
 
 
-def _chosen_sheet(path: Path, request: Request) -> Rows:
-    if path.suffix.lower() == ".xls":
+def _chosen_sheet(request: Request) -> Rows:
+    if (path := request.source).suffix.lower() == ".xls":
         frames = pd.read_excel(path, None, header=None, dtype=object, na_filter=False)
         # pandas gives NaN for a cell that holds an error.
         sheets = {name: frame.fillna("#N/A").to_numpy().tolist() for name, frame in frames.items()}
@@ -97,10 +96,8 @@ def _rows(written: Any, valued: Any, request: Request) -> Rows:
             rows[cell.row - 1][cell.column - 1] = _value(cell.value)
             del formulas[cell.coordinate]
     if formulas:  # as a program writes them. They stay as text, which cannot pass for gaps
-        request.say(
-            f"warning: {request.source}: the formulas in {listing(formulas, 6)} of {sheet} have "
-            "no stored values. Open the file in Excel and save it."
-        )
+        lack = f"the formulas in {listing(formulas, 6)} of {sheet} have no stored values"
+        request.say(f"warning: {request.source}: {lack}. Open the file in Excel and save it.")
     return [row[: filled_width(row)] for row in rows]
 
 

@@ -1,7 +1,6 @@
 """Cytometers' FCS files, on their channels' linear scales."""
 
 import re
-from pathlib import Path
 
 import flowio
 import numpy as np
@@ -14,15 +13,15 @@ _CLOCK = re.compile(r"time.*|hdr-.*|event ?(#|number|count)", re.IGNORECASE)
 _LARGEST_TRANSFORMED = 20  # events that stay under this are not on a linear scale any more
 
 
-def read(path: Path, request: Request) -> Sheet:
+def read(request: Request) -> Sheet:
     # Many cytometers give the end of the events one byte too late, in one place or in both.
     runs = flowio.read_multiple_data_sets(
-        str(path), ignore_offset_error=True, ignore_offset_discrepancy=True
+        str(request.source), ignore_offset_error=True, ignore_offset_discrepancy=True
     )
     at = int(request.part("data set", [str(i + 1) for i in range(len(runs))], ["1"])) - 1
     run, offset = runs[at], sum(int(earlier.text["nextdata"]) for earlier in runs[:at])
     if run.events is None:
-        run.events = _widened(run, path, offset)
+        run.events = _widened(run, str(request.source), offset)
     detectors, markers = run.pnn_labels, [marker.strip() for marker in run.pns_labels]
     # A model of an earlier release knows the detectors only.
     names = [
@@ -31,12 +30,15 @@ def read(path: Path, request: Request) -> Sheet:
     ]
     clocks = [n for j, n in enumerate(names) if any(map(_CLOCK.fullmatch, (n, detectors[j])))]
     events = pd.DataFrame(run.as_array())
-    spillover = _spillover(run, events)
     if any(channel["pne"][0] or channel["png"] not in (0, 1) for channel in run.channels.values()):
         request.note("undid the channels' gain and log scale.")
-    if spillover is None and request.arcsinh is None:
+    sheet = Sheet(events.copy(), names, clocks, as_written=lambda part: events[part.columns])
+    if (spillover := _spillover(run, events)) is None and request.arcsinh is None:
         request.note("no spillover matrix applies, so no compensation. See --arcsinh.")
-    return Sheet(events, names, carry=clocks, aliases=detectors, spillover=spillover)
+    if spillover is not None and request.compensate is not False:
+        # What the detectors saw is the dyes' true signal times the spillover matrix.
+        sheet.values[spillover.index] = np.linalg.solve(spillover.T, events[spillover.index].T).T
+    return sheet._replace(aliases=detectors, is_raw=spillover is not None)
 
 
 def _spillover(run: flowio.FlowData, events: pd.DataFrame) -> pd.DataFrame | None:
@@ -57,7 +59,7 @@ def _spillover(run: flowio.FlowData, events: pd.DataFrame) -> pd.DataFrame | Non
     return pd.DataFrame(matrix, columns, columns) if is_usable else None
 
 
-def _widened(run: flowio.FlowData, path: Path, offset: int) -> np.ndarray:
+def _widened(run: flowio.FlowData, path: str, offset: int) -> np.ndarray:
     """FlowIO finds the events, but has no type for integers of three bytes."""
     widths, odd_bits = np.divmod([int(run.text[f"p{j}b"]) for j in sorted(run.channels)], 8)
     if odd_bits.any():

@@ -1,7 +1,6 @@
 """AnnData files: reading one matrix of the cells, and writing results into a copy."""
 
 import io
-from pathlib import Path
 from typing import Any
 
 import anndata
@@ -16,8 +15,8 @@ from jlpae._support.errors import warn
 _SLOTS = ("obs", "var", "obsm", "varm", "obsp", "varp", "layers", "uns")
 
 
-def read(path: Path, request: Request) -> Matrix:
-    cells: Any = anndata.read_h5ad(path)
+def read(request: Request) -> Matrix:
+    cells: Any = anndata.read_h5ad(request.source)
     if (graph := (request.key or "").partition("obsp/")[2]) in cells.obsp:
         return Matrix(cells.obsp[graph])
     if graph:
@@ -39,7 +38,7 @@ def read(path: Path, request: Request) -> Matrix:
     return Matrix(values, list(genes.index), carried, gene_ids(genes), of_cells=True)
 
 
-def encode(result: Result, path: Path) -> bytes:
+def encode(result: Result, ending: str) -> bytes:
     """With a map in ``obsm``, scores in ``obs``, or decoded rows as ``X``."""
     carried, columns = result.carried, result.columns
     sources = list(carried.index.unique(0)) if isinstance(carried.index, pd.MultiIndex) else []

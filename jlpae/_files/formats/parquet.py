@@ -1,7 +1,5 @@
 """Parquet files."""
 
-from pathlib import Path
-
 import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
@@ -17,10 +15,10 @@ _INTEGERS = {
 }
 
 
-def read(path: Path, request: Request) -> Sheet:
+def read(request: Request) -> Sheet:
     """The index that pandas stored comes first, and is carried."""
-    file = parquet.ParquetFile(path)
-    limits.FILE_ROWS.check(path, file.metadata.num_rows)
+    file = parquet.ParquetFile(request.source)
+    limits.FILE_ROWS.check(request.source, file.metadata.num_rows)
     # Without its notes, of which pandas cannot read all that it writes.
     frame = file.read().replace_schema_metadata().to_pandas(types_mapper=_INTEGERS.get)
     index = {}
@@ -33,5 +31,5 @@ def read(path: Path, request: Request) -> Sheet:
     return Sheet(frame, list(frame), carry=list(index))
 
 
-def encode(result: Result, path: Path) -> bytes:
+def encode(result: Result, ending: str) -> bytes:
     return result.frame().to_parquet(index=False)

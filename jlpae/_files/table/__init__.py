@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy import sparse
 
 from jlpae._data.categories import as_text
 from jlpae._data.names import numbered
-from jlpae._data.rows import Batched, dense
+from jlpae._data.rows import Batched, OnDisk, dense
 from jlpae._support.errors import InputError
 
 
@@ -40,7 +41,7 @@ class Request(NamedTuple):
     means: Any = None  # of a model's training rows, so that a filled cell depends on no other row
     depth: float | None = None  # the sum that those rows were scaled to, if they were counts
     say: Callable[[str], None] = lambda note: None  # told of every guess that a reader makes
-    source: object = ""  # the file that is being read
+    source: Path = Path()  # the file that is being read
 
     def note(self, text: str) -> None:
         self.say(f"{self.source}: {text}")
@@ -81,7 +82,7 @@ class Sheet(NamedTuple):
     is_european: bool = False  # it looks as if it came from where a point groups thousands
     as_written: Callable[[pd.DataFrame], pd.DataFrame] | None = None  # a part, as in the file
     aliases: Sequence[str] = ()  # a second name for each column
-    spillover: pd.DataFrame | None = None  # between columns that are not yet compensated
+    is_raw: bool = False  # a cytometer's events, which are compensated unless the request says no
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,21 +125,8 @@ class Table:
         if len(rows) == len(self):
             return self
         in_memory = type(self.values) is np.ndarray or sparse.issparse(self.values)
-        values = self.values[rows] if in_memory else RowView(self.values, rows)
+        values = self.values[rows] if in_memory else OnDisk(self.values, rows)
         return dataclasses.replace(self, values=values, carried=self.carried.iloc[rows])
-
-
-class RowView:
-    """Some rows of an array on disk. Like an HDF5 data set, it reads when it is indexed."""
-
-    chunks = attrs = None  # the marks by which the estimators know not to load it whole
-
-    def __init__(self, values: Any, rows: np.ndarray) -> None:
-        self._values, self._rows = values, rows
-        self.shape, self.dtype = (len(rows), *values.shape[1:]), values.dtype
-
-    def __getitem__(self, index: int | slice | np.ndarray) -> np.ndarray:
-        return np.asarray(self._values[self._rows[index]])
 
 
 def unique(names: Iterable[object]) -> list[str]:

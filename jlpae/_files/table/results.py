@@ -49,19 +49,16 @@ class Result(NamedTuple):
         return arrays
 
 
-def as_map(latents: np.ndarray) -> pd.DataFrame:
-    return pd.DataFrame(latents, columns=[f"z{j + 1}" for j in range(latents.shape[1])])
+def map_result(latents: np.ndarray, carried: Any, **more: Any) -> Result:
+    columns = pd.DataFrame(latents, columns=[f"z{j + 1}" for j in range(latents.shape[1])])
+    return Result("map", columns.assign(**more), latents, carried)
 
 
-def map_result(latents: np.ndarray, carried: pd.DataFrame, **more: Any) -> Result:
-    return Result("map", as_map(latents).assign(**more), latents, carried)
-
-
-def data_result(rows: Any, names: Sequence[str] | None, carried: pd.DataFrame) -> Result:
+def data_result(rows: Any, names: Sequence[str] | None, carried: pd.DataFrame | None) -> Result:
     """Rows with categories are a data frame, which has the names already."""
     flat = rows if isinstance(rows, pd.DataFrame) else rows.reshape(len(rows), -1)
     columns = pd.DataFrame(flat, columns=names or [f"x{j + 1}" for j in range(flat.shape[1])])
-    return Result("data", columns, rows, carried)
+    return Result("data", columns, rows, columns[[]] if carried is None else carried)
 
 
 def tidy(*frames: pd.DataFrame) -> pd.DataFrame:

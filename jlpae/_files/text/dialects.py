@@ -42,16 +42,17 @@ def records(
     return ((row, reader.line_num) for row in reader)
 
 
-def first_lines(text: str) -> list[str]:
+def first_lines(text: str, request: Request) -> list[str]:
     """Enough to judge a file by, and fewer if they are long."""
     n_short = sum(1 for _ in itertools.islice(lines_of(text[:_HEAD_CHARACTERS]), HEAD_ROWS))
-    return list(itertools.islice(lines_of(text), max(n_short, _JUDGED_ROWS)))
+    lines = list(itertools.islice(lines_of(text), max(n_short, _JUDGED_ROWS)))
+    widths = (max(len(line.split()), *map(line.count, _SEPARATORS[:-1])) for line in lines)
+    limits.TABLE_COLUMNS.check(request.source, max(widths, default=0))
+    return lines
 
 
 def find_dialect(text: str, request: Request) -> Dialect:
-    lines = first_lines(text)
-    widest = max((line.count(mark) for line in lines for mark in _SEPARATORS[:-1]), default=0)
-    limits.TABLE_COLUMNS.check(request.source, widest)
+    lines = first_lines(text, request)
     separator = _find_separator(lines)
     last = "".join(lines[len(lines) // 2 :])
     spaced = separator == " " or 2 * last.count(f"{separator} ") > last.count(separator)

@@ -27,7 +27,7 @@ _SHORT = r"sd|std|se|sem|var|min|max|n|count|\d\d%|all|overall|.+ (average|mean|
 _MAYBE = re.compile(f"{_SUMMARY.pattern}|{_SHORT}")
 _TOTAL = re.compile(r"(sub)?total\b.*|.*\b(sub)?total")
 _NOTE = re.compile(r"[#*].*|\W+|.*:.*|(\S+\s+){3,}.*", re.DOTALL)
-_STATISTICS = (np.sum, np.mean, np.std, np.min, np.max)
+_STATISTICS = ("sum", "mean", "median", "std", "min", "max", "count")
 _LEAST_SUMMED_ROWS = 3
 _CHECKED_COLUMNS = 20
 _CLOSING_ROWS, _ANY_NAME_ROWS = 20, 6
@@ -196,15 +196,15 @@ def _first_summary(frame: pd.DataFrame, labels: list[str]) -> int:
 
     After a Total or Mean that also adds up, a few rows may have any name: CV, Range.
     """
-    closing = range(max(len(labels) - _CLOSING_ROWS, 2), len(labels))
+    closing, first = range(max(len(labels) - _CLOSING_ROWS, 2), len(labels)), len(labels)
     named = [i for i in closing if _MAYBE.fullmatch(labels[i])]
-    for i in (i for i in named if all(labels.count(name) == 1 for name in labels[i:])):
-        is_plain, all_named = _SUMMARY.fullmatch(labels[i]), all(map(_MAYBE.fullmatch, labels[i:]))
+    for i in (i for i in reversed(named) if all(labels.count(name) == 1 for name in labels[i:])):
+        is_plain, all_named = _SUMMARY.fullmatch(labels[i]), set(range(i, first)) <= set(named)
         may_lead = is_plain and len(labels) - i <= _ANY_NAME_ROWS and labels[i][:3] != "sub"
         above = np.setdiff1d(np.arange(i), named)
         if (is_plain and all_named) or ((may_lead or all_named) and _adds_up(frame, i, above)):
-            return i
-    return len(labels)
+            first = i
+    return first
 
 
 def _totals(frame: pd.DataFrame, labels: list[str], is_extra: np.ndarray) -> Iterator[int]:
@@ -221,9 +221,9 @@ def _totals(frame: pd.DataFrame, labels: list[str], is_extra: np.ndarray) -> Ite
 
 def _adds_up(frame: pd.DataFrame, row: int, rows: np.ndarray, *, as_sum: bool = False) -> bool:
     """Whether most numbers of one row are, to a few percent, a statistic of some other rows."""
-    values = np.array(frame.iloc[[row, *rows], :_CHECKED_COLUMNS].map(to_number), float)
-    values = values[:, np.isfinite(values).all(axis=0)]
-    if len(rows) < _LEAST_SUMMED_ROWS or not values.size:
+    values = frame.iloc[[row, *rows], :_CHECKED_COLUMNS].map(to_number).astype(float)
+    own, part = (values := values.loc[:, np.isfinite(values.iloc[0])]).iloc[0], values.iloc[1:]
+    if len(rows) < _LEAST_SUMMED_ROWS or own.empty:
         return False
-    found = [statistic(values[1:], axis=0) for statistic in ([np.sum] if as_sum else _STATISTICS)]
-    return bool(np.isclose(values[0], found, 0.02).mean(axis=1).max() > 0.75)
+    found = [part.sum()] if as_sum else [part.std(ddof=0), *map(part.agg, _STATISTICS)]
+    return bool(np.isclose(own, found, 0.02).mean(axis=1).max() > 0.75)
