@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from scipy.spatial.distance import pdist
 from sklearn.manifold import trustworthiness
+from sklearn.neighbors import kneighbors_graph
 from small import quietly
 
 import jlpae
@@ -124,3 +125,14 @@ def test_a_model_of_the_command_line_keeps_its_thresholds(tmp_path):
     np.testing.assert_allclose(scores["score"], EXPECTED["command_line_scores"], atol=1e-3)
     np.testing.assert_array_equal(scores["novel"], EXPECTED["command_line_novel"])
     np.testing.assert_allclose(z, EXPECTED["command_line_map"], atol=1e-3)
+
+
+def test_a_half_done_checkpoint_knows_its_given_graph(tmp_path):
+    shutil.copytree(STORED / "halfway_graph_v2", folder := tmp_path / "checkpoint")
+    rows, graph = ROWS[:200], kneighbors_graph(ROWS[:200], 30, mode="distance")
+    settings, seen = jlpae.Settings(encoder_hidden=(16,), decoder_hidden=(16,)), []
+    model = jlpae.LPAE(n_steps=200, batch_size=32, settings=settings, random_state=0)
+    with pytest.raises(ValueError, match="other given graph"):
+        model.fit(rows, graph=2 * graph, checkpoint_dir=folder)
+    quietly(model, rows, graph=graph, checkpoint_dir=folder, callbacks=[seen.append])
+    assert [record["step"] for record in seen] == [150, 200]

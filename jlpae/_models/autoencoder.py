@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jlpae._math.trees import Aux
-from jlpae._models.calling import Mode, as_linen, call_network
+from jlpae._models.calling import Mode, accepted_keywords, as_linen, call_network
 from jlpae._models.likelihoods import LIKELIHOODS, check_range, log_probability
 from jlpae._models.networks import ConvDecoder
 from jlpae._models.priors.base import Gaussian, Prior, positive_std, row_noise
@@ -92,9 +92,10 @@ class AutoEncoder(nn.Module):
             keys, x = None, keys
         if x is None:
             raise TypeError("The model needs rows: call it as model(x) or model(keys, x).")
-        posterior = self.encode(x, aux=aux, train=train)
+        # A subclass's methods need not take every keyword.
+        posterior = self.encode(x, **accepted_keywords(self.encode, aux=aux, train=train))
         self.sow("intermediates", "posterior", posterior)
-        options: dict[str, Any] = {"aux": aux, "train": train, "logits": True}
+        options = accepted_keywords(self.decode, aux=aux, train=train, logits=True)
         if self.prior is None:
             return Pass(posterior.mean, self.decode(posterior.mean, **options), jnp.zeros(len(x)))
         is_random = keys is not None or self.has_rng("sample")

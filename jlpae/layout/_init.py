@@ -253,9 +253,11 @@ def _forces(emphasis: Array, n_rows: Array, dimension: Array, is_flat: Array, si
     added = np.outer(late, (0, 1)).astype(np.float32)
     weights = Forces(*((1 - share) * few + share * many + added))
     for_neighbors, for_distances = emphasis / EMPHASIS, (1 - emphasis) / (1 - EMPHASIS)
-    for_curves = (1 - _share_of_the_way(dimension, *_CURVES_TO_CLUSTERS)) * ~is_flat
+    for_curves = for_distances * (1 - _share_of_the_way(dimension, *_CURVES_TO_CLUSTERS))
+    # Noise hides a curve's dimension, so a low emphasis gives any data half the stretch.
+    for_curves = jnp.maximum(for_curves, _share_of_the_way(for_distances, 1, 2) / 2) * ~is_flat
     return Forces(*(for_neighbors * weight for weight in weights))._replace(
-        stretch=for_distances * for_curves * weights.stretch,
+        stretch=for_curves * weights.stretch,
         local=for_distances * weights.local,
         far=for_distances * jnp.where(is_flat, _FLAT_WEIGHT, weights.far),
     )

@@ -198,3 +198,13 @@ def test_a_batch_of_patches_stays_within_its_starts_clusters():
 def test_mistakes_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         layout.init(KEY, BLOBS, jlpae.nearest_neighbors(BLOBS), **options)
+
+
+def test_a_low_emphasis_gives_the_stretch_to_rows_of_many_dimensions():
+    x = normal(300, 20)
+    neighbors = jlpae.nearest_neighbors(x)
+    usual, low = (
+        layout.init(KEY, x, neighbors, neighbor_emphasis=emphasis).forces.stretch
+        for emphasis in (0.75, 0.5)
+    )
+    assert (usual.tolist(), low.tolist()) == ([0, 0], [5, 0.5])

@@ -64,3 +64,20 @@ def test_the_functions_take_one_row_so_that_jacobians_can_be_mapped():
     nudge = np.array([1e-2, 0])
     slope = (model.inverse_transform(z + nudge) - model.inverse_transform(z - nudge)) / 2e-2
     np.testing.assert_allclose(jacobians[:, :, 0], slope, atol=1e-2)
+
+
+def test_a_model_without_steps_has_a_report():
+    model = jlpae.LPAE.from_flax(*fitted().to_flax(), ROWS)
+    assert len(model.history_["step"]) == 0
+    assert "Measured on the 200 rows" in model.report(ROWS).html
+
+
+def test_a_subclass_need_not_take_the_keywords_that_it_has_no_use_for():
+    class Doubled(jlpae.AutoEncoder):
+        def decode(self, z):
+            return 2 * super().decode(z)
+
+    parts = jlpae.MLP((), 2), jlpae.MLP((), 8)
+    plain, variables = jlpae.AutoEncoder(*parts).init_with_output(KEY, ROWS)
+    doubled = Doubled(*parts).apply(variables, ROWS)
+    np.testing.assert_allclose(doubled.reconstruction, 2 * plain.reconstruction)

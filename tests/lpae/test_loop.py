@@ -83,6 +83,7 @@ def test_an_update_that_breaks_down_leaves_the_model_as_it_was(monkeypatch):
     with pytest.warns(jlpae.FitWarning, match="NaN"), pytest.raises(FloatingPointError):
         model.fit(ROWS)
     assert_same_model(model, fitted())
+    assert "no step was done" in model.unfinished_.report(ROWS).html
 
 
 TERMINATED = """

@@ -24,6 +24,7 @@ from jlpae._lpae.prepare.features import unchanged
 from jlpae._lpae.prepare.pool import Reader, make_pool
 from jlpae._lpae.prepare.task import Task
 from jlpae._lpae.summary import FitSummary
+from jlpae._lpae.train.job import no_history
 from jlpae._math.trees import Aux, Params, Variables, as_variables, state_of
 from jlpae._models.architectures import Architecture
 from jlpae._models.autoencoder import AutoEncoder
@@ -113,7 +114,7 @@ def from_flax(
     sample = judged_sample(source)
     errors = errors_of(fitted, sample, inference.encode(fitted, sample)[0])
     # No step was taken here, so there is no history, and no constraint to report.
-    history, noise = {"step": np.zeros(0, int)}, fitted.cell_variance(float(errors.mean()))
+    history, noise = no_history(), fitted.cell_variance(float(errors.mean()))
     return parameters, fitted, FitSummary({}, history, "finished", emphasis, noise, 1)
 
 

@@ -61,6 +61,10 @@ class Job(NamedTuple):
             self.checkpoints.save(0, {}, {})
 
 
+def no_history() -> History:
+    return {"step": np.zeros(0, int), "loss": np.zeros(0)}
+
+
 class Outcome(NamedTuple):
     state: TrainState
     history: History

@@ -9,7 +9,7 @@ import numpy as np
 
 from jlpae._data import hosts
 from jlpae._lpae.prepare.pool import Pool
-from jlpae._lpae.train.job import ROUND_STEPS, Job, Outcome
+from jlpae._lpae.train.job import ROUND_STEPS, Job, Outcome, no_history
 from jlpae._lpae.train.problem import Problem, make_problem
 from jlpae._lpae.train.rounds import rounds, run_round
 from jlpae._lpae.train.start import blank_state, find_bounds, first_scale
@@ -27,7 +27,7 @@ def train(job: Job, pool: Pool, z: np.ndarray, begin_fn: Callable[[Params], Para
         now = Outcome(job.stored.state(state), job.stored.history)
     else:
         state = first_scale(job, z, state._replace(params=jax.device_get(begin_fn(state.params))))
-        now = Outcome(state, {"step": np.zeros(0)})
+        now = Outcome(state, no_history())
         bounds = job.plan.bounds or find_bounds(job, z, lambda: _pilot(job, pool, z, now))
         job = job._replace(plan=dataclasses.replace(job.plan, bounds=bounds))
         now = now._replace(state=state._replace(opt_state=blank_state(job).opt_state))
