@@ -17,7 +17,7 @@ import pandas as pd
 from PIL import Image
 from scipy.io import loadmat
 
-from jlpae._files.formats import amc
+from jlpae._files.formats import read_file
 from jlpae._files.table import Request
 from jlpae._support.atomic import PathLike
 from jlpae._support.errors import InputError, check_choice, check_integer, import_extra, opening
@@ -203,7 +203,7 @@ def mocap(folder: PathLike | None = None) -> Dataset:
     names. `labels` is the movement and `sources` the recording.
     """
     with _reading(folder, "cmu_mocap", "*.amc") as paths:
-        poses = pd.concat({p.stem: amc.parse(Request(source=p, encoding="latin-1")) for p in paths})
+        poses = pd.concat({p.stem: read_file(p, Request(encoding="latin-1")).values for p in paths})
     if poses.isna().any(axis=None):
         raise InputError(f"The recordings in {paths[0].parent} do not all have the same joints.")
     angles = poses.loc[:, ~poses.columns.str.startswith(_DROPPED_JOINTS)]

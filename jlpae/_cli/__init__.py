@@ -17,7 +17,7 @@ from jlpae._cli.app import app
 from jlpae._support.errors import FitWarning, InputError
 from jlpae._support.signals import end_by, sigterm_as_ctrl_c
 
-__getattr__ = lazy_loader.attach(__name__, ["fitting", "inputs", "judging", "models", "outputs"])[0]
+__getattr__ = lazy_loader.attach(__name__, ["fitting", "inputs", "outputs"])[0]
 
 # The base of Typer's errors, which has a public name only in its newer versions.
 _USAGE_ERROR: Any = next(kind for kind in typer.BadParameter.__mro__ if kind.__base__ is Exception)

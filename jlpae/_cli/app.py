@@ -100,7 +100,7 @@ def transform(
     """Place rows on a model's map."""
     if trajectories and (reference or not plot):
         raise InputError("--trajectories needs --plot, and does not go with --reference.")
-    fitted = _cli.models.load(model, needed_for="--adapt" if adapt else None)
+    fitted = _cli.inputs.load(model, needed_for="--adapt" if adapt else None)
     if reference:  # whose flags --label and --labels are
         known = fitted.read([reference], reading._replace(batch=None))
         if not known.label:
@@ -116,7 +116,7 @@ def transform(
 @command(writes="data")
 def decode(model: ModelPath, latents: flags.Latents, output: Output, reading: Reading) -> None:
     """Turn points of the map back into rows of data."""
-    fitted = _cli.models.load(model)
+    fitted = _cli.inputs.load(model)
     n = fitted.estimator.n_components
     table = _cli.inputs.read_map(latents, reading, n)
     if f"z{n + 1}" in table.carried and not reading.columns:
@@ -133,7 +133,7 @@ def sample(
     seed: int | None = SEED,
 ) -> None:
     """Draw new rows from a generative model."""
-    fitted = _cli.models.load(model)
+    fitted = _cli.inputs.load(model)
     _cli.outputs.write_rows(output, fitted, fitted.estimator.sample(n, random_state=seed or 0))
 
 
@@ -153,7 +153,7 @@ def interpolate(
     """Decode a path between two rows that stays near DATA."""
     from jlpae._geometry.paths import NoPathError
 
-    fitted = _cli.models.load(model, needed_for="interpolate")
+    fitted = _cli.inputs.load(model, needed_for="interpolate")
     table = fitted.read(data, reading)
     z = fitted.estimator.transform(table.X)
     ends = [_cli.inputs.find_row(table, spec, z) for spec in (start, end)]
@@ -184,7 +184,7 @@ def score(
     ),
 ) -> None:
     """Score how typical each row is, and flag the novel ones."""
-    fitted = _cli.models.load(model)
+    fitted = _cli.inputs.load(model)
     cut = fitted.threshold(false_alarm_rate, calibrate, reading)
     if cut is None and alert_above is not None:
         raise InputError(f"The model has no threshold for --alert-above. {_CALIBRATE}")
@@ -208,8 +208,8 @@ def evaluate(
     json: bool = flag("Print one JSON object.", None, "--json"),
 ) -> None:
     """Measure how well a model's map keeps DATA, and name the top features of each --label."""
-    fitted, by_class = _cli.models.load(model), bool(reading.label or reading.labels)
-    _cli.judging.evaluate(fitted, fitted.read(data, reading), as_json=json, by_class=by_class)
+    fitted, by_class = _cli.inputs.load(model), bool(reading.label or reading.labels)
+    _cli.outputs.evaluate(fitted, fitted.read(data, reading), as_json=json, by_class=by_class)
 
 
 @command(writes="report")
@@ -217,8 +217,8 @@ def report(
     model: ModelPath, data: Data, output: Output, reading: Reading, features: bool = FEATURES
 ) -> None:
     """Write one HTML file in which to explore the map, and to see its quality."""
-    fitted = _cli.models.load(model)
-    _cli.judging.report(output, fitted, fitted.read(data, reading), data, bool(features))
+    fitted = _cli.inputs.load(model)
+    _cli.outputs.report(output, fitted, fitted.read(data, reading), data, bool(features))
 
 
 @command(writes="export")
@@ -227,7 +227,7 @@ def export(model: ModelPath, output: Output) -> None:
     from jlpae._export import decoder_path
 
     _cli.outputs.check_outputs([(decoder_path(output), "export")], [model])
-    fitted = _cli.models.load(model, needed_for="export")
+    fitted = _cli.inputs.load(model, needed_for="export")
     for written, error in fitted.estimator.export(output).items():
         _cli.outputs.wrote(written, "export", f"It matches the model to a relative {error:.0e}.")
     if steps := _cli.inputs.cytometry_steps(fitted.record.compensate, fitted.record.arcsinh):

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 import jlpae
-from jlpae._cli import INTERRUPTED, judging, models, outputs, say
+from jlpae._cli import INTERRUPTED, inputs, outputs, say
 from jlpae._cli.flags import Given, Method, Outputs, Reading, typed
-from jlpae._cli.inputs import is_h5ad, read_data, read_graph, read_map
-from jlpae._cli.models import RATES, Model, Record
+from jlpae._cli.inputs import NOTE, RATES, Model, Record, read_data, read_graph, read_map
 from jlpae._data import names, rows
 from jlpae._data.cells import Cells
 from jlpae._data.units import explain_units
@@ -37,7 +36,7 @@ def fit(data: Sequence[str], reading: Reading, method: Method, given: Given, pat
             raise InputError(f"Cannot write {path}: --checkpoint-dir needs that name.")
     if given.features and not paths.report:
         raise InputError("--features needs --report. To choose the features, use --columns.")
-    previous = models.load(given.warm_start, "--warm-start") if given.warm_start else None
+    previous = inputs.load(given.warm_start, "--warm-start") if given.warm_start else None
     estimator = _estimator(method, given, previous)
     if (reading.batch or reading.categories) and method.method == "lllvm":
         raise InputError("--batch and --categories do not apply to --method lllvm.")
@@ -81,13 +80,13 @@ def fit(data: Sequence[str], reading: Reading, method: Method, given: Given, pat
     if paths.embedding or paths.plot:
         outputs.write_map(model, table, paths.embedding, paths.plot)
     if paths.report:
-        judging.report(paths.report, model, table, data, bool(given.features))
+        outputs.report(paths.report, model, table, data, bool(given.features))
     for line in () if previous else explain_units(estimator):
         say(line)
     if model.is_autoencoder:
         kind = "a network" if estimator.encoder_kind_ == "network" else "anchors"
         say(f"The encoder is {kind}. For clusters, pass --encoder anchors; for distances, network.")
-    judging.summarise(model, table)
+    outputs.summarise(model, table)
     return _EXIT_STATUS.get(getattr(estimator, "stop_reason_", ""), 0)
 
 
@@ -111,7 +110,7 @@ def _record(table: Table, data: Sequence[str], reading: Reading, earlier: Record
     hinted = ["header", "transpose", "key", *(["exclude"] if reading.transpose else [])]
     by_position = not table.names and (reading.columns or reading.exclude)
     return Record(
-        key=(is_h5ad(data) and reading.key) or earlier.key,
+        key=(inputs.is_h5ad(data) and reading.key) or earlier.key,
         label=table.label or "",
         fingerprint=rows.glimpse(table.values),
         columns=tuple(reading.columns or ()) if by_position else earlier.columns,
@@ -134,12 +133,12 @@ def _save(model: Model, path: Path, judged: Table, *, is_update: bool) -> Model:
     estimator, record = model
     notes = {names.NOTE: dict(judged.ids)} if judged.ids and not is_update else {}
     # At once, so that no later failure can cost the training.
-    estimator.save(path, notes={**notes, models.NOTE: record._asdict()})
+    estimator.save(path, notes={**notes, NOTE: record._asdict()})
     # An update's held-out rows may be old ones. An LL-LVM scores a training row without itself.
     if (record.n_held_out and not is_update) or not model.is_autoencoder:
         scores = estimator.score_samples(judged.take(judged_rows(judged.values, _SCORED_ROWS)).X)
         record = record._replace(n_scored=len(scores), thresholds=thresholds(scores, RATES))
-        estimator.save(path, notes={**notes, models.NOTE: record._asdict()})
+        estimator.save(path, notes={**notes, NOTE: record._asdict()})
     outputs.wrote(path, "model", "" if model.is_autoencoder else _HOLDS_THE_ROWS)
     return Model(estimator, record)
 

@@ -1,7 +1,6 @@
 """From files to one table: joining them, attaching labels, and settling missing cells."""
 
 import dataclasses
-import math
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,9 +14,8 @@ from jlpae._data.rows import block_slices, dense, n_columns
 from jlpae._files.formats import ending, is_image, read_file
 from jlpae._files.formats.images import read_images
 from jlpae._files.sources import list_files
-from jlpae._files.table import Matrix, Request, Sheet, Table, listing, place
+from jlpae._files.table import Matrix, Request, Sheet, Table, listing, place, tidy, typed_if_exact
 from jlpae._files.table.columns import share_a_name, split, split_transposed
-from jlpae._files.table.results import tidy, typed_if_exact
 from jlpae._files.text.sheets import filled_width
 from jlpae._support.errors import InputError
 
@@ -166,7 +164,7 @@ def _reshaped(table: Table, wanted: tuple[int, ...], request: Request) -> Table:
     """Flat rows fit any shape of their size, and axes of length 1 do not count."""
     found = table.values.shape[1:]
     same_axes = [size for size in found if size > 1] == [size for size in wanted if size > 1]
-    if math.prod(found) == math.prod(wanted) and (same_axes or 1 in (len(found), len(wanted))):
+    if np.prod(found) == np.prod(wanted) and (same_axes or 1 in (len(found), len(wanted))):
         return Table(np.reshape(dense(table.values), (len(table), *wanted)), None, table.carried)
     has, needs = (
         f"{shape[0]} columns of numbers" if len(shape) == 1 else f"rows of shape {shape}"

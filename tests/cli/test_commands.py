@@ -17,7 +17,7 @@ from sklearn.manifold import trustworthiness
 
 import jlpae
 from jlpae._cli.flags import SECTIONS
-from jlpae._cli.models import Record, load
+from jlpae._cli.inputs import Record, load
 from jlpae._data.rows import OnDisk
 from jlpae._files.table import columns
 from jlpae._report import verdicts

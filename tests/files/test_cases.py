@@ -16,8 +16,7 @@ from scipy import sparse
 
 from jlpae._files.formats import write
 from jlpae._files.reading import attach, read
-from jlpae._files.table import Request
-from jlpae._files.table.results import map_result
+from jlpae._files.table import Request, map_result
 
 CASES = Path(__file__).parent / "cases"
 X = np.random.default_rng(0).normal(5, 1, size=(30, 3)).round(2)

@@ -9,8 +9,7 @@ import pytest
 
 from jlpae._files.formats import write
 from jlpae._files.reading import read
-from jlpae._files.table import Request
-from jlpae._files.table.results import map_result
+from jlpae._files.table import Request, map_result
 from jlpae._support.errors import InputError
 
 PIECES = ["ab", "Zoë", " ", ",", ";", "\t", "|", '"', "\n", "\r\n", "5", "°", "NA", "x y", "#", "'"]

@@ -8,8 +8,7 @@ import scipy.io
 
 from jlpae._files.formats import write
 from jlpae._files.reading import read
-from jlpae._files.table import Request
-from jlpae._files.table.results import map_result
+from jlpae._files.table import Request, map_result
 
 X = np.random.default_rng(0).uniform(size=(30, 6)).round(4)
 NAMES = [f"s{i}" for i in range(30)]

@@ -9,8 +9,7 @@ import pytest
 
 from jlpae._files.formats import check_output, write
 from jlpae._files.reading import read
-from jlpae._files.table import Request
-from jlpae._files.table.results import data_result, map_result
+from jlpae._files.table import Request, data_result, map_result
 
 Z = np.random.default_rng(0).normal(size=(5, 2)).astype(np.float32)
 RISKY = ["=1+1", "@SUM(A1)", "+cmd", "-2+3", "-5"]

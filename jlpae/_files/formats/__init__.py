@@ -8,8 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from jlpae._files.table import Request
-from jlpae._files.table.results import Result
+from jlpae._files.table import Request, Result
 from jlpae._support.atomic import atomic_path
 from jlpae._support.errors import InputError, import_extra, opening
 
@@ -32,7 +31,7 @@ FORMATS = {
     ".npy": Format("arrays", "a NumPy array", reader="read_npy"),
     ".npz": Format("arrays", "a NumPy archive", reader="read_npz"),
     ".mat": Format("arrays", "a MATLAB file", reader="read_matlab"),
-    ".mtx": Format("cell_ranger", "a Matrix Market file"),
+    ".mtx": Format("arrays", "a Matrix Market file", reader="read_mtx"),
     ".arff": Format("arff", "an ARFF file"),
     ".h5ad": Format("h5ad", "an AnnData file", "anndata", "anndata"),
     ".amc": Format("amc", "a motion file"),

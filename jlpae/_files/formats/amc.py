@@ -6,22 +6,14 @@ import numpy as np
 import pandas as pd
 
 from jlpae._files.sources import read_text
-from jlpae._files.table import Request, Sheet
-from jlpae._files.table.results import Result
+from jlpae._files.table import Request, Result, Sheet
 from jlpae._support.errors import InputError
 
 _LARGEST_VALUE = 1e15
 
 
 def read(request: Request) -> Sheet:
-    """Joint angles in degrees. The root is where the person stands, so it is only carried."""
-    poses = parse(request)
-    # Fixed joints jitter by 1e-14, which standardising would blow up.
-    return Sheet(poses.round(8), list(poses), carry=list(poses.filter(regex="^frame$|^root_")))
-
-
-def parse(request: Request) -> pd.DataFrame:
-    """A row for each frame. Angles are in [-180, 180), since one pose may be both -10 and 350."""
+    """A row for each frame. The root is where the person stands, so it is only carried."""
     frames: list[dict[str, float]] = []
     lines = (text := read_text(request)).splitlines()
     for first, *values in (line.split() for line in lines if line.strip()[:1] not in "#:"):
@@ -41,8 +33,9 @@ def parse(request: Request) -> pd.DataFrame:
         raise request.error(f"is garbled: {poses.abs().max().idxmax()} is too large for an angle.")
     angles = poses.drop(columns=["frame", "root_0", "root_1", "root_2"], errors="ignore")
     degrees = np.degrees(angles) if re.search(r"(?i)(^|[\r\n]):RADIANS", text) else angles
-    poses[angles.columns] = (degrees + 180) % 360 - 180
-    return poses
+    poses[angles.columns] = (degrees + 180) % 360 - 180  # one pose may be both -10 and 350
+    # Fixed joints jitter by 1e-14, which standardising would blow up.
+    return Sheet(poses.round(8), list(poses), carry=list(poses.filter(regex="^frame$|^root_")))
 
 
 def encode(result: Result, ending: str) -> bytes:

@@ -8,9 +8,7 @@ import arff
 import pandas as pd
 
 from jlpae._files.sources import read_text
-from jlpae._files.table import Request, Sheet
-from jlpae._files.table.results import typed_if_exact
-from jlpae._files.text.dialects import lines_of
+from jlpae._files.table import Request, Sheet, typed_if_exact
 
 
 class _TextDecoder(arff.ArffDecoder):
@@ -28,7 +26,7 @@ class _TextDecoder(arff.ArffDecoder):
 
 
 def read(request: Request) -> Sheet:
-    content = _TextDecoder().decode(lines_of(read_text(request)))
+    content = _TextDecoder().decode(io.StringIO(read_text(request), newline=None))
     names = [name for name, _ in content["attributes"]]
     frame = pd.DataFrame(content["data"], columns=names, dtype=object).apply(typed_if_exact)
     nominal = [name for name, kind in content["attributes"] if isinstance(kind, list)]

@@ -1,4 +1,4 @@
-"""The files of NumPy, HDF5 and MATLAB: one array holds the features, and vectors are carried."""
+"""Files of arrays: NumPy, HDF5, MATLAB, Matrix Market, and those of 10x Genomics' Cell Ranger."""
 
 import io
 from collections.abc import Iterator, Mapping
@@ -9,10 +9,8 @@ import pandas as pd
 import scipy.io
 from scipy import sparse
 
-from jlpae._files.formats import cell_ranger
-from jlpae._files.sources import check_archive
-from jlpae._files.table import Matrix, Request, Sheet
-from jlpae._files.table.results import Result, whole
+from jlpae._files.sources import check_archive, lists_beside, read_bytes, read_text
+from jlpae._files.table import Matrix, Request, Result, Sheet, listing, whole
 from jlpae._support import limits
 from jlpae._support.errors import import_extra
 
@@ -20,6 +18,7 @@ _USUAL_KEYS = ("X", "x", "data")
 _SPARSE_PARTS = {"data", "indices", "indptr", "shape"}
 _OBJECT = "a MATLAB {} object. In MATLAB, save its numbers with table2array, or use writetable"
 _CELLS = "a cell or struct array. In MATLAB, join its numbers with cell2mat or vertcat"
+_GENES = "Gene Expression"
 
 
 def read_npy(request: Request) -> Sheet | Matrix:
@@ -38,7 +37,7 @@ def read_hdf5(request: Request) -> Matrix:
     if genomes := [group.strip("/") for group in groups if f"{group}barcodes" in keys]:
         request = request._replace(key=(request.key or "").strip("/"))
         key = request.part("matrix of cells", genomes, genomes)
-        return cell_ranger.read_group(file[f"/{key}"], request)
+        return _read_cell_ranger(file[f"/{key}"], request)
     parts = {group + part for group in groups for part in _SPARSE_PARTS}
     arrays = {k: file[k] for k in keys if getattr(file[k], "shape", ()) and k not in parts}
     unread = {g.strip("/") or "/": "a sparse matrix. Save it as .npz or .h5ad" for g in groups}
@@ -73,7 +72,7 @@ def encode(result: Result, ending: str) -> bytes:
 
 
 def _from_arrays(entries: Mapping[str, Any], request: Request) -> Matrix:
-    """An entry that is no array is a sentence, which says what it is and how to convert it."""
+    """One holds the features, and vectors are carried. A sentence stands for what is no array."""
     arrays = {name: entry for name, entry in entries.items() if not isinstance(entry, str)}
     key = (request.key or "").lstrip("/")
     key = key if key in arrays else key.replace(".", "/")
@@ -141,3 +140,43 @@ def _as_stored(entry: Any, stored: Any) -> Any:
         return np.array(["".join(map(chr, row)).rstrip() for row in stored[()].T])
     is_numbers = shape and isinstance(entry, np.ndarray) and entry.dtype.kind in "biuf"
     return entry.reshape(shape) if is_numbers and entry.size == stored.size else entry
+
+
+def read_mtx(request: Request) -> Matrix:
+    """With Cell Ranger's lists beside it, its columns are the cells."""
+    matrix = scipy.io.mmread(io.BytesIO(read_bytes(request.source)), spmatrix=False)
+    if not (lists := lists_beside(request.source)):
+        request.note("its rows are taken as rows. If they are genes, pass --transpose.")
+        return Matrix(matrix)
+    if len(lists) == 1:
+        raise request.error("needs barcodes.tsv and features.tsv (or genes.tsv) beside it.")
+    texts = (read_text(request._replace(source=file)).splitlines() for file in lists)
+    barcodes, features = ([line.split("\t") for line in lines if line] for lines in texts)
+    ids, names = [row[0] for row in features], [row[:2][-1] for row in features]
+    found = Matrix(sparse.coo_array(matrix).T, names, ids=ids)
+    kinds = [row[2] if len(row) > 2 else _GENES for row in features]
+    return _of_cells(found, [row[0] for row in barcodes], kinds, request)
+
+
+def _read_cell_ranger(group: Any, request: Request) -> Matrix:
+    """A group of its HDF5 file: "matrix" or, before version 3, one for each genome."""
+
+    def texts(*keys: str) -> list[str]:
+        return next((group[key].asstr("utf-8")[()].tolist() for key in keys if key in group), [])
+
+    parts = tuple(group[key][()] for key in ("data", "indices", "indptr"))
+    matrix = sparse.csr_array(parts, tuple(group["shape"][()][::-1]))
+    matrix.check_format()
+    names, ids = texts("features/name", "gene_names"), texts("features/id", "genes")
+    found = Matrix(matrix, names, ids=ids or None)
+    return _of_cells(found, texts("barcodes"), texts("features/feature_type"), request)
+
+
+def _of_cells(found: Matrix, barcodes: list[str], kinds: list[str], request: Request) -> Matrix:
+    if found.values.shape != (listed := (len(barcodes), len(found.names or ()))):
+        raise request.error(f"has {found.values.shape} cells and genes, but lists {listed}.")
+    others = {j: kind for j, kind in enumerate(kinds) if kind != _GENES} if _GENES in kinds else {}
+    if others and not (request.columns or request.names):
+        left_out = listing(sorted(set(others.values())))
+        request.note(f"left out {left_out}. To use all features, pass --columns '*'.")
+    return found._replace(carried=pd.DataFrame({"barcode": barcodes}), of_cells=True, carry=others)

@@ -11,8 +11,7 @@ import openpyxl
 import pandas as pd
 
 from jlpae._files.sources import check_archive
-from jlpae._files.table import Request, Sheet, listing
-from jlpae._files.table.results import Result, whole
+from jlpae._files.table import Request, Result, Sheet, listing, whole
 from jlpae._files.text.cells import HEAD_ROWS, mostly_numbers
 from jlpae._files.text.sheets import filled_width, find_table
 from jlpae._support import limits

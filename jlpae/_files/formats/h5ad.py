@@ -8,8 +8,7 @@ import h5py
 import pandas as pd
 
 from jlpae._data.names import as_known, gene_ids, numbered, twin_ids
-from jlpae._files.table import Matrix, Request, listing
-from jlpae._files.table.results import MAP_KEY, Result
+from jlpae._files.table import MAP_KEY, Matrix, Request, Result, listing
 from jlpae._support.errors import warn
 
 _SLOTS = ("obs", "var", "obsm", "varm", "obsp", "varp", "layers", "uns")

@@ -4,23 +4,18 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
 
-from jlpae._files.table import Request, Sheet
-from jlpae._files.table.results import Result
+from jlpae._files.table import Request, Result, Sheet
 from jlpae._support import limits
-
-# Whole numbers with gaps would otherwise become floats, and lose digits.
-_INTEGERS = {
-    pa.from_numpy_dtype(name.lower()): pd.api.types.pandas_dtype(name)
-    for name in (f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64))
-}
 
 
 def read(request: Request) -> Sheet:
     """The index that pandas stored comes first, and is carried."""
     file = parquet.ParquetFile(request.source)
     limits.FILE_ROWS.check(request.source, file.metadata.num_rows)
+    # Whole numbers with gaps would otherwise become floats, and lose digits.
+    whole = {t: pd.ArrowDtype(t) for t in file.schema_arrow.types if pa.types.is_integer(t)}
     # Without its notes, of which pandas cannot read all that it writes.
-    frame = file.read().replace_schema_metadata().to_pandas(types_mapper=_INTEGERS.get)
+    frame = file.read().replace_schema_metadata().to_pandas(types_mapper=whole.get)
     index = {}
     for level in (file.schema_arrow.pandas_metadata or {}).get("index_columns", []):
         if isinstance(level, str):

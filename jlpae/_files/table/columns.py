@@ -14,8 +14,7 @@ from scipy import sparse
 
 from jlpae._data.names import as_known, twin_ids
 from jlpae._data.rows import dense
-from jlpae._files.table import Matrix, Request, Sheet, Table, cleaned, listing, located
-from jlpae._files.table.results import tidy, whole
+from jlpae._files.table import Matrix, Request, Sheet, Table, cleaned, listing, located, tidy, whole
 from jlpae._files.text import cells
 from jlpae._support import limits
 

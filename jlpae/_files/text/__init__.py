@@ -1,1 +1,1 @@
-"""Making sense of cells of text: separators, headers, numbers, and rows that are no data."""
+"""Making sense of cells of text: headers, numbers, and rows that are no data."""
