@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, clone
+from sklearn.base import clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -29,9 +29,7 @@ from jlpae._math.distances import Metric
 from jlpae._math.losses import GraphFn
 from jlpae._models.autoencoder import AutoEncoder
 from jlpae._models.priors.base import Prior
-from jlpae._reading import Readable
 from jlpae._storage.checkpoints import stored_description
-from jlpae._storage.estimators import StoredEstimator
 from jlpae._storage.model_file import Arrays, Header
 from jlpae._support.atomic import PathLike
 from jlpae._support.errors import InputError, warn
@@ -42,7 +40,7 @@ _NOT_SAVED = ("_embedding", "unfinished_")
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class LPAE(ClassNamePrefixFeaturesOutMixin, FittedMethods, Readable, StoredEstimator):
+class LPAE(FittedMethods):
     """An auto-encoder whose map keeps the data's neighbours and local distances.
 
     Parameters
@@ -284,15 +282,6 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, FittedMethods, Readable, StoredEstim
             )
         return self._embedding.astype(self._dtype, copy=False)
 
-    def save(self, path: PathLike, *, notes: Mapping[str, Any] | None = None) -> None:
-        """Write one file, which `jlpae.load` opens. On several hosts, only the first writes.
-
-        `notes` are stored as JSON, beside those of `notes_`.
-        """
-        check_is_fitted(self)
-        if hosts.is_first():
-            self._write(path, notes)
-
     @classmethod
     def from_flax(cls, module: AutoEncoder, params: Mapping[str, Any], X: Any) -> Self:
         """A fitted estimator from an `AutoEncoder` that you trained, and its training rows.
@@ -361,8 +350,7 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, FittedMethods, Readable, StoredEstim
 
     def _pack(self) -> tuple[Header, Arrays]:
         header, arrays = model_file.pack(self._fitted_with, self._fitted, self._summary)
-        names = getattr(self, "feature_names_in_", None)
-        return {**header, "feature_names": names, "dtype": self._dtype.name}, arrays
+        return {**header, "dtype": self._dtype.name}, arrays
 
     def _unpack(self, header: Header, arrays: Arrays, code: Mapping[str, Any]) -> None:
         stored, fitted, summary = model_file.unpack(header, arrays, code)
@@ -393,6 +381,5 @@ class LPAE(ClassNamePrefixFeaturesOutMixin, FittedMethods, Readable, StoredEstim
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.three_d_array = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags

@@ -78,10 +78,9 @@ class StoredEstimator(BaseEstimator):
         """Take on the parameters and the fit that `_pack` gave."""
         raise NotImplementedError
 
-    def _write(self, path: PathLike, notes: Mapping[str, Any] | None) -> None:
+    def _contents(self) -> tuple[Header, Arrays]:
         header, arrays = self._pack()
-        notes = {**self.notes_, **(notes or {})}
-        model_file.write_model_file(path, {**header, "notes": notes}, arrays)
+        return {**header, "feature_names": getattr(self, "feature_names_in_", None)}, arrays
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         if not type(self).__module__.startswith("jlpae."):  # a subclass has a home of its own
@@ -91,7 +90,7 @@ class StoredEstimator(BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         state = dict(vars(self))
         if "_fitted" in state:
-            header, arrays = self._pack()
+            header, arrays = self._contents()
             code = {name: self._fitted_with[name] for name in header.get("code", ())}
             state = {key: value for key, value in state.items() if key not in self._PRIVATE_STATE}
             state["_model_file"] = model_file.header_text(header), dict(arrays), code

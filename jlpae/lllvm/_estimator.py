@@ -1,21 +1,19 @@
 """The LL-LVM as a scikit-learn estimator."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
-from sklearn.utils import Tags
+from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from jlpae._data.cells import gene_notes
-from jlpae._data.inputs import as_latents, as_names, as_seed, as_source
+from jlpae._data.inputs import as_latents, as_names, as_seed
 from jlpae._data.rows import dense
-from jlpae._reading import Readable
-from jlpae._storage.estimators import StoredEstimator
+from jlpae._estimator import Estimator
 from jlpae._storage.model_file import Arrays, Header
 from jlpae._support import limits
-from jlpae._support.atomic import PathLike
 from jlpae._support.errors import InputError, check_integer
 from jlpae.lllvm import Settings, _model_file, _plan
 from jlpae.lllvm import _model as predictions
@@ -34,7 +32,8 @@ _ERROR_BARS = {  # by whether the chains agree; only files of the first release 
 }
 
 
-class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredEstimator):
+@dataclasses.dataclass(eq=False, repr=False)
+class LLLVM(Estimator):
     """The locally linear latent variable model (Park et al. 2015): a map with error bars.
 
     Each row has coordinates x and a local linear map C, such that its neighbours in a graph obey
@@ -113,36 +112,21 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredE
     ((150, 2), (150, 3, 2))
     """
 
-    _PRIVATE_STATE = ("_fitted", "_fitted_with")
+    n_components: int = 2
+    _: dataclasses.KW_ONLY
+    n_neighbors: int = 9
+    graph: str = "knn"
+    learn_graph: bool | str = "auto"
+    init: Any = "isomap"
+    solver: str = "auto"
+    n_steps: int | str = "auto"
+    standardize: bool | str = "auto"
+    normalize_counts: bool | str = "auto"
+    settings: Settings | None = None
+    verbose: bool | str = "auto"
+    random_state: Any = None
 
-    def __init__(
-        self,
-        n_components: int = 2,
-        *,
-        n_neighbors: int = 9,
-        graph: str = "knn",
-        learn_graph: bool | str = "auto",
-        init: Any = "isomap",
-        solver: str = "auto",
-        n_steps: int | str = "auto",
-        standardize: bool | str = "auto",
-        normalize_counts: bool | str = "auto",
-        settings: Settings | None = None,
-        verbose: bool | str = "auto",
-        random_state: Any = None,
-    ) -> None:
-        self.n_components = n_components
-        self.n_neighbors = n_neighbors
-        self.graph = graph
-        self.learn_graph = learn_graph
-        self.init = init
-        self.solver = solver
-        self.n_steps = n_steps
-        self.standardize = standardize
-        self.normalize_counts = normalize_counts
-        self.settings = settings
-        self.verbose = verbose
-        self.random_state = random_state
+    _PRIVATE_STATE = ("_fitted", "_fitted_with")
 
     def fit(
         self,
@@ -194,9 +178,7 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredE
 
     def evaluate(self, X: Any, y: Any = None) -> dict[str, float]:
         """The figures of `metrics.evaluate`, as `LPAE.evaluate` gives them."""
-        check_is_fitted(self)
-        model, scaling = self._fitted.model, self._fitted.scaling
-        source = as_source(self, X, fitting=False)[0]
+        source, model, scaling = self._source(X), self._fitted.model, self._fitted.scaling
         rows = scaling.apply(dense(judging.judged_sample(source)))
         points = predictions.embed(model, rows)
         error = ((rows - predictions.decode(model, points)) ** 2).sum()
@@ -260,17 +242,8 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredE
             graph_scores(table, ax=None if plot is True else plot)
         return table
 
-    def save(self, path: PathLike, *, notes: Mapping[str, Any] | None = None) -> None:
-        """Write a model file for `jlpae.load`. It holds the training rows, and no pickle.
-
-        `notes` are stored as JSON, beside those of `notes_`.
-        """
-        check_is_fitted(self)
-        self._write(path, notes)
-
     def _pack(self) -> tuple[Header, Arrays]:
-        names = getattr(self, "feature_names_in_", None)
-        return _model_file.pack(self._fitted_with, self._fitted, names)
+        return _model_file.pack(self._fitted_with, self._fitted)
 
     def _unpack(self, header: Header, arrays: Arrays, code: Mapping[str, Any]) -> None:
         parameters, fitted = _model_file.unpack(header, arrays)
@@ -319,16 +292,8 @@ class LLLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Readable, StoredE
         return self
 
     def _rows(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        return self._fitted.scaling.apply(_plan.dense_rows(as_source(self, X, fitting=False)[0]))
+        rows = _plan.dense_rows(self._source(X))
+        return self._fitted.scaling.apply(rows)
 
     def _as_data(self, rows: np.ndarray) -> np.ndarray:
         return self._fitted.scaling.undo(rows).reshape(-1, *self.input_shape_)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_fitted")
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags

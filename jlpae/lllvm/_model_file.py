@@ -16,7 +16,7 @@ from jlpae.lllvm._problem import Settings
 _ADDED_SINCE = {"counts": False, "most_replicates": 0, "has_error_bars": True}
 
 
-def pack(parameters: dict[str, Any], fitted: FittedLLLVM, names: Any) -> tuple[Header, Arrays]:
+def pack(parameters: dict[str, Any], fitted: FittedLLLVM) -> tuple[Header, Arrays]:
     parameters, values = dict(parameters), fitted._asdict()
     for part in ("model", "scaling"):
         values |= values.pop(part)._asdict()
@@ -29,7 +29,7 @@ def pack(parameters: dict[str, Any], fitted: FittedLLLVM, names: Any) -> tuple[H
         parameters["random_state"] = None  # a generator's state is not worth a pickle
     arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
     header = {name: value for name, value in values.items() if name not in arrays}
-    return {"kind": "LLLVM", "parameters": parameters, "feature_names": names, **header}, arrays
+    return {"kind": "LLLVM", "parameters": parameters, **header}, arrays
 
 
 def unpack(header: Header, arrays: Arrays) -> tuple[dict[str, Any], FittedLLLVM]:

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import optax
 from scipy import sparse
-from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from jlpae._data import rows
 from jlpae._data.categories import as_classes, as_table
-from jlpae._data.inputs import as_latents, as_seed, as_source
+from jlpae._data.inputs import as_latents, as_seed
 from jlpae._data.preprocessing import measured
+from jlpae._estimator import Estimator
 from jlpae._geometry.paths import NoPathError, find_row, shortest_path, spread_along
 from jlpae._lpae.fitted import bridge, continuation, inference, novelty
 from jlpae._lpae.fitted.functions import Functions, pure_functions
@@ -40,10 +40,9 @@ class Interpolation(NamedTuple):
     path: np.ndarray
 
 
-class FittedMethods(TransformerMixin):
+class FittedMethods(Estimator):
     # `LPAE` sets these.
     _fitted: inference.FittedAutoEncoder
-    _fitted_with: dict[str, Any]
     _summary: FitSummary
     _dtype: np.dtype
     _n_features_out: int
@@ -299,10 +298,6 @@ class FittedMethods(TransformerMixin):
         """
         fit = self._of_plain_rows(), as_parameters(self._fitted_with), self._summary
         return continuation.to_trainer(*fit, optimizer, constraints or {}, terms or {}, hold)
-
-    def _source(self, X: Any, batch: Any = None, *, learns: bool = False) -> Any:
-        check_is_fitted(self)
-        return as_source(self, X, fitting=False, batch=batch, learns=learns)[0]
 
     def _standardized(self, block: rows.Block) -> rows.Block:
         preprocessing, metric = self._fitted.preprocessing, self._fitted_with["metric"]

@@ -1,12 +1,21 @@
-"""What both estimators offer for reading a map."""
+"""What both estimators are to their users: transformers whose maps can be read and saved."""
 
 import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
+from jlpae._data import hosts
+from jlpae._data.inputs import as_source
 from jlpae._report.rows import FIGURES, Rows, as_mask, contrasts
+from jlpae._storage.estimators import StoredEstimator
+from jlpae._storage.model_file import write_model_file
+from jlpae._support.atomic import PathLike
 from jlpae._support.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,8 +26,16 @@ if TYPE_CHECKING:
 _HELD_VALUES = 2**25
 
 
-class Readable:
-    """A base of `LPAE` and `LLLVM`."""
+class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
+    def save(self, path: PathLike, *, notes: Mapping[str, Any] | None = None) -> None:
+        """Write one file, which `jlpae.load` opens. An LL-LVM's holds its training rows.
+
+        `notes` are stored as JSON, beside those of `notes_`. Of several hosts, the first writes.
+        """
+        check_is_fitted(self)
+        if hosts.is_first():
+            header, arrays = self._contents()
+            write_model_file(path, {**header, "notes": {**self.notes_, **(notes or {})}}, arrays)
 
     def contrast(
         self, X: Any, selected: Any, against: Any = None, *, batch: Any = None
@@ -83,3 +100,15 @@ class Readable:
         from jlpae._report.page import make_report  # which loads matplotlib
 
         return make_report(Rows(self, X, batch), columns, features, label, held_out, title)
+
+    def _source(self, X: Any, batch: Any = None, *, learns: bool = False) -> Any:
+        check_is_fitted(self)
+        return as_source(self, X, fitting=False, batch=batch, learns=learns)[0]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fitted")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.three_d_array = True
+        return tags
