@@ -34,7 +34,7 @@ from ._models.priors.vamp import VampPrior as VampPrior
 from ._storage.estimators import load as load
 from ._support.devices import describe_devices as describe_devices
 from ._support.errors import FitWarning as FitWarning
-from ._training.parallel import data_parallel as data_parallel
+from ._training.batch import data_parallel as data_parallel
 from ._training.state import TrainInfo as TrainInfo
 from ._training.state import TrainState as TrainState
 from ._training.trainer import make_trainer as make_trainer

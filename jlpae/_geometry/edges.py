@@ -1,9 +1,9 @@
-"""Neighbourhood graphs of any number of points, as arrays (n_edges, 2) of pairs of rows."""
+"""Graphs of any number of rows, as arrays (n_edges, 2), and coordinates that keep their paths."""
 
 import math
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 from sklearn.neighbors import NearestNeighbors
@@ -18,6 +18,7 @@ _TREE_ROWS = 2000
 _TREE_COLUMNS = 15
 _BLOCK_ENTRIES = 2**22
 _BRIDGE_ROWS = 1500
+_LANDMARKS = 64
 
 
 def nearest_others(points: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -92,3 +93,27 @@ def _bridges(parts: np.ndarray, points: np.ndarray, metric: Metric) -> sparse.cs
 
 def _suits_tree(points: np.ndarray) -> bool:
     return len(points) <= _TREE_ROWS or points.shape[1] <= _TREE_COLUMNS
+
+
+def choose_landmarks(n: int, size: int) -> np.ndarray:
+    return np.random.default_rng(0).permutation(n)[: max(_LANDMARKS, 4 * size)]
+
+
+def isomap(lengths: sparse.csr_array, landmarks: np.ndarray, size: int) -> np.ndarray:
+    """Coordinates (rows, size) that keep the shortest paths of a connected, weighted graph."""
+    distances = csgraph.dijkstra(lengths, directed=False, indices=landmarks)
+    return landmark_scaling(distances, landmarks, size)
+
+
+def landmark_scaling(distances: np.ndarray, landmarks: np.ndarray, size: int) -> np.ndarray:
+    """Of distances (landmarks, rows), by de Silva and Tenenbaum (2004). Needless axes are 0."""
+    unit = distances.mean() or 1
+    squares = (distances / unit) ** 2
+    squares -= squares[:, landmarks].mean(axis=1, keepdims=True)
+    squares -= squares.mean(axis=0)
+    values, vectors = linalg.eigh(-squares[:, landmarks] / 2)
+    values, vectors = values[::-1][:size], vectors[:, ::-1][:, :size]
+    real = values > 1e-9 * max(values[0], 1e-9)
+    coordinates = np.zeros((distances.shape[1], size))
+    coordinates[:, : real.sum()] = -squares.T @ vectors[:, real] / (2 * np.sqrt(values[real]))
+    return coordinates * unit

@@ -9,8 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlpae._math.blocks import Share
-from jlpae._math.meshes import compiled
+from jlpae._math.meshes import Share, compiled
 from jlpae._support.errors import InputError, check_integer
 
 # Mutual k-th neighbours lie exactly on the boundary; rounding must not push them out.

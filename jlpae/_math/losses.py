@@ -9,10 +9,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jlpae._math.blocks import Share
 from jlpae._math.distances import Metric, pairwise_distances
 from jlpae._math.graphs import cknn_graph, is_spanning_tree
-from jlpae._math.meshes import compiled
+from jlpae._math.meshes import Share, compiled
 from jlpae._support.errors import InputError
 
 GraphFn = Callable[..., Array]

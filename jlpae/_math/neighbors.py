@@ -12,8 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jlpae._math.blocks import Share
-from jlpae._math.meshes import on_any_mesh
+from jlpae._math.meshes import Share, on_any_mesh
 
 # How fast a row stops counting as a neighbour beyond the radius.
 _SHARPNESS = 10.0

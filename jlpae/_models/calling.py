@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from flax.linen.module import InterceptorContext
 from jax import Array
 
-from jlpae._math.blocks import Share
+from jlpae._math.meshes import Share
 from jlpae._math.trees import Aux, PyTree
 from jlpae._support.errors import InputError
 

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlpae._math.blocks import Share
 from jlpae._math.distances import Metric, pairwise_distances
 from jlpae._math.graphs import cknn_graph
 from jlpae._math.losses import best_scale
+from jlpae._math.meshes import Share
 from jlpae._math.trees import Params, Variables, as_variables, state_of
 from jlpae._models.autoencoder import AutoEncoder, Pass
 from jlpae._models.calling import accepted_keywords

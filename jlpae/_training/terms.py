@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlpae._math.blocks import Share
+from jlpae._math.meshes import Share
 from jlpae._models.autoencoder import Pass
 from jlpae._models.calling import accepted_keywords
 from jlpae._models.priors.base import Gaussian

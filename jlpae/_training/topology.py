@@ -12,10 +12,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jlpae._math import losses
-from jlpae._math.blocks import Share
 from jlpae._math.distances import Metric, safe_sqrt, squared_distances
 from jlpae._math.graphs import cknn_graph, cknn_reach, knn_graph
 from jlpae._math.losses import Geometry
+from jlpae._math.meshes import Share
 from jlpae._support.errors import InputError, check_integer
 from jlpae._training.batch import Batch
 

@@ -8,11 +8,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jlpae._math.blocks import Share
 from jlpae._math.constraints import Bound, Constraint, lagrange_multipliers, lagrangian, with_rules
 from jlpae._math.distances import Metric
 from jlpae._math.losses import GraphFn
-from jlpae._math.meshes import on_any_mesh
+from jlpae._math.meshes import Share, on_any_mesh
 from jlpae._math.trees import Aux, Params, Variables, as_variables, state_of
 from jlpae._models.autoencoder import AutoEncoder, Pass
 from jlpae._models.calling import accepted_keywords

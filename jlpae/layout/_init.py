@@ -1,7 +1,7 @@
 """The layout's first state."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -54,18 +54,6 @@ _MEASURED_ROWS, _MEASURED_NEIGHBORS, _RADIUS_NEIGHBORS = 512, 10, 15
 # A row's kernel is as wide as its radius to this power, within a factor of e³ of the typical one.
 _WIDTH_POWER, _WIDEST_LOG_RATIO = 1.2, 3.0
 _JITTER = 1e-3  # rows that start in one spot would feel no force to part them
-
-
-class _Options(NamedTuple):
-    n_steps: Array
-    emphasis: Array
-    density_weight: Array
-    cknn: Array
-    start: Array | None
-    hold: Array
-    labels: Array | None
-    label_weight: Array
-    weights: Array | None
 
 
 def init(
@@ -135,18 +123,18 @@ def init(
     if start is None and (isinstance(hold, jax.core.Tracer) or np.any(np.asarray(hold))):
         raise InputError("hold keeps rows where they were in an earlier map: pass that as start.")
     hold = each("hold", hold, low=0, high=1) if np.ndim(hold) else share("hold", hold)
-    options = _Options(
-        by_row("n_steps", n_steps, (), np.int32, low=1),
-        share("neighbor_emphasis", neighbor_emphasis),
-        share("density_weight", density_weight),
+    options = {
+        "n_steps": by_row("n_steps", n_steps, (), np.int32, low=1),
+        "emphasis": share("neighbor_emphasis", neighbor_emphasis),
+        "density_weight": share("density_weight", density_weight),
         # Small sets are far from all others, so by that ratio they would choose each other.
-        share("cknn", cknn) * (metric != "jaccard"),
-        each("start", start, n_components),
-        jnp.broadcast_to(hold, n),
-        each("labels", labels, dtype=np.int32, low=-1),
-        share("label_weight", label_weight),
-        each("weights", weights, low=0),
-    )
+        "cknn": share("cknn", cknn) * (metric != "jaccard"),
+        "start": each("start", start, n_components),
+        "hold": jnp.broadcast_to(hold, n),
+        "labels": each("labels", labels, dtype=np.int32, low=-1),
+        "label_weight": share("label_weight", label_weight),
+        "weights": each("weights", weights, low=0),
+    }
     static = {"size": n_components, "k": n_neighbors, "metric": metric}
     return _init(key, points, as_neighbors(neighbors, n), valid, options, **static)
 
@@ -170,7 +158,7 @@ def _init(
     rows: Array,
     neighbors: Neighbors,
     valid: Array,
-    options: _Options,
+    options: dict[str, Any],
     *,
     size: int,
     k: int,
@@ -183,23 +171,23 @@ def _init(
     ends, lengths = originals[neighbors.indices], graphs.as_lengths(neighbors.distances, metric)
     lengths /= jnp.where(lengths.max() > 0, lengths.max(), 1)  # so that squares fit into float32
 
-    near = graphs.near_edges(Neighbors(ends, lengths), used, k, options.cknn)
-    coarse, far = graphs.batch_edges(axes, group_seed, x, used, metric, k, options.cknn)
+    near = graphs.near_edges(Neighbors(ends, lengths), used, k, options["cknn"])
+    coarse, far = graphs.batch_edges(axes, group_seed, x, used, metric, k, options["cknn"])
     # Noise fills many dimensions close up, and curves fill more from afar.
     lists = lengths[:, :_MEASURED_NEIGHBORS].T, coarse.lengths[:: graphs.N_GROUPINGS]
     dimension = jnp.minimum(*(starts.dimension(part, used) for part in lists))
     sheet, is_flat = starts.unrolled(axes, x, used, dimension, size, metric)
     coarse, far = starts.along_sheet((coarse, far), sheet, is_flat)
-    if options.labels is not None:
-        labels, weight = jnp.where(used, options.labels, -1), options.label_weight
+    if options["labels"] is not None:
+        labels, weight = jnp.where(used, options["labels"], -1), options["label_weight"]
         near, coarse = graphs.with_labels(axes, label_seed, x, near, coarse, labels, weight, metric)
 
-    width = _widths(lengths[:, :_RADIUS_NEIGHBORS].mean(axis=1), used, options.density_weight)
+    width = _widths(lengths[:, :_RADIUS_NEIGHBORS].mean(axis=1), used, options["density_weight"])
     near, coarse = (
         edges._replace(widths=width * width[edges.ends])
         for edges in map(graphs.both_ways, (near, coarse))
     )
-    sample, mass = masked.some_rows(used, _MEASURED_ROWS), options.weights
+    sample, mass = masked.some_rows(used, _MEASURED_ROWS), options["weights"]
     to, distances = (part[sample, :_MEASURED_NEIGHBORS].T for part in (ends, neighbors.distances))
     near, coarse, far = map(graphs.in_sets, (near, coarse, far), _SET_SIZES)
     mass = None if mass is None else jnp.where(used, mass, 0) / jnp.mean(mass, where=used)
@@ -207,15 +195,15 @@ def _init(
     rulers = Edges(to, (distances > 0) & (to >= 0) & is_listed_anew, distances)
     graph = Graph(near, coarse, far, width, used, mass, originals, sample, rulers)
 
-    start = options.start
+    start = options["start"]
     if start is None:
         start = jnp.where(is_flat, sheet, starts.flattened(axes, x, used, size, metric))
-    home, zoom = _home(start.T, options.hold, used)
+    home, zoom = _home(start.T, options["hold"], used)
     z = zoom * home.positions + _JITTER * masked.uniform(home.positions.shape, jitter_seed)
     order = jnp.arange(len(x), dtype=jnp.int32)
     return LayoutState(
         step=jnp.int32(0),
-        n_steps=options.n_steps,
+        n_steps=options["n_steps"],
         positions=z,
         velocity=jnp.zeros_like(z),
         gradient_square=jnp.zeros_like(z[0]),
@@ -223,9 +211,9 @@ def _init(
         places=order,
         kernel_sum=jnp.float32(1),
         zoom=zoom,
-        forces=_forces(options.emphasis, used.sum(), dimension, is_flat, size),
+        forces=_forces(options["emphasis"], used.sum(), dimension, is_flat, size),
         graph=graph,
-        home=None if options.start is None else home,
+        home=None if options["start"] is None else home,
     )
 
 

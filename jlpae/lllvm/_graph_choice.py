@@ -16,8 +16,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 from scipy.spatial.distance import cdist
 
-from jlpae._geometry.edges import edge_lengths, length_matrix
-from jlpae._geometry.scaling import landmark_scaling
+from jlpae._geometry.edges import edge_lengths, landmark_scaling, length_matrix
 from jlpae._support.errors import InputError, check_choice, check_integer, warn
 from jlpae.lllvm import _graph as graphs
 from jlpae.lllvm._graph import Graph, edges_of, from_edges, pieces_of

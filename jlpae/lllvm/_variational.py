@@ -10,8 +10,7 @@ from sklearn.manifold import spectral_embedding
 from sklearn.utils.extmath import svd_flip
 
 import jlpae
-from jlpae._geometry.edges import edge_lengths, length_matrix
-from jlpae._geometry.scaling import isomap
+from jlpae._geometry.edges import edge_lengths, isomap, length_matrix
 from jlpae._math.programs import program
 from jlpae._support.compat import enable_x64
 from jlpae._support.errors import FILTERS_LOCK

@@ -10,7 +10,7 @@ from jax.sharding import Mesh, PartitionSpec
 from oracles import normal
 
 import jlpae
-from jlpae._math.blocks import Share
+from jlpae._math.meshes import Share
 from jlpae._training.batch import Batch
 from jlpae._training.topology import Topology
 

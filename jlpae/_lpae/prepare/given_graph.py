@@ -6,8 +6,14 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_array
 
-from jlpae._geometry.edges import connected_lengths, edge_lengths, list_edges
-from jlpae._geometry.scaling import choose_landmarks, isomap, landmark_scaling
+from jlpae._geometry.edges import (
+    choose_landmarks,
+    connected_lengths,
+    edge_lengths,
+    isomap,
+    landmark_scaling,
+    list_edges,
+)
 from jlpae._geometry.search import agreement
 from jlpae._math.search import Neighbors
 from jlpae._support.errors import InputError, as_input_error

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from jlpae._geometry.edges import connected_lengths
-from jlpae._geometry.scaling import choose_landmarks, isomap, landmark_scaling
+from jlpae._geometry.edges import choose_landmarks, connected_lengths, isomap, landmark_scaling
 from jlpae._geometry.search import distances_between
 from jlpae._lpae.prepare.pool import Pool
 from jlpae._lpae.prepare.task import Task

@@ -19,8 +19,7 @@ from jlpae._math.programs import padded, program
 from jlpae._math.search import in_blocks
 from jlpae._math.trees import Aux, Params
 from jlpae._models.anchors import nearest_anchors
-from jlpae._training.batch import Batch
-from jlpae._training.parallel import split_batch
+from jlpae._training.batch import Batch, split_batch
 from jlpae._training.state import TrainInfo, TrainState
 
 # A batch is made of groups: a random row, and the ends of random walks from it.
