@@ -151,7 +151,7 @@ def interpolate(
     plot: Path | None = PLOT,
 ) -> None:
     """Decode a path between two rows that stays near DATA."""
-    from jlpae._geometry.paths import NoPathError
+    from jlpae._geometry.edges import NoPathError
 
     fitted = _cli.inputs.load(model, needed_for="interpolate")
     table = fitted.read(data, reading)

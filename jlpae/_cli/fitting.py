@@ -11,8 +11,8 @@ import jlpae
 from jlpae._cli import INTERRUPTED, inputs, outputs, say
 from jlpae._cli.flags import Given, Method, Outputs, Reading, typed
 from jlpae._cli.inputs import NOTE, RATES, Model, Record, read_data, read_graph, read_map
-from jlpae._data import names, rows
-from jlpae._data.cells import Cells
+from jlpae._data import cells, rows
+from jlpae._data.inputs import shows_progress
 from jlpae._data.units import explain_units
 from jlpae._files.table import Table
 from jlpae._storage import checkpoints
@@ -65,7 +65,7 @@ def fit(data: Sequence[str], reading: Reading, method: Method, given: Given, pat
         options["y"] = training.carried[table.label]
     X = training.X
     if table.of_cells and not (previous or table.categories):
-        X = rows.like(X, Cells(training.values, table.names))
+        X = rows.like(X, cells.Cells(training.values, table.names))
     say(f"Fitting on {jlpae.describe_devices()}.")
     try:
         estimator.fit(X, **options)
@@ -81,7 +81,8 @@ def fit(data: Sequence[str], reading: Reading, method: Method, given: Given, pat
         outputs.write_map(model, table, paths.embedding, paths.plot)
     if paths.report:
         outputs.report(paths.report, model, table, data, bool(given.features))
-    for line in () if previous else explain_units(estimator):
+    # A fit that shows its progress has said this itself.
+    for line in () if previous or shows_progress(estimator.verbose) else explain_units(estimator):
         say(line)
     if model.is_autoencoder:
         kind = "a network" if estimator.encoder_kind_ == "network" else "anchors"
@@ -131,7 +132,7 @@ def _classes(column: Any, is_named: bool) -> tuple[str, ...]:
 
 def _save(model: Model, path: Path, judged: Table, *, is_update: bool) -> Model:
     estimator, record = model
-    notes = {names.NOTE: dict(judged.ids)} if judged.ids and not is_update else {}
+    notes = {cells.NOTE: dict(judged.ids)} if judged.ids and not is_update else {}
     # At once, so that no later failure can cost the training.
     estimator.save(path, notes={**notes, NOTE: record._asdict()})
     # An update's held-out rows may be old ones. An LL-LVM scores a training row without itself.

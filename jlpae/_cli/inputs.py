@@ -11,13 +11,13 @@ import pandas as pd
 import jlpae
 from jlpae._cli import say
 from jlpae._cli.flags import Reading, typed
-from jlpae._data import names, rows
+from jlpae._data import cells, rows
 from jlpae._data.inputs import preprocessing_of
 from jlpae._data.preprocessing import DEPTH
 from jlpae._files.reading import attach, read, settle_missing, to_table
 from jlpae._files.table import MAP_KEY, Matrix, Request, Table, listing, unique
 from jlpae._files.table.columns import find
-from jlpae._geometry.paths import central_row
+from jlpae._geometry.edges import central_row
 from jlpae._storage.model_file import damaged
 from jlpae._support.errors import InputError
 from jlpae._support.thresholds import check_enough, is_rough, thresholds, uncertainty
@@ -182,7 +182,7 @@ class Model(NamedTuple):
             depth=DEPTH if getattr(estimator, "normalize_counts_", False) else None,
             names=numeric,
             categories=list(levels),
-            ids=estimator.notes_.get(names.NOTE, {}),
+            ids=estimator.notes_.get(cells.NOTE, {}),
             shape=(len(numeric),) if levels else tuple(estimator.input_shape_),
             hints={**record.hints, "label": record.label, "batch": batches and batches.column},
             compensate=record.compensate,

@@ -11,8 +11,7 @@ from scipy import sparse
 from sklearn.utils.validation import check_array, validate_data
 
 from jlpae._data import rows
-from jlpae._data.batches import split_off_batch
-from jlpae._data.categories import Coded, check_numbers, find_categories
+from jlpae._data.categories import Coded, check_numbers, find_categories, split_off_batch
 from jlpae._data.cells import is_anndata, read_cells
 from jlpae._support import limits
 from jlpae._support.errors import InputError, as_input_error, check_integer, warn
@@ -146,11 +145,11 @@ def as_names(names: Sequence[str] | None, n_columns: int) -> np.ndarray | None:
 
 
 @as_input_error()
-def as_latents(Z: Any, n_components: int) -> np.ndarray:
-    z = check_array(Z, dtype=[np.float64, np.float32], ensure_all_finite=False, input_name="Z")
+def as_latents(Z: Any, n_components: int, name: str = "Z") -> np.ndarray:
+    z = check_array(Z, dtype=[np.float64, np.float32], ensure_all_finite=False, input_name=name)
     if z.shape[1] != n_components:
-        raise InputError(f"Z has {z.shape[1]} columns, but the map has {n_components}.")
-    rows.check_finite(z, slice(0, len(z)), "Z")
+        raise InputError(f"{name} has {z.shape[1]} columns, but the map has {n_components}.")
+    rows.check_finite(z, slice(0, len(z)), name)
     return z
 
 

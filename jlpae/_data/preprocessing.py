@@ -12,18 +12,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from jlpae._data.batches import Batches, offsets_of
-from jlpae._data.categories import Categories
-from jlpae._data.rows import (
-    Batched,
-    Block,
-    ColumnStatistics,
-    Source,
-    check_finite,
-    dense,
-    plain,
-    take,
-)
+from jlpae._data.categories import Batches, Categories, offsets_of
+from jlpae._data.rows import Batched, Block, ColumnStatistics, dense, plain
 from jlpae._data.units import Units
 from jlpae._math.distances import ANGULAR_METRICS, Metric, centred_rows
 from jlpae._support.errors import InputError
@@ -35,8 +25,8 @@ NEGATIVE_COUNTS = (
     "normalize_counts needs raw counts, but X has negative values. "
     "Pass the counts, or fit with normalize_counts=False on data that is normalised already."
 )
+_NO_REACH = 1e300  # no row counts as an outlier
 _EXACT_PCA_COLUMNS = 1024
-_CACHED_ENTRIES, _LEAST_PIECE = 2**17, 128
 N_LEADING_AXES = 32
 _LEAST_LOG = 1e-12  # so that a decoded row has a total
 _SPREAD_FLOOR = 0.1  # of the mean, or the rarest genes would rule
@@ -77,12 +67,16 @@ class Preprocessing(NamedTuple):
         return (batches * bool(self.batches) + categories * bool(self.categories)).strip()
 
 
+def unchanged(d: int) -> Preprocessing:
+    return Preprocessing(np.zeros(d), np.ones(d), 0.0, np.zeros(d), 1.0, None, _NO_REACH)
+
+
 def fit_measures(
     sample: Block, statistics: ColumnStatistics, *, counts: bool, categories: Categories | None
 ) -> Preprocessing:
     """As far as `measured` needs it, less the batches. Standardise if `statistics` has moments."""
-    d = sample.shape[1]
-    shift, column_scale = np.zeros(d), np.ones(d)
+    blank = unchanged(sample.shape[1])._replace(counts=counts, categories=categories)
+    shift, column_scale = blank.shift, blank.column_scale
     if statistics.mean is not None and statistics.std is not None:
         varies = (statistics.high > statistics.low) & (statistics.std > 0)
         shift, column_scale = statistics.mean, np.where(varies, statistics.std, 1)
@@ -91,8 +85,7 @@ def fit_measures(
         spreads = (sample[:, :n] - sample[0, :n]).std(axis=0) / column_scale[:n]
         # Two categories are then as far apart as two random rows in a typical numeric column.
         column_scale[n:] = 1 / np.median(spreads[spreads > 0]) if spreads.any() else 1
-    blank = Preprocessing(shift, column_scale, 0.0, np.zeros(d), 1.0, None, np.inf)
-    return blank._replace(counts=counts, categories=categories)
+    return blank._replace(shift=shift, column_scale=column_scale)
 
 
 def fit_preprocessing(
@@ -206,20 +199,6 @@ def to_features(preprocessing: Preprocessing, rows: Any) -> Any:
     left_out = _squared_lengths(normalised) - (coordinates**2).sum(axis=1)
     length = xp.sqrt(xp.maximum(left_out, 0) + 1e-12)
     return xp.concatenate([coordinates, length[:, None]], axis=1)
-
-
-def read_features(preprocessing: Preprocessing, source: Source, part: slice) -> np.ndarray:
-    """`to_features` of some checked rows. Dense ones go in pieces that stay in the CPU's cache."""
-    size, pieces = max(_CACHED_ENTRIES // len(preprocessing.center), _LEAST_PIECE), []
-    size = size if isinstance(source, np.ndarray) else part.stop
-    for first in range(part.start, part.stop, size):
-        block = take(source, piece := slice(first, min(first + size, part.stop)))
-        with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-            pieces.append(to_features(preprocessing, block).astype(np.float32))
-        if not np.isfinite(pieces[-1]).all():  # as they must be if a cell is not
-            check_finite(block, piece)
-        check_counts(preprocessing, block)
-    return np.concatenate(pieces)
 
 
 def from_features(preprocessing: Preprocessing, features: Any) -> Any:

@@ -11,20 +11,19 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from jlpae._data import hosts, rows
-from jlpae._data.cells import gene_notes, is_anndata
+from jlpae._data.cells import NOTE, gene_notes, is_anndata
 from jlpae._data.inputs import as_names, as_seed, as_source, is_in_memory, shows_progress
-from jlpae._data.names import NOTE
 from jlpae._data.preprocessing import from_features
 from jlpae._data.units import explain_units
 from jlpae._lpae.fit import fit
 from jlpae._lpae.fitted import bridge, inference, model_file
+from jlpae._lpae.fitted.inference import FitSummary
 from jlpae._lpae.fitted.methods import FittedMethods
 from jlpae._lpae.fitted.methods import Interpolation as Interpolation  # pickles name it here
 from jlpae._lpae.parameters import as_parameters
 from jlpae._lpae.prepare import task as tasks
 from jlpae._lpae.prepare.correction import adapt
 from jlpae._lpae.settings import Settings
-from jlpae._lpae.summary import FitSummary
 from jlpae._math.distances import Metric
 from jlpae._math.losses import GraphFn
 from jlpae._models.autoencoder import AutoEncoder

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import flax.linen as nn
 import numpy as np
-from sklearn.utils.validation import check_array
 
-from jlpae._data.inputs import MIN_ROWS
+from jlpae._data.inputs import MIN_ROWS, as_latents
 from jlpae._lpae.settings import Settings, given_or
 from jlpae._math.distances import ANGULAR_METRICS, Metric, check_metric
 from jlpae._math.graphs import knn_graph, spanning_tree_graph
@@ -18,13 +17,7 @@ from jlpae._models.architectures import PRESETS, PRIORS
 from jlpae._models.calling import as_linen
 from jlpae._models.likelihoods import LIKELIHOODS
 from jlpae._models.priors.base import Prior
-from jlpae._support.errors import (
-    InputError,
-    as_input_error,
-    check_choice,
-    check_integer,
-    check_number,
-)
+from jlpae._support.errors import InputError, check_choice, check_integer, check_number
 from jlpae._training.terms import constraint_names
 
 _check_share = functools.partial(check_number, high=1, closed=True)
@@ -175,11 +168,7 @@ def _as_init(init: Any, n_components: int) -> np.ndarray | str | None:
             f"init must be one of {', '.join(map(repr, _STARTS))}, or a map of shape "
             f"(n_rows, {n_components}), not {init!r:.40}."
         )
-    with as_input_error():
-        z = check_array(init, dtype=float, input_name="init")
-    if z.shape[1] != n_components:
-        raise InputError(f"init has {z.shape[1]} columns, but n_components={n_components}.")
-    return z
+    return as_latents(init, n_components, "init").astype(float)
 
 
 def _check_combination(given: Parameters) -> None:

@@ -1,1 +1,1 @@
-"""Flax modules: networks, priors and the auto-encoder that joins them."""
+"""Flax modules. Pickles of the first release name their files, so none of them may move."""

@@ -9,8 +9,9 @@ import flax.linen as nn
 from jlpae._models.anchors import AnchorEncoder
 from jlpae._models.autoencoder import AutoEncoder
 from jlpae._models.networks import MLP, ConvDecoder, ConvEncoder
-from jlpae._models.priors.base import NormalPrior, Prior
+from jlpae._models.priors.base import Prior
 from jlpae._models.priors.hierarchical import HierarchicalPrior
+from jlpae._models.priors.normal import NormalPrior
 from jlpae._models.priors.realnvp import RealNVPPrior
 from jlpae._models.priors.vamp import ProjectedVampPrior, VampPrior
 from jlpae._models.projected import ProjectedDecoder, ProjectedEncoder

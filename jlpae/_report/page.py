@@ -18,7 +18,7 @@ from jlpae._data.units import Units
 from jlpae._report import verdicts
 from jlpae._report.points import describe_points
 from jlpae._report.rows import Rows, as_mask
-from jlpae._support.atomic import PathLike, atomic_path, check_writable
+from jlpae._support.atomic import PathLike, atomic_path
 from jlpae._support.errors import InputError, as_input_error, check_choice
 from jlpae.metrics._distances import distance_blocks
 from jlpae.metrics._judging import MIN_ROWS, N_NEIGHBORS, has_classes, judged_rows
@@ -38,7 +38,8 @@ class Report:
 
     def save(self, path: PathLike) -> None:
         """Write the page as one file."""
-        check_report(path)
+        if not str(path).lower().endswith((".html", ".htm")):
+            raise InputError(f"Cannot write {path}: a report's name must end in .html.")
         with atomic_path(path) as temporary:
             temporary.write_text(self.html, "utf-8", errors="replace")
 
@@ -48,13 +49,6 @@ class Report:
             '<iframe title="jlpae report" sandbox="allow-scripts allow-downloads" '
             f'style="width: 100%; height: 900px; border: 0" srcdoc="{escape(self.html)}"></iframe>'
         )
-
-
-def check_report(path: PathLike) -> None:
-    """Raise now if a report could not be written later."""
-    if not str(path).lower().endswith((".html", ".htm")):
-        raise InputError(f"Cannot write {path}: a report's name must end in .html.")
-    check_writable(path)
 
 
 def make_report(

@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 from jlpae._data.categories import as_classes
 from jlpae._data.rows import dense
-from jlpae._data.sizes import looks_like_counts
+from jlpae._data.units import looks_like_counts
 from jlpae._report.rows import Rows
 from jlpae.metrics._distances import comparable
 from jlpae.metrics._judging import SAMPLE_ROWS

@@ -20,10 +20,8 @@ from jlpae._models.priors.base import Gaussian
 from jlpae._support.errors import InputError
 from jlpae._training import initial
 from jlpae._training.batch import Batch, as_batch
-from jlpae._training.optimizers import as_tree, descend
-from jlpae._training.state import TrainInfo, TrainState, to_raw_scale
-from jlpae._training.terms import TermFn, check_names, constraint_names, measure_terms
-from jlpae._training.topology import as_topology
+from jlpae._training.state import TrainInfo, TrainState, as_tree, descend, to_raw_scale
+from jlpae._training.terms import TermFn, as_topology, check_names, constraint_names, measure_terms
 
 # Each row's key is the step's key folded with its index, and no row has this one.
 _DROPOUT_INDEX = 2**31 - 1

@@ -5,9 +5,8 @@ network would leave overlaid. `anchor_encoder` and `fit_networks` turn the resul
 and `loss` holds that model to the layout while it trains. All but `fit_networks` can be traced.
 """
 
-from jlpae.layout._anchors import anchor_encoder
 from jlpae.layout._init import init
-from jlpae.layout._networks import fit_networks, loss
+from jlpae.layout._networks import anchor_encoder, fit_networks, loss
 from jlpae.layout._step import LayoutInfo, LayoutState, step
 
 __all__ = ["LayoutInfo", "LayoutState", "anchor_encoder", "fit_networks", "init", "loss", "step"]

@@ -19,9 +19,9 @@ from jlpae._data.units import Units, choose_units, explain_units
 from jlpae._support import limits
 from jlpae._support.errors import InputError, check_choice, check_integer
 from jlpae.lllvm._graph import GRAPHS, Graph, far_distance
-from jlpae.lllvm._laplacian import find_levels
 from jlpae.lllvm._model import Scaling
 from jlpae.lllvm._problem import DEFAULT_PRECISION, Settings
+from jlpae.lllvm._sparse import find_levels
 
 _STARTS = ("isomap", "spectral", "layout", "random")
 SHRINK, _SCALES = 5, 3  # after a collapse, the data's scale is divided by the first

@@ -16,19 +16,19 @@ import itertools
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import aslinearoperator
 
 from jlpae.lllvm import _problem as terms
 from jlpae.lllvm._exact import State, StepInfo
 from jlpae.lllvm._graph import Graph, centred, pieces_of
-from jlpae.lllvm._laplacian import Factor, find_levels
 from jlpae.lllvm._problem import Operator, times
 
 _CG_STEPS = 25
 _CG_REDUCTION = 0.03  # of the residual; the other factor moves the target after this anyway
 _COLUMNS_AT_ONCE = 16
+_MIN_BLOCK = 48  # narrower levels are merged: Python's overhead would outweigh their arithmetic
 
 
 class Prepared:
@@ -196,3 +196,74 @@ def _invert(state: State, likelihood: np.ndarray, prior: np.ndarray) -> np.ndarr
 
 def _map_prior(problem: Prepared, maps: np.ndarray) -> np.ndarray:
     return problem.epsilon * times(problem.same_piece, maps) + 2 * times(problem.laplacian, maps)
+
+
+def find_levels(graph: Graph) -> tuple[np.ndarray, list[slice]]:
+    """The rows in the order of their levels, and the span of each level in that order."""
+    pieces = pieces_of(graph)
+    depth = np.zeros(len(pieces))
+    for _ in range(3):  # each search starts where the last ended; from a far end, levels are narrow
+        order = np.lexsort((-depth, pieces))
+        roots = order[np.searchsorted(pieces[order], np.arange(pieces.max() + 1))]
+        depth = csgraph.dijkstra(graph, unweighted=True, indices=roots, min_only=True)
+    order = np.lexsort((depth, pieces))
+    bounds = [0]
+    for start in np.flatnonzero(np.diff(depth[order]) != 0) + 1:
+        if start - bounds[-1] >= _MIN_BLOCK:
+            bounds.append(int(start))
+    return order, [slice(a, b) for a, b in itertools.pairwise([*bounds, len(order)])]
+
+
+class Factor:
+    """Of a positive definite matrix whose off-diagonal entries lie on the graph's edges.
+
+    A level touches only the levels next to it, so the matrix is block tridiagonal, and on a sheet
+    a level holds about √n rows. Unlike a general sparse factorisation, this tells its memory in
+    advance, and gives the inverse's entries between rows up to two hops apart exactly.
+    """
+
+    def __init__(self, matrix: sparse.csr_array, order: np.ndarray, spans: list[slice]) -> None:
+        self.order, self.spans, matrix = order, spans, matrix[order][:, order]
+        self.places = np.argsort(order)
+        self.below = below = [matrix[b, a] for a, b in itertools.pairwise(spans)]
+        self.above = [sparse.csr_array(block.T) for block in below]
+        self.inverses: list[np.ndarray] = []  # of each level's Schur complement
+        self.log_det = 0.0
+        for level, span in enumerate(spans):
+            schur = matrix[span, span].toarray()
+            if level:
+                schur -= below[level - 1] @ (below[level - 1] @ self.inverses[-1]).T
+            root = linalg.cholesky(schur, lower=True, check_finite=False)
+            self.log_det += 2 * np.log(np.diagonal(root)).sum()
+            lower = linalg.lapack.dpotri(root, lower=True, overwrite_c=True)[0]
+            self.inverses.append(np.ascontiguousarray(lower + np.tril(lower, -1).T))
+
+    def solve(self, right: np.ndarray) -> np.ndarray:
+        """The inverse times (n, m) `right`."""
+        x, spans = right[self.order], self.spans
+        for level, span in enumerate(spans):
+            if level:
+                x[span] -= self.below[level - 1] @ x[spans[level - 1]]
+            x[span] = self.inverses[level] @ x[span]
+        for level in reversed(range(len(spans) - 1)):
+            x[spans[level]] -= self.inverses[level] @ (self.above[level] @ x[spans[level + 1]])
+        return x[self.places]
+
+    def inverse_entries(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Entries (rows[k], columns[k]) of the inverse, for pairs at most two hops apart."""
+        first, second = np.sort(self.places[np.stack([rows, columns])], axis=0)
+        order, bounds = np.argsort(first), [span.start for span in self.spans]
+        cuts = [*np.searchsorted(first[order], bounds), len(order)]
+        entries = np.empty(len(rows))
+        # The band is blocks (l, l), (l, l + 1) and (l, l + 2) of the inverse, side by side.
+        band = next_two = self.inverses[-1]
+        for level in reversed(range(len(self.inverses))):
+            if level < len(self.above):
+                inverse, above = self.inverses[level], self.above[level]
+                off_diagonal = -inverse @ (above @ next_two)
+                diagonal = inverse - inverse @ (above @ off_diagonal[:, : above.shape[1]].T)
+                band = np.hstack([diagonal, off_diagonal])
+                next_two = band[:, : sum(above.shape)]
+            here = order[cuts[level] : cuts[level + 1]]
+            entries[here] = band[first[here] - bounds[level], second[here] - bounds[level]]
+        return entries

@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 import jlpae
 from jlpae import layout
 from jlpae._math import masked, search
-from jlpae.layout import _forces, _graphs, _step
+from jlpae.layout import _graphs, _step
 
 KEY = jax.random.key(0)
 CLASSES = np.arange(300) % 3
@@ -86,7 +86,7 @@ def test_the_sum_over_rings_is_unbiased(n_used):
         def term(own, other):
             return [1 / (1 + (own[0] - other[0]) ** 2)]
 
-        return _forces.over_all_pairs((), seed, [column], n_used, term)[0]
+        return _step.over_all_pairs((), seed, [column], n_used, term)[0]
 
     found = jax.vmap(estimate)(masked.noise((4000,))).mean(axis=0)[:n_used]
     exact = (1 / (1 + (column[:n_used, None] - column[:n_used]) ** 2)).sum(axis=1) - 1

@@ -6,7 +6,7 @@ from lllvm import lllvm_oracle as oracle
 from scipy import sparse
 
 from jlpae import lllvm
-from jlpae.lllvm import _laplacian, _sparse
+from jlpae.lllvm import _sparse
 from jlpae.lllvm._problem import stacked
 
 ALPHA, EPSILON = 0.02, 0.01
@@ -34,9 +34,9 @@ def second_moment(mean, blocks):
 def test_the_factor_solves_and_gives_entries_of_the_inverse(n_pieces):
     y, graph = oracle.random_case(400, 2, n_pieces, 0, k=6)
     matrix = oracle.laplacian(graph) + 0.1 * np.eye(400)
-    levels = _laplacian.find_levels(sparse.csr_array(graph))
+    levels = _sparse.find_levels(sparse.csr_array(graph))
     assert len(levels[1]) > 4
-    factor = _laplacian.Factor(sparse.csr_array(matrix), *levels)
+    factor = _sparse.Factor(sparse.csr_array(matrix), *levels)
     inverse, (i, j) = np.linalg.inv(matrix), np.nonzero(graph @ graph + graph)
     np.testing.assert_allclose(factor.solve(y), inverse @ y, atol=1e-11)
     np.testing.assert_allclose(factor.inverse_entries(i, j), inverse[i, j], atol=1e-11)

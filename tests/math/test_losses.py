@@ -8,7 +8,7 @@ from oracles import normal
 from scipy.stats import ortho_group
 
 import jlpae
-from jlpae._math.neighbors import neighbor_loss
+from jlpae._math.losses import neighbor_loss
 
 
 def through(graph_fn):

@@ -12,7 +12,7 @@ from oracles import normal
 import jlpae
 from jlpae._math.meshes import Share
 from jlpae._training.batch import Batch
-from jlpae._training.topology import Topology
+from jlpae._training.terms import Topology
 
 KEY, X = jax.random.key(0), normal(30, 5)
 GRAPHS = {

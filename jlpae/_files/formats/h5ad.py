@@ -7,7 +7,7 @@ import anndata
 import h5py
 import pandas as pd
 
-from jlpae._data.names import as_known, gene_ids, numbered, twin_ids
+from jlpae._data.cells import as_known, gene_ids, numbered, twin_ids
 from jlpae._files.table import MAP_KEY, Matrix, Request, Result, listing
 from jlpae._support.errors import warn
 

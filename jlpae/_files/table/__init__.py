@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 from jlpae._data.categories import as_text
-from jlpae._data.names import numbered
+from jlpae._data.cells import numbered
 from jlpae._data.rows import Batched, OnDisk, dense
 from jlpae._support.errors import InputError
 

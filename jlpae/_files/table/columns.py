@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from jlpae._data.names import as_known, twin_ids
+from jlpae._data.cells import as_known, twin_ids
 from jlpae._data.rows import dense
 from jlpae._files.table import Matrix, Request, Sheet, Table, cleaned, listing, located, tidy, whole
 from jlpae._files.text import cells

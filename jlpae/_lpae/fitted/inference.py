@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array
 
 from jlpae._data import rows
-from jlpae._data.preprocessing import Preprocessing, from_features, read_features
-from jlpae._data.sizes import Sizes
+from jlpae._data.preprocessing import Preprocessing, as_measured, check_counts, to_features
+from jlpae._data.units import Sizes
 from jlpae._math.meshes import on_each
 from jlpae._math.programs import program
 from jlpae._math.trees import Variables
@@ -26,6 +26,24 @@ from jlpae._support.errors import InputError
 # does not depend, even in the last bit, on how many others come with it.
 _ROWS_ON_CPU, _ROWS_ON_ACCELERATOR = 256, 4096
 _SAMPLED_ROWS = 128
+_CACHED_ENTRIES, _LEAST_PIECE = 2**17, 128
+
+
+class ConstraintResult(NamedTuple):
+    value: float  # the mean over the last round's batches
+    bound: float
+    met: bool
+
+
+class FitSummary(NamedTuple):
+    """How a fit went. Each field becomes an attribute of the estimator."""
+
+    constraints: dict[str, ConstraintResult]
+    history: dict[str, np.ndarray]
+    stop_reason: str
+    neighbor_emphasis: float
+    noise_variance: float
+    n_devices: int
 
 
 class Mixture(NamedTuple):
@@ -58,7 +76,7 @@ class FittedAutoEncoder(NamedTuple):
     row_shape: tuple[int, ...]
     unit: float = 1.0  # the length, in the data, of 1 in the networks' latent space
     mixture: Mixture | None = None
-    novelty: tuple[float, ...] = ()  # see `novelty.py`
+    novelty: tuple[float, ...] = ()  # see `calibration.py`
     # Of the training rows, if the preprocessing does not centre them.
     mean: np.ndarray | None = None
     sizes: Sizes | None = None
@@ -86,7 +104,7 @@ class FittedAutoEncoder(NamedTuple):
 
 def encode(fitted: FittedAutoEncoder, source: rows.Source) -> tuple[np.ndarray, np.ndarray]:
     """The posterior's mean and standard deviation for each row."""
-    both = _of_rows(posterior_of, fitted, source) * fitted.unit
+    both = _of_rows(_posterior_of, fitted, source) * fitted.unit
     return both[:, 0], both[:, 1]
 
 
@@ -96,13 +114,8 @@ def encode_some(fitted: FittedAutoEncoder, source: rows.Source, indices: np.ndar
     return np.concatenate([encode(fitted, rows.take(source, indices[part]))[0] for part in parts])
 
 
-def decode(fitted: FittedAutoEncoder, z: np.ndarray) -> np.ndarray:
-    """Flat rows in the data's units."""
-    return from_features(fitted.preprocessing, decode_features(fitted, z))
-
-
 def decode_features(fitted: FittedAutoEncoder, z: np.ndarray, logits: bool = False) -> np.ndarray:
-    features = _in_blocks(_logits_at if logits else features_at, fitted, z / fitted.unit)
+    features = _in_blocks(_features_at, fitted, z / fitted.unit, logits=logits)
     _check_result(features, 0, "Z")
     return features.astype(float)
 
@@ -141,13 +154,15 @@ def sample_latents(fitted: FittedAutoEncoder, seed: int, n: int) -> np.ndarray:
     return np.concatenate(blocks)[:n].astype(float) * fitted.unit
 
 
-def typical_latents(fitted: FittedAutoEncoder, n: int) -> np.ndarray:
-    """Fixed draws from the density on the map."""
+def typical_rows(fitted: FittedAutoEncoder, n: int) -> np.ndarray:
+    """Fixed draws from the density on the map, decoded and as `measured` would give them."""
     if fitted.mixture is None:
-        return sample_latents(fitted, 0, n)
-    weights, means, stds = fitted.mixture
-    drawn = np.searchsorted(weights.cumsum(), (np.arange(n) + 0.5) / n)
-    return np.random.default_rng(0).normal(means[drawn], stds[drawn]) * fitted.unit
+        z = sample_latents(fitted, 0, n)
+    else:
+        weights, means, stds = fitted.mixture
+        drawn = np.searchsorted(weights.cumsum(), (np.arange(n) + 0.5) / n)
+        z = np.random.default_rng(0).normal(means[drawn], stds[drawn]) * fitted.unit
+    return as_measured(fitted.preprocessing, decode_features(fitted, z))
 
 
 def variable_shapes(model: AutoEncoder, architecture: Architecture) -> Variables:
@@ -165,17 +180,14 @@ def full_precision() -> Any:
     return jax.default_matmul_precision("highest")
 
 
-def posterior_of(networks: Networks, x: Array) -> Array:
+def _posterior_of(networks: Networks, x: Array) -> Array:
     x = x.reshape(x.shape[0], *networks.architecture.feature_shape)
     return jnp.stack(networks.apply(x, method="encode"), axis=1)
 
 
-def features_at(networks: Networks, z: Array, logits: bool = False) -> Array:
+def _features_at(networks: Networks, z: Array, *, logits: bool) -> Array:
     features = networks.apply(z, logits=logits, method="decode")
     return features.reshape(z.shape[0], math.prod(networks.architecture.feature_shape))
-
-
-_logits_at = functools.partial(features_at, logits=True)
 
 
 def log_density_at(networks: Networks, z: Array) -> Array:
@@ -202,7 +214,7 @@ def _sample(networks: Networks, seed: Array, start: Array) -> Array:
 
 @functools.cache
 def _compiled(function: Callable[..., Array]) -> Callable[..., Array]:
-    return program(function, static=("n_samples",))
+    return program(function, static=("n_samples", "logits"))
 
 
 def _of_rows(
@@ -215,10 +227,24 @@ def _of_rows(
     """A function of the networks and of features, for all of the user's rows."""
     parts = []
     for part in rows.block_slices(source):
-        features = read_features(fitted.preprocessing, source, part)
+        features = _read_features(fitted.preprocessing, source, part)
         parts.append(_in_blocks(function, fitted, features, *args, **static))
         _check_result(parts[-1], part.start, "X")
     return np.concatenate(parts).astype(float)
+
+
+def _read_features(preprocessing: Preprocessing, source: rows.Source, part: slice) -> np.ndarray:
+    """`to_features` of some checked rows. Dense ones go in pieces that stay in the CPU's cache."""
+    size, pieces = max(_CACHED_ENTRIES // len(preprocessing.center), _LEAST_PIECE), []
+    size = size if isinstance(source, np.ndarray) else part.stop
+    for first in range(part.start, part.stop, size):
+        block = rows.take(source, piece := slice(first, min(first + size, part.stop)))
+        with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+            pieces.append(to_features(preprocessing, block).astype(np.float32))
+        if not np.isfinite(pieces[-1]).all():  # as they must be if a cell is not
+            rows.check_finite(block, piece)
+        check_counts(preprocessing, block)
+    return np.concatenate(pieces)
 
 
 def _in_blocks(

@@ -12,14 +12,14 @@ from sklearn.utils.validation import check_is_fitted
 from jlpae._data import rows
 from jlpae._data.categories import as_classes, as_table
 from jlpae._data.inputs import as_latents, as_seed
-from jlpae._data.preprocessing import measured
+from jlpae._data.preprocessing import from_features, measured
 from jlpae._estimator import Estimator
-from jlpae._geometry.paths import NoPathError, find_row, shortest_path, spread_along
-from jlpae._lpae.fitted import bridge, continuation, inference, novelty
+from jlpae._geometry.edges import NoPathError, find_row, shortest_path, spread_along
+from jlpae._lpae.fitted import bridge, calibration, inference
 from jlpae._lpae.fitted.functions import Functions, pure_functions
+from jlpae._lpae.fitted.inference import FitSummary
 from jlpae._lpae.parameters import as_parameters
 from jlpae._lpae.settings import given_or
-from jlpae._lpae.summary import FitSummary
 from jlpae._math.constraints import Bound, Constraint
 from jlpae._models.autoencoder import AutoEncoder
 from jlpae._models.priors.base import Prior
@@ -63,7 +63,7 @@ class FittedMethods(Estimator):
         """
         source = self._source(X, batch)
         z = inference.encode(self._fitted, source)[0]
-        novelty.warn_if_on_another_scale(self._fitted, source)
+        calibration.warn_if_on_another_scale(self._fitted, source)
         return z.astype(self._result_type(source.dtype))
 
     def inverse_transform(self, Z: Any) -> Any:
@@ -125,8 +125,8 @@ class FittedMethods(Estimator):
 
     def score_samples(self, X: Any, *, batch: Any = None) -> np.ndarray:
         """How typical each row is, mainly by its reconstruction error. Low is novel."""
-        check_is_fitted(self)
-        return novelty.typicality(self._fitted, self._source(X, batch))
+        source = self._source(X, batch)
+        return calibration.typicality(self._fitted, source)
 
     def score(self, X: Any, y: Any = None, *, batch: Any = None) -> float:
         """The mean of trustworthiness and continuity, for scikit-learn's model selection."""
@@ -144,7 +144,7 @@ class FittedMethods(Estimator):
         check_is_fitted(self)
         source = None if X is None else self._source(X, batch)
         is_new = source is not None and rows.glimpse(source) != self._fitted.glimpse
-        scores = novelty.typicality(self._fitted, source) if is_new else self.held_out_scores_
+        scores = calibration.typicality(self._fitted, source) if is_new else self.held_out_scores_
         check_enough(len(scores), false_alarm_rate, "Pass more rows that are new to the model.")
         if is_rough(len(scores), false_alarm_rate):
             warn(uncertainty(len(scores), false_alarm_rate))
@@ -297,7 +297,7 @@ class FittedMethods(Estimator):
             a layout or neighbours shaped the map, since equation 1 alone would undo that.
         """
         fit = self._of_plain_rows(), as_parameters(self._fitted_with), self._summary
-        return continuation.to_trainer(*fit, optimizer, constraints or {}, terms or {}, hold)
+        return bridge.to_trainer(*fit, optimizer, constraints or {}, terms or {}, hold)
 
     def _standardized(self, block: rows.Block) -> rows.Block:
         preprocessing, metric = self._fitted.preprocessing, self._fitted_with["metric"]
@@ -307,7 +307,7 @@ class FittedMethods(Estimator):
         return measured(preprocessing, block)
 
     def _judge(self, sample: rows.Block, z: np.ndarray) -> dict[str, float]:
-        errors = novelty.errors_of(self._fitted, sample, z, squared=True)
+        errors = calibration.errors_of(self._fitted, sample, z, squared=True)
         error = errors.sum() * self._fitted.preprocessing.scale**2
         return judging.judge(self._standardized(sample), z, error, self._fitted_with["metric"])
 
@@ -320,7 +320,8 @@ class FittedMethods(Estimator):
         return self._fitted._replace(preprocessing=preprocessing)
 
     def _decoded(self, z: np.ndarray) -> Any:
-        rows = inference.decode(self._fitted, z.astype(float))
+        features = inference.decode_features(self._fitted, z.astype(float))
+        rows = from_features(self._fitted.preprocessing, features)
         if categories := self._fitted.preprocessing.categories:
             return as_table(categories, rows)
         return rows.reshape(len(z), *self._fitted.row_shape).astype(self._dtype)

@@ -8,14 +8,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jlpae._data.batches import Batches, Offsets
-from jlpae._data.categories import Categories
+from jlpae._data.categories import Batches, Categories, Offsets
 from jlpae._data.preprocessing import Preprocessing
-from jlpae._data.sizes import Sizes
-from jlpae._lpae.fitted.inference import FittedAutoEncoder, Mixture, variable_shapes
+from jlpae._data.units import Sizes
+from jlpae._lpae.fitted import inference
+from jlpae._lpae.fitted.inference import ConstraintResult, FitSummary, FittedAutoEncoder, Mixture
 from jlpae._lpae.parameters import is_code
 from jlpae._lpae.settings import Settings
-from jlpae._lpae.summary import ConstraintResult, FitSummary
 from jlpae._math.correction import Correction
 from jlpae._math.trees import PyTree, Variables, state_of
 from jlpae._models.architectures import Architecture, build_model
@@ -24,16 +23,7 @@ from jlpae._storage.model_file import Arrays, describe_parts, rebuild_parts, tak
 from jlpae._support.compat import versions
 from jlpae._support.errors import InputError
 
-_MEASURES = (
-    "row_shape",
-    "unit",
-    "novelty",
-    "sizes",
-    "held_out_scores",
-    "glimpse",
-    "scale",
-    "is_shaped",
-)
+_MEASURES = ("row_shape", "unit", "novelty", "sizes", "held_out_scores", "glimpse")
 _NUMBERS = ("row_length", "scale", "reach", "row_mean", "counts", "categories")
 _COLUMNS = ("shift", "column_scale", "center")
 
@@ -57,7 +47,7 @@ def pack(
         "parameters": plain,
         "architecture": dataclasses.asdict(fitted.architecture),
         "preprocessing": {name: getattr(preprocessing, name) for name in _NUMBERS},
-        **{name: getattr(fitted, name) for name in _MEASURES},
+        **{name: getattr(fitted, name) for name in (*_MEASURES, "scale", "is_shaped")},
         "batches": batches and [batches.column, batches.n_fitted, list(batches.offsets)],
         "report": {**summary._asdict(), "history": list(summary.history)},
     }
@@ -126,7 +116,7 @@ def unpack(
 
 def _shapes(model: AutoEncoder, architecture: Architecture, *, is_ours: bool) -> Variables:
     try:
-        return variable_shapes(model, architecture)
+        return inference.variable_shapes(model, architecture)
     except (TypeError, AttributeError) as error:
         if not is_ours:
             raise

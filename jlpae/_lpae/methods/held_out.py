@@ -9,12 +9,12 @@ import jax
 import numpy as np
 
 from jlpae import layout
+from jlpae._lpae.fitted.calibration import score_some
 from jlpae._lpae.fitted.inference import FittedAutoEncoder
-from jlpae._lpae.fitted.novelty import score_some
 from jlpae._lpae.methods.anchors import anchored
 from jlpae._lpae.prepare.pool import Pool
 from jlpae._lpae.train.job import Job, Outcome
-from jlpae._lpae.train.start import blank_state
+from jlpae._lpae.train.loop import blank_state
 from jlpae._math.search import Neighbors
 
 _ONE_IN, _LEAST_SPARED, _MOST_SPARED, _LEAST_SCORED = 10, 30, 500, 5

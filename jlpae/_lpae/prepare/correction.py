@@ -5,14 +5,8 @@ import numpy as np
 from scipy import linalg, sparse
 
 from jlpae._data import rows
-from jlpae._data.batches import RANK, Batches, Offsets
-from jlpae._data.preprocessing import (
-    Preprocessing,
-    as_measured,
-    check_counts,
-    leading_axes,
-    measured,
-)
+from jlpae._data.categories import RANK, Batches, Offsets
+from jlpae._data.preprocessing import Preprocessing, check_counts, leading_axes, measured
 from jlpae._lpae.fitted import inference
 from jlpae._math.correction import Correction, assign, batch_offsets, evidence, fit_correction
 from jlpae._math.programs import is_real, padded, program
@@ -41,9 +35,7 @@ def adapt(fitted: inference.FittedAutoEncoder, source: rows.Source) -> inference
     if not names:
         return fitted
     check_likelihood(fitted.model.likelihood, source)
-    size = rows.affordable_rows(source, _REFERENCE_ROWS)
-    decoded = inference.decode_features(fitted, inference.typical_latents(fitted, size))
-    reference = as_measured(preprocessing, decoded)
+    reference = inference.typical_rows(fitted, rows.affordable_rows(source, _REFERENCE_ROWS))
     known = known or Batches(None, 0, *_axes(reference), {})
     offsets = dict(known.offsets)
     for name, part in zip(names, _samples(preprocessing, source, names), strict=True):

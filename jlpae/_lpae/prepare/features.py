@@ -14,8 +14,9 @@ from jlpae._data.preprocessing import (
     fit_measures,
     fit_preprocessing,
     log_counts,
+    unchanged,
 )
-from jlpae._data.sizes import looks_like_counts, looks_like_logs
+from jlpae._data.units import looks_like_counts, looks_like_logs
 from jlpae._lpae.prepare.correction import check_likelihood, fit_batches
 from jlpae._lpae.prepare.task import Task
 from jlpae._lpae.settings import given_or
@@ -30,7 +31,6 @@ _HINT_ROWS = 256
 _AXES_AT_A_TIME = 16
 _STANDS_OUT = 1.5
 _LARGEST_VALUE = 1e100  # squares, and their sums, must fit into float64
-_NO_REACH = 1e300  # no row counts as an outlier
 _BERNOULLI_HIDDEN = (256, 256)
 
 
@@ -131,10 +131,6 @@ def choose_features(task: Task, architecture: Architecture) -> Preprocessing:
         n_axes=architecture.n_axes if architecture.is_projected else None,
         weighs_genes=architecture.decodes_all,
     )
-
-
-def unchanged(d: int) -> Preprocessing:
-    return Preprocessing(np.zeros(d), np.ones(d), 0.0, np.zeros(d), 1.0, None, _NO_REACH)
 
 
 def count_signal_axes(

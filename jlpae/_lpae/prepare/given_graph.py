@@ -6,14 +6,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_array
 
-from jlpae._geometry.edges import (
-    choose_landmarks,
-    connected_lengths,
-    edge_lengths,
-    isomap,
-    landmark_scaling,
-    list_edges,
-)
+from jlpae._geometry import edges
+from jlpae._geometry.edges import choose_landmarks, isomap, landmark_scaling
 from jlpae._geometry.search import agreement
 from jlpae._math.search import Neighbors
 from jlpae._support.errors import InputError, as_input_error
@@ -61,10 +55,10 @@ def as_points(graph: GivenGraph, x: np.ndarray) -> np.ndarray:
     if graph.from_landmarks is not None:
         return landmark_scaling(graph.from_landmarks, landmarks, _N_COORDINATES).astype(np.float32)
     indices, distances = (part[:_MEASURED_ROWS] for part in graph.neighbors)
-    scale = distances.mean() / (edge_lengths(x, list_edges(indices)).mean() or 1)
+    scale = distances.mean() / (edges.edge_lengths(x, edges.list_edges(indices)).mean() or 1)
     if agreement(x, graph.neighbors) > _OWN_AGREEMENT:
         return (x * scale).astype(np.float32)
-    paths = connected_lengths(graph.neighbors, x * scale, "euclidean")
+    paths = edges.connected_lengths(graph.neighbors, x * scale, "euclidean")
     return isomap(paths, landmarks, _N_COORDINATES).astype(np.float32)
 
 
@@ -95,7 +89,7 @@ def _shortest(block: np.ndarray, count: int) -> sparse.csr_array:
     rank = min(count, block.shape[1]) - 1
     ends = np.argpartition(lengths, rank, axis=1)[:, : rank + 1]
     values = np.take_along_axis(block, ends, axis=1).ravel()
-    return sparse.csr_array((values, tuple(list_edges(ends).T)), block.shape)
+    return sparse.csr_array((values, tuple(edges.list_edges(ends).T)), block.shape)
 
 
 def _lists(matrix: sparse.csr_array, k: int) -> Neighbors:

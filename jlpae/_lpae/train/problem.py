@@ -14,7 +14,7 @@ from jlpae._lpae.parameters import Graph, Parameters
 from jlpae._lpae.train.job import Job
 from jlpae._math.constraints import Constraint
 from jlpae._math.distances import Metric, pairwise_distances
-from jlpae._math.neighbors import neighbor_loss
+from jlpae._math.losses import neighbor_loss
 from jlpae._math.trees import Aux, Params
 from jlpae._models.anchors import FIXED_PARAMS, AnchorEncoder
 from jlpae._models.autoencoder import AutoEncoder

@@ -1,1 +1,1 @@
-"""Priors over the latent space: subclasses of `base.Prior`, with a file for each learned one."""
+"""Priors over the latent space: one file each, all subclasses of `base.Prior`."""

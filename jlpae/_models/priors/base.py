@@ -1,4 +1,4 @@
-"""What a prior must offer, the Gaussians that it works with, and the standard normal one."""
+"""What a prior must offer, and the Gaussians that it works with."""
 
 import functools
 import warnings
@@ -99,16 +99,3 @@ def load_distrax() -> ModuleType:
             "Run: pip uninstall -y tensorflow-probability tfp-nightly && pip install tfp-nightly"
         ) from error
     return distrax
-
-
-class NormalPrior(Prior):
-    """The standard normal distribution. Its KL is exact."""
-
-    def log_density(self, z: Array, encode: EncodeFn = None) -> Array:
-        return self._standard().log_prob(z)
-
-    def sample(self, key: Array, n: int, encode: EncodeFn = None) -> Array:
-        return self._standard().sample(seed=key, sample_shape=n)
-
-    def kl(self, keys: Array, z: Array, posterior: Gaussian, encode: EncodeFn = None) -> Array:
-        return normal(*posterior).kl_divergence(self._standard())
