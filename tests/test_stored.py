@@ -3,6 +3,7 @@
 import json
 import pickle
 import pickletools
+import pkgutil
 import shutil
 from pathlib import Path
 
@@ -101,3 +102,20 @@ def test_a_model_of_the_command_line_keeps_its_thresholds(tmp_path):
     np.testing.assert_allclose(scores["score"], EXPECTED["command_line_scores"], atol=1e-3)
     np.testing.assert_array_equal(scores["novel"], EXPECTED["command_line_novel"])
     np.testing.assert_allclose(z, EXPECTED["command_line_map"], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "architectures:Architecture",
+        "autoencoder:AutoEncoder",
+        *(f"networks:{name}" for name in ("MLP", "ConvEncoder", "ConvDecoder", "relu")),
+        *(f"projected:Projected{name}" for name in ("Encoder", "Decoder")),
+        "priors.normal:NormalPrior",
+        "priors.realnvp:RealNVPPrior",
+        "priors.vamp:VampPrior",
+        "priors.hierarchical:HierarchicalPrior",
+    ],
+)
+def test_the_modules_are_where_pickles_of_the_first_release_seek_them(name):
+    assert pkgutil.resolve_name(f"jlpae._models.{name}").__name__ == name.partition(":")[2]

@@ -25,7 +25,7 @@ def expected(values, selected, against, names):
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_matrix, sparse.csc_array])
 def test_the_contrast_equals_mann_and_whitneys(container, monkeypatch):
-    monkeypatch.setattr("jlpae._reading._HELD_VALUES", 500)
+    monkeypatch.setattr("jlpae._estimator._HELD_VALUES", 500)
     names, some = [f"x{j}" for j in range(8)], np.flatnonzero(~SELECTED)[:40]
     found = fitted().contrast(container(WHOLE), SELECTED)
     pd.testing.assert_frame_equal(found, expected(WHOLE, SELECTED, ~SELECTED, names))
