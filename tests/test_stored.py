@@ -71,6 +71,16 @@ def test_a_pickle_gives_the_outputs_that_it_gave(name):
         np.testing.assert_allclose(outputs(copy, ROWS[:5]), EXPECTED[f"pickle_{name}"], atol=1e-3)
 
 
+def test_a_pickle_of_a_subclass_may_list_a_parameter_of_its_own(monkeypatch):
+    def with_one_more(model, state):
+        set_state(model, {**state, "_fitted_with": {**state["_fitted_with"], "own": 1}})
+
+    set_state = jlpae.LPAE.__setstate__
+    monkeypatch.setattr(jlpae.LPAE, "__setstate__", with_one_more)
+    model = pickle.loads((STORED / "lpae_v1.pickle").read_bytes())
+    np.testing.assert_allclose(outputs(model, ROWS[:5]), EXPECTED["pickle_lpae"], atol=1e-3)
+
+
 def test_a_pickle_of_an_unfitted_model_gets_the_parameters_that_came_later():
     model = pickle.loads((STORED / "unfitted_v1.pickle").read_bytes())
     assert (

@@ -175,7 +175,7 @@ def _check_combination(given: Parameters) -> None:
     is_paper, wants_anchors = given.recipe == "paper", given.encoder_kind == "anchors"
     can_emphasise = not is_paper and given.graph is not None
     if given.neighbor_emphasis and not can_emphasise:
-        raise InputError("neighbor_emphasis needs a graph. Use recipe='auto' and graph='cknn'.")
+        raise InputError("neighbor_emphasis needs recipe='auto' and a graph, such as 'cknn'.")
     if (given.label_weight or given.density_weight < 1) and (
         not can_emphasise or given.neighbor_emphasis == 0
     ):

@@ -102,7 +102,8 @@ class StoredEstimator(BaseEstimator):
         earlier = {n: EARLIER_DEFAULTS.get(n, v) for n, v in self._default_parameters().items()}
         state = _with_parts(earlier | state)
         if "_fitted" in state:  # release 0.1.0 pickled its private objects; see `MOVED`
-            state["_fitted_with"] = _with_parts(earlier | state["_fitted_with"])
+            used = state["_fitted_with"]  # with any that a subclass has added
+            state["_fitted_with"] = _with_parts({n: used.get(n, v) for n, v in earlier.items()})
             renamed = {"_notes": "notes_", "_report": "_summary"}
             self.__dict__.update({renamed.get(name, name): state[name] for name in state})
             state = _with_parts(self.__getstate__())

@@ -141,8 +141,8 @@ def init(
 
 def as_neighbors(neighbors: Any, n: int) -> Neighbors:
     indices, distances = neighbors
-    if np.result_type(getattr(indices, "dtype", int)).kind not in "iu":
-        raise InputError("neighbors must begin with the indices, and end with the distances.")
+    if np.ndim(indices) != 2 or np.result_type(getattr(indices, "dtype", int)).kind not in "iu":
+        raise InputError(f"neighbors must be (indices, distances), each of shape ({n}, k).")
     shape = n, np.shape(indices)[-1]
     return Neighbors(
         by_row("The neighbors' indices", indices, shape, np.int32, 0, n - 1),

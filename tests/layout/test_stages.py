@@ -208,3 +208,9 @@ def test_a_low_emphasis_gives_the_stretch_to_rows_of_many_dimensions():
         for emphasis in (0.75, 0.5)
     )
     assert (usual.tolist(), low.tolist()) == ([0, 0], [5, 0.5])
+
+
+@pytest.mark.parametrize("lists", [(None, None), ([1] * 300, [1.0] * 300), (BLOBS, BLOBS)])
+def test_neighbours_in_another_form_are_refused(lists):
+    with pytest.raises(ValueError, match=r"\(indices, distances\), each of shape \(300, k\)"):
+        layout.init(KEY, BLOBS, lists)

@@ -144,8 +144,8 @@ def test_own_parts_train_and_are_asked_for_on_loading(tmp_path):
     [
         ({"prior": "realnvp", "n_components": 1}, "use.* 'vamp' or 'vhp'"),
         ({"architecture": "cifar10"}, "needs images"),
-        ({"recipe": "paper", "neighbor_emphasis": 0.5}, "Use recipe='auto'"),
-        ({"graph": None, "neighbor_emphasis": 0.5}, "needs a graph"),
+        ({"recipe": "paper", "neighbor_emphasis": 0.5}, "needs recipe='auto'"),
+        ({"graph": None, "neighbor_emphasis": 0.5}, "and a graph"),
         ({"topology_bound": 0.1}, "needs a prior"),
         ({"prior": Laplace(3)}, "n_components=2"),
         ({"encoder": jlpae.MLP([8], 2)}, "encoder must be hashable"),
