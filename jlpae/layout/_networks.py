@@ -211,4 +211,6 @@ def _steps(
         updates, moments = _ADAM.update(jax.grad(loss_fn)(taught, x, z, moments.count), moments)
         return (optax.apply_updates(taught, optax.tree.scale(-rate, updates)), moments), None
 
+    if len(batches[0]) == 1:  # a scan would be a loop even so
+        return step(state, tuple(part[0] for part in batches))[0]
     return jax.lax.scan(step, state, batches)[0]

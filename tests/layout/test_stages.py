@@ -214,3 +214,13 @@ def test_a_low_emphasis_gives_the_stretch_to_rows_of_many_dimensions():
 def test_neighbours_in_another_form_are_refused(lists):
     with pytest.raises(ValueError, match=r"\(indices, distances\), each of shape \(300, k\)"):
         layout.init(KEY, BLOBS, lists)
+
+
+def test_convolutions_are_taught_outside_any_loop(monkeypatch):
+    monkeypatch.setattr(jax.lax, "scan", None)  # in which a CPU takes over ten times as long
+    x, z = normal(8, 8, 8, 1), normal(8, 2, seed=1)
+    model = jlpae.AutoEncoder(jlpae.ConvEncoder(2, 2), jlpae.ConvDecoder((8, 8, 1), 2))
+    before = model.init(KEY, x)["params"]
+    after = layout.fit_networks(KEY, model, before, x, z, n_steps=20)
+    old, new = (((model.apply({"params": p}, x).z - z) ** 2).mean() for p in (before, after))
+    assert new < old
