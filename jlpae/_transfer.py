@@ -11,7 +11,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from jlpae._data import rows
 from jlpae._data.categories import as_classes
-from jlpae._data.inputs import as_source, trusting
+from jlpae._data.inputs import trusting
 from jlpae._data.preprocessing import leading_axes
 from jlpae._support.errors import FILTERS_LOCK, InputError, check_number, warn
 from jlpae._support.thresholds import check_enough, is_rough, uncertainty
@@ -86,8 +86,8 @@ def transfer_labels(
     ['low', 'high', 'unknown']
     """
     check_number("false_alarm_rate", false_alarm_rate, high=1, closed=True)
-    known = as_source(model, reference, fitting=False, batch=reference_batch)[0]
-    asked = as_source(model, query, fitting=False, batch=query_batch)[0]
+    known = model._source(reference, reference_batch)  # noqa: SLF001
+    asked = model._source(query, query_batch)  # noqa: SLF001
     z = np.asarray(model.transform(rows.like(asked, query)))
     codes, names = as_classes(labels, known.shape[0], "labels")
     voters = np.flatnonzero(codes >= 0)
@@ -117,7 +117,7 @@ def transfer_labels(
         from jlpae.plot._maps import query_over_reference
 
         ax = None if plot is True else plot
-        query_over_reference(trusting(model).transform(known), labels, z, found, ax=ax)
+        query_over_reference(model.transform(rows.like(known, reference)), labels, z, found, ax=ax)
     return Transfer(found, confidence, z)
 
 

@@ -76,3 +76,8 @@ def test_copies_share_a_group_however_many_they_are():
     groups = kin_groups(rng.normal(size=(100, 30))[originals], np.zeros_like(originals))
     assert len(set(zip(originals, groups, strict=True))) == 100
     assert len(set(groups)) > 80
+
+
+def test_an_unfitted_model_is_refused():
+    with pytest.raises(ValueError, match="not fitted"):
+        jlpae.transfer_labels(jlpae.LPAE(), np.eye(30), np.arange(30) % 2, np.eye(30))

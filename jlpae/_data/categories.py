@@ -193,8 +193,9 @@ def split_off_batch(
     names = known.offsets if known else {}
     if column is None and np.ndim(batch) == 0:
         # To `adapt`, text may name a new batch, unless it may be a mistyped column.
-        if learns and isinstance(batch, str) and batch not in names and (len(columns) or not adds):
-            raise InputError(f"X has no column {batch}. Pass a column's name, or each row's batch.")
+        is_doubtful = isinstance(batch, str) and batch not in names and len(columns)
+        if learns and (is_doubtful or not adds):
+            raise InputError(f"X has no column {batch}. Pass its name as text, or all batches.")
         batch = [batch] * np.shape(getattr(X, "X", X) if is_anndata(X) else X)[0]
     if np.ndim(values := batch if column is None else table[column]) != 1:
         raise InputError("batch must be the name of one column, or hold one value for each row.")

@@ -40,10 +40,5 @@ def join_shares(share: np.ndarray, n: int) -> np.ndarray:
     return stack(padded).reshape(-1, *share.shape[1:])[:n]
 
 
-def from_first(number: int) -> int:
-    """The first process's number, on all of them."""
-    return int(stack(np.array([number]))[0, 0])
-
-
 def anyone(flag: bool) -> bool:
     return bool(stack(np.array([flag])).any())

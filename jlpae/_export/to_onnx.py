@@ -223,7 +223,7 @@ def _convolution(graph: Graph, eqn: Any, x: Value, kernel: Value) -> Value:
 
 
 _SAME_NAME = (
-    "abs add and ceil cos div erf exp floor max min mul neg not or pow sign sin sqrt sub tanh"
+    "abs add and ceil cos div erf exp floor log max min mul neg not or pow sign sin sqrt sub tanh"
 )
 
 RULES: dict[str, Callable[..., Any]] = {
@@ -243,7 +243,6 @@ RULES: dict[str, Callable[..., Any]] = {
     "square": lambda g, e, x: g.node("Mul", x, x),
     "integer_pow": lambda g, e, x: g.node("Pow", x, _number(e, e.params["y"])),
     "rsqrt": lambda g, e, x: g.node("Reciprocal", g.node("Sqrt", x)),
-    "log": _same("Log"),
     "log1p": lambda g, e, x: g.node("Log", g.node("Add", x, _number(e, 1))),
     "expm1": lambda g, e, x: g.node("Sub", g.node("Exp", x), _number(e, 1)),
     "erfc": lambda g, e, x: g.node("Sub", _number(e, 1), g.node("Erf", x)),

@@ -328,7 +328,7 @@ class LPAE(FittedMethods):
         parameters = as_parameters(self._own_parameters())
         if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
             raise InputError(f"callbacks must be a list of functions, not {callbacks!r}.")
-        seed = hosts.from_first(as_seed(self.random_state))
+        seed = int(hosts.stack(np.array([as_seed(self.random_state)]))[0, 0])  # the first host's
         seed = stored.get("random_state", seed) if self.random_state is None else seed
         run = seed, tasks.choose_devices(self.n_devices), callbacks, shows_progress(self.verbose)
         if (

@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.validation import check_is_fitted
 
 from jlpae._data import rows
 from jlpae._data.cells import is_anndata
-from jlpae._data.inputs import as_source, feature_names
+from jlpae._data.inputs import feature_names
 from jlpae._data.preprocessing import NEGATIVE_COUNTS, log_counts
 from jlpae._support.errors import InputError
 from jlpae.metrics import _judging as judging
@@ -23,9 +22,8 @@ class Rows:
     """Every `index` holds sorted positions in `X`."""
 
     def __init__(self, model: Any, X: Any, batch: Any = None) -> None:
-        check_is_fitted(model)
         self.model, self.X = model, rows.plain(X)
-        self.batched = as_source(model, X, fitting=False, batch=batch)[0]
+        self.batched = model._source(X, batch)  # noqa: SLF001
         self.source = rows.plain(self.batched)
         self.all = np.arange(self.source.shape[0])
         self.metric = getattr(model, "metric", "euclidean")

@@ -46,11 +46,6 @@ def end_by(number: signal.Signals) -> None:
     signal.raise_signal(number)
 
 
-def watch_forks() -> None:
-    if hasattr(os, "register_at_fork"):  # Windows does not fork
-        os.register_at_fork(before=_note_parent)
-
-
 def refuse_forked_child() -> None:
     """JAX's threads do not survive a fork, and a child that uses them waits for ever."""
     if _parents - {os.getpid()}:
@@ -64,3 +59,7 @@ def _note_parent() -> None:
     bridge = sys.modules.get("jax._src.xla_bridge")  # JAX has no public way to ask without starting
     if getattr(bridge, "backends_are_initialized", lambda: False)():
         _parents.add(os.getpid())
+
+
+if hasattr(os, "register_at_fork"):  # Windows does not fork
+    os.register_at_fork(before=_note_parent)

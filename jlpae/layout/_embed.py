@@ -51,7 +51,8 @@ def embed(
         principal axes. Copies of a row count once, and share the first one's place.
     n_components : int, static
     start : array (n, n_components), optional
-        An earlier map of the same rows. The new one has its orientation and its centre.
+        An earlier map of the same rows. The new one has its orientation and its centre. Under
+        `jit`, rows whose start is NaN are not held; nor is any if all start in one spot.
     hold : float or array (n,), from 0 to 1
         How firmly the rows stay at `start`. At 0.1 they follow gradual changes of the data, at 0.5
         only new neighbours elsewhere move them, and at 1 nothing does. The firmest hold also says

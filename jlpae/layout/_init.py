@@ -225,10 +225,12 @@ def _widths(radius: Array, used: Array, density_weight: Array) -> Array:
 
 def _home(start: Array, hold: Array, used: Array) -> tuple[Home, Array]:
     """And the factor that makes it about one kernel wide."""
+    used &= jnp.isfinite(start).all(axis=0)  # a row that the earlier map left out is free
     centre = masked.mean(jnp.where(used, start, 0), used)
     positions = jnp.where(used, start - centre[:, None], 0)
     spread = masked.mean(abs(positions).max(axis=0), used)
-    return Home(positions, centre, jnp.where(used, hold, 0)), 1 / jnp.where(spread > 0, spread, 1)
+    hold = jnp.where(used & (spread > 0), hold, 0)  # one spot is no map
+    return Home(positions, centre, hold), 1 / jnp.where(spread > 0, spread, 1)
 
 
 def _forces(emphasis: Array, n_rows: Array, dimension: Array, is_flat: Array, size: int) -> Forces:

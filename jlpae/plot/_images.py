@@ -30,7 +30,7 @@ def images(
     given = images if isinstance(images, Mapping) else {"": images}
     groups = {title: np.asarray(group, float) for title, group in given.items()}
     for shape in [group.shape for group in groups.values()] or [(0,)]:
-        if 0 in shape or not is_image_shape(shape[1:]):
+        if 0 in shape or len(shape) < 3 or shape[3:] not in ((), (1,), (3,)):
             raise InputError(f"images must have shape (n, height, width, 1 or 3), not {shape}.")
     low, high = _value_range(next(iter(groups.values())))
     sheets = [_tile((group - low) / (high - low), n_columns) for group in groups.values()]
@@ -43,10 +43,6 @@ def images(
         ax.set_title(title, loc="left", fontsize="medium", parse_math=False)
         ax.set_axis_off()
     return figure
-
-
-def is_image_shape(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3))
 
 
 def _value_range(group: np.ndarray) -> tuple[float, float]:

@@ -106,7 +106,8 @@ def classes(labels: ArrayLike, cmap: Any = None) -> Classes | None:
     if column.dtype.kind in "iuf" and not _are_codes(counts):
         return None
     common = counts.index[: MOST_CLASSES if counts.mean() >= _ROWS_OF_A_CLASS else len(PALETTE)]
-    common = sorted(common.tolist(), key=None if column.dtype.kind in "iuf" else _natural)
+    is_ordered = column.dtype.kind in "iuf" or getattr(column.dtype, "ordered", False)
+    common = common.sort_values().tolist() if is_ordered else sorted(common.tolist(), key=_natural)
     codes = pd.Index(common, dtype=object).get_indexer(column.astype(object))
     names = [f"{c:.0f}" if isinstance(c, float) and c.is_integer() else str(c) for c in common]
     if (codes < 0).any():

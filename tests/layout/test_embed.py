@@ -221,3 +221,16 @@ def test_mistakes_are_named(x, options, message):
 def test_a_seed_in_place_of_a_key_is_named():
     with pytest.raises(ValueError, match=r"jax\.random\.key"):
         jlpae.embed(0, X)
+
+
+def test_a_row_that_the_earlier_map_left_out_joins_its_class_and_spoils_no_other():
+    follow = jax.jit(lambda start: jlpae.embed(KEY, X, start=start, hold=0.5))
+    start = plain().copy()
+    start[7] = np.nan
+    z = np.asarray(follow(start))
+    assert np.delete(moves(z, plain()), 7).mean() < 0.05
+    assert CLASSES[np.argsort(cdist(z[[7]], z)[0])[1]] == CLASSES[7]
+
+
+def test_a_start_in_one_spot_holds_nothing():
+    assert label_accuracy(embed(X, start=np.zeros((N, 2)), hold=0.5), CLASSES) > 0.95

@@ -152,3 +152,17 @@ def test_a_contrast_compares_rows_within_their_batches():
     whole = joint().contrast(bare, np.arange(160), batch=SITES[:320]).sort_index()
     np.testing.assert_allclose(whole.mean_against, values[160:].mean(axis=0))
     assert "corrected batches" in joint().report(bare, batch=SITES[:320]).html
+
+
+def test_an_update_with_batches_asks_for_them_as_a_fit_does():
+    model = quietly(small(warm_start=True), OLD[:160].drop(columns="site"))
+    quietly(model, OLD, batch="site")
+    with pytest.raises(ValueError, match="does not know the batch c"):
+        model.transform(NEW)
+    with pytest.raises(ValueError, match="corrects for batches"):
+        model.transform(OLD.drop(columns="site"))
+
+
+def test_a_number_is_not_taken_for_the_one_batch_of_a_fit():
+    with pytest.raises(ValueError, match="name as text"):
+        small().fit(pd.DataFrame(VALUES), batch=7)

@@ -81,3 +81,9 @@ def test_a_subclass_need_not_take_the_keywords_that_it_has_no_use_for():
     plain, variables = jlpae.AutoEncoder(*parts).init_with_output(KEY, ROWS)
     doubled = Doubled(*parts).apply(variables, ROWS)
     np.testing.assert_allclose(doubled.reconstruction, 2 * plain.reconstruction)
+
+
+def test_rows_of_one_column_are_not_spread_over_all():
+    module, params = fitted().to_flax()
+    with pytest.raises(TypeError, match="cannot reshape"):
+        module.apply({"params": params}, ROWS[:3, :1], method="encode")

@@ -6,6 +6,7 @@ import functools
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from small import quietly, small
 
 import jlpae
@@ -129,3 +130,9 @@ def test_decoded_counts_sum_to_the_depth():
     for decoded in model.inverse_transform(z), model.functions().decode(z):
         np.testing.assert_allclose(decoded.sum(axis=1), 10_000, rtol=1e-5)
         assert decoded.min() >= 0
+
+
+def test_labels_that_are_transferred_among_categories_can_be_drawn():
+    ax = Figure().subplots()
+    jlpae.transfer_labels(mixed(), TABLE, KINDS, TABLE[:5], plot=ax)
+    assert sum(len(dots.get_offsets()) for dots in ax.collections) == len(TABLE) + 5

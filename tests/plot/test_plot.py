@@ -196,3 +196,9 @@ def test_history_takes_a_list_of_steps_infos():
     assert [line.get_ydata()[-1] for line in own.lines] == [2, 5, 1, 6]
     with pytest.raises(ValueError, match="infos of many steps"):
         plot.history([], figure=Figure())
+
+
+def test_ordered_categories_keep_their_order(ax):
+    levels = ["low", "mid", "high"]
+    plot.embedding(Z, pd.Categorical(levels[::-1] * 20, levels, ordered=True), ax=ax)
+    assert legend_of(ax) == levels

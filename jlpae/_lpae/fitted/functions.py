@@ -57,7 +57,8 @@ def pure_functions(fitted: FittedAutoEncoder) -> Functions:
 
 
 def as_features(fitted: FittedAutoEncoder | _Parts, x: Array) -> Array:
-    features = to_features(fitted.preprocessing, jnp.asarray(x).reshape(x.shape[0], -1))
+    flat = jnp.asarray(x).reshape(x.shape[0], len(fitted.preprocessing.center))
+    features = to_features(fitted.preprocessing, flat)
     return features.reshape(x.shape[0], *fitted.architecture.feature_shape)
 
 

@@ -212,9 +212,7 @@ def _sample(networks: Networks, seed: Array, start: Array) -> Array:
         return networks.apply(key, _SAMPLED_ROWS, method="sample")
 
 
-@functools.cache
-def _compiled(function: Callable[..., Array]) -> Callable[..., Array]:
-    return program(function, static=("n_samples", "logits"))
+_compiled = functools.cache(functools.partial(program, static=("n_samples", "logits")))
 
 
 def _of_rows(

@@ -94,6 +94,9 @@ def choose_features(task: Task, architecture: Architecture) -> Preprocessing:
     if not 1 / _LARGEST_VALUE < extent < _LARGEST_VALUE:
         raise InputError(f"X reaches {extent:.0e}. Scale it to between 1e-100 and 1e100.")
     before = task.previous and task.previous.preprocessing
+    if before and before.batches and isinstance(source, rows.Batched):
+        n_fitted = max(before.batches.n_fitted, len(source.batch.categories))
+        before = before._replace(batches=before.batches._replace(n_fitted=n_fitted))
     categories = getattr(rows.plain(source), "categories", None)
     check_likelihood(parameters.likelihood, source)
     if parameters.likelihood == "bernoulli":

@@ -105,7 +105,7 @@ def build_trainer(problem: Problem) -> Trainer:
 
 def terms_of(problem: Problem) -> dict[str, TermFn]:
     if problem.is_held:
-        return {"layout": functools.partial(_layout, problem)}
+        return {"layout": lambda _, out, x, aux: layout_term(problem.model, out.z, aux["place"])}
     if problem.neighbor_weight is not None:
         return {"neighbors": functools.partial(_neighbors, problem)}
     return {}
@@ -143,12 +143,14 @@ def _optimizer(problem: Problem) -> optax.GradientTransformation:
     adam = optax.adam(functools.partial(_rise_and_fall, problem), b2=0.99)
     if isinstance(problem.model.encoder, AnchorEncoder):
         # Adam's pass over the fixed centres would cost more than all the rest.
-        adam, pace = optax.masked(adam, _all_but_fixed), _PACE_OF_ANCHORS
+        mask = functools.partial(jax.tree.map_with_path, lambda p, _: p[-1].key not in FIXED_PARAMS)
+        adam, pace = optax.masked(adam, mask), _PACE_OF_ANCHORS
     elif problem.batches == "patches":
         pace = _PACE_ON_PATCHES
     else:
         return adam
-    return optax.chain(adam, optax.masked(optax.scale(pace), _only_encoder))
+    paced = optax.masked(optax.scale(pace), lambda params: {n: n == "encoder" for n in params})
+    return optax.chain(adam, paced)
 
 
 def _rise_and_fall(problem: Problem, step: Array) -> Array:
@@ -157,18 +159,6 @@ def _rise_and_fall(problem: Problem, step: Array) -> Array:
     rising = (1 + step * (1 - 1 / rise)) / rise
     falling = 1 - (step - rise) / jnp.maximum(problem.n_steps - rise, 1)
     return problem.learning_rate * jnp.where(step < rise, rising, falling)
-
-
-def _only_encoder(params: Params) -> dict[str, bool]:
-    return {name: name == "encoder" for name in params}
-
-
-def _all_but_fixed(params: Params) -> Params:
-    return jax.tree.map_with_path(lambda path, _: path[-1].key not in FIXED_PARAMS, params)
-
-
-def _layout(problem: Problem, params: Params, output: Output, x: Array, aux: Aux) -> Array:
-    return layout_term(problem.model, output.z, aux["place"])
 
 
 def layout_term(model: AutoEncoder, z: Array, places: Array) -> Array:
