@@ -110,13 +110,14 @@ def _record(table: Table, data: Sequence[str], reading: Reading, earlier: Record
     """How the table was read. An update keeps the flags of its model that it does not type."""
     hinted = ["header", "transpose", "key", *(["exclude"] if reading.transpose else [])]
     by_position = not table.names and (reading.columns or reading.exclude)
+    is_named = bool(reading.label or (earlier.classes and table.label == earlier.label))
     return Record(
         key=(inputs.is_h5ad(data) and reading.key) or earlier.key,
         label=table.label or "",
         fingerprint=rows.glimpse(table.values),
         columns=tuple(reading.columns or ()) if by_position else earlier.columns,
         exclude=tuple(reading.exclude or ()) if by_position else earlier.exclude,
-        classes=_classes(table.carried[table.label], bool(reading.label)) if table.label else (),
+        classes=_classes(table.carried[table.label], is_named) if table.label else (),
         hints={**earlier.hints, **{n: flag for n, flag in typed(reading).items() if n in hinted}},
         compensate=table.compensated,
         arcsinh=table.cofactor,

@@ -32,7 +32,8 @@ _HEAD_BYTES = 2**16
 # How the files begin that say what they are. Their copies can be replaced too.
 _HEADS = {
     "model": rb'(?s:PK.{28}header\.json.{0,64}"format": "jlpae")',
-    "map": rb"(.*[,\t])?z1([,\t]z\d+)*([,\t]predicted_.*[,\t]confidence)?\r?\n",
+    # A table of the user's may end in z1 and z2 too, but its first row then has other fractions.
+    "map": rb"(.*[,\t])?z1[,\t]z2\r?\n[^.\n]*\.\d+[,\t]-?\d+\.\d+\r?\n",
     "scores": rb"(.*[,\t])?score[,\t]novel\r?\n",
     "picture": rb"(?s:\x89PNG.{0,64}Software\0jlpae)",
     "report": rb'(?s:<!doctype html>.{0,512}<meta name="generator" content="jlpae)',
@@ -217,9 +218,11 @@ def summarise(model: Model, table: Table) -> None:
 def report(path: Path, model: Model, table: Table, data: Sequence[str], features: bool) -> None:
     title = f"Map of {listing((Path(name).name or '.' for name in data), 4)}"
     steps = cytometry_steps(table.compensated, table.cofactor)
+    private = () if features else set(table.categories.values()) - {table.label}
+    rows = table.carried.index.get_level_values(-1).rename("row in file")
     model.estimator.report(
         table.X,
-        table.carried.set_axis(table.carried.index.get_level_values(-1).rename("row in file")),
+        table.carried.drop(columns=list(private)).set_axis(rows),
         features,
         label=table.label or None,
         held_out=model.record.held_out(len(table)) if model.was_fitted_on(table) else None,

@@ -39,6 +39,7 @@ def read(paths: Sequence[str | Path], request: Request) -> Table:
     like_first = request._replace(
         names=request.names or first.names or (),
         ids=request.ids if request.names else first.ids,
+        columns=request.columns if request.names or not first.names else (),
         shape=first.values.shape[1:],
         compensate=first.compensated,
         arcsinh=first.cofactor,
@@ -55,7 +56,7 @@ def read(paths: Sequence[str | Path], request: Request) -> Table:
     mixed = kinds.columns[kinds.nunique() > 1]
     carried = pd.concat([part.astype({n: object for n in part if n in mixed}) for part in frames])
     places = places.loc[places.index.repeat(list(map(len, tables)))].set_axis(carried.index)
-    return dataclasses.replace(first, values=values, carried=tidy(places, carried))
+    return _in_front(places, dataclasses.replace(first, values=values, carried=carried))
 
 
 def to_table(content: Sheet | Matrix, source: str | Path, request: Request) -> Table:
@@ -93,7 +94,13 @@ def attach(table: Table, path: Path, request: Request) -> Table:
                     "another order. Labels are attached by row, so sort the file like the data."
                 )
     repeated = [n for n in labels if n in table.carried and labels[n].equals(table.carried[n])]
-    return dataclasses.replace(table, carried=tidy(labels.drop(columns=repeated), table.carried))
+    return _in_front(labels.drop(columns=repeated), table)
+
+
+def _in_front(columns: pd.DataFrame, table: Table) -> Table:
+    """More carried columns. A category keeps its name, by which it is found."""
+    columns = columns.rename(columns={name: f"{name}.1" for name in table.categories})
+    return dataclasses.replace(table, carried=tidy(columns, table.carried))
 
 
 def settle_missing(table: Table, request: Request) -> Table:

@@ -1,6 +1,7 @@
 """Where rows come from: the files that some paths stand for, and their bytes and text."""
 
 import collections
+import glob
 import io
 import os
 import re
@@ -20,6 +21,7 @@ from jlpae._support.errors import InputError, opening
 _WIDE = [f"utf-{bits}{order}" for bits in (16, 32) for order in ("", "-le", "-be")]
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", *_WIDE, "cp1252"]
 _CHUNK_BYTES = 2**24
+_RAW = re.compile("(?<![a-z])raw(?!.*filtered)")
 
 
 def list_files(paths: Sequence[str | Path], say: Callable[[str], None]) -> dict[Path, str]:
@@ -53,18 +55,22 @@ def _short_names(paths: Sequence[str | Path]) -> list[str]:
 
 def _in_folder(folder: Path, say: Callable[[str], None]) -> list[Path]:
     """The files of the folder's commonest format: recordings often come with a note or a list."""
-    groups = collections.defaultdict(list)
-    for path in sorted(folder.rglob("*"), key=_natural_order):
-        hidden = any(part.startswith((".", "~$")) for part in path.relative_to(folder).parts)
-        if path.is_file() and not hidden and (is_image(path) or ending(path) in FORMATS):
+    groups, once = collections.defaultdict(list), dict[Path, Path]()
+    # Unlike Path's, this glob follows links and skips hidden files.
+    inside = glob.glob("**", root_dir=folder, recursive=True)  # noqa: PTH207
+    for path in sorted(map(folder.joinpath, inside), key=_natural_order):
+        once.setdefault(path.parent.resolve() / path.name.removesuffix(".gz"), path)
+    for path in filter(Path.is_file, once.values()):  # not again through a link, or packed
+        if not path.name.startswith("~$") and (is_image(path) or ending(path) in FORMATS):
             groups["image" if is_image(path) else ending(path)].append(path)
     if not groups:
         raise InputError(f"The folder {folder} holds no tables, arrays, recordings or images.")
-    mtx, h5 = groups.get(".mtx", []), groups.get(".h5", [])
-    if counts := mtx if any(map(lists_beside, mtx)) else [p for p in h5 if "_bc_matri" in p.name]:
+    mtx = groups[".mtx"] if any(map(lists_beside, groups.get(".mtx", ()))) else []
+    h5 = [p for p in groups.get(".h5", ()) if not any(p.parent in m.parents for m in mtx)]
+    if counts := mtx + [path for path in h5 if "_bc_matri" in path.name]:
         # Cell Ranger's raw matrix has the filtered one's cells again, and empty droplets.
-        twins = {"raw".join(str(p).rsplit("filtered", 1)) for p in counts if "filtered" in str(p)}
-        if raw := [path for path in counts if str(path) in twins]:
+        raw = [path for path in counts if _RAW.search(str(path.relative_to(folder)))]
+        if raw := raw if any("filtered" in str(p) for p in counts if p not in raw) else []:
             say(f"Read the filtered cells, and not {listing(raw, 6)}.")
         return [path for path in counts if path not in raw]
     # Among equals, .txt is the likeliest to be a note.

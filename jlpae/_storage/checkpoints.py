@@ -160,10 +160,11 @@ def stored_description(folder: PathLike) -> dict[str, Any] | None:
             f"checkpoint_dir must be a folder on this machine, not the address {folder}. Mount the "
             "bucket or drive (with gcsfuse, or google.colab.drive.mount), and name a folder in it."
         )
-    if not ((path := Path(folder, _DESCRIPTION)).exists() or _saved_steps(path.parent)):
+    if not (path := Path(folder, _DESCRIPTION)).exists():
+        for step in path.parent.glob("step_[0-9]*"):  # a fit would replace or remove it
+            raise InputError(f"{step} has no {_DESCRIPTION} beside it. Choose an empty folder.")
         return None
-    advice = "It is damaged, or is not a checkpoint's. Choose an empty folder."
-    with opening(path, "a fit's description", advice):
+    with opening(path, "a fit's description", "It is damaged or foreign. Choose an empty folder."):
         stored = json.loads(path.read_text())
         check_version(f"The checkpoint in {folder}", stored["format_version"])
     return stored if _saved_steps(path.parent) else None

@@ -71,3 +71,17 @@ def test_a_file_of_categories_alone(command, table):
 )
 def test_mistakes(command, table, flags, message):
     assert message in command(f"fit old.csv -o m.jlpae --exclude code {flags}", 2).err
+
+
+def test_a_report_holds_the_rows_categories_only_with_their_features(command, table, monkeypatch):
+    command(f"fit old.csv -o m.jlpae --categories side,code --batch run {FIT}")
+    report, shown = jlpae.LPAE.report, []
+
+    def noting(model, X, columns, *more, **options):
+        shown.append(set(columns) & {"side", "code"})
+        return report(model, X, columns, *more, **options)
+
+    monkeypatch.setattr(jlpae.LPAE, "report", noting)
+    for flags in ("", "--label side", "--features"):
+        command(f"report m.jlpae old.csv -o r.html {flags}")
+    assert shown == [set(), {"side"}, {"side", "code"}]

@@ -13,6 +13,7 @@ import pytest
 from scipy import sparse
 
 import jlpae
+from jlpae._cli.inputs import load
 
 QUICK = "--steps 150 --neighbors 7"  # as the shared model, which is compiled already
 WRITERS = [
@@ -163,3 +164,25 @@ def test_a_table_with_cells_as_columns_is_not_mapped_gene_by_gene(here, command)
     barcodes = ["AAACCTGAGCAT-1", "AAACCTGAGGTA-1", "AAACGGGTCTTC-1"]
     pd.DataFrame(np.eye(9, 3), columns=barcodes).to_csv("genes.csv", index=False)
     assert "--transpose" in command("fit genes.csv -o n.jlpae", 2).err
+
+
+@pytest.mark.parametrize(
+    "text", ["x1,y1,z1\n1,2,3\n", "y,x,z1,z2\n1.5,2.5,3.5,4.5\n", "x1,x2,z1,z2\n1,2,3,4\n"]
+)
+def test_a_table_whose_last_columns_are_named_like_a_maps_stays(here, command, text):
+    Path("mine.csv").write_text(text)
+    command("transform m.jlpae new.csv -o mine.csv", 2)
+    assert Path("mine.csv").read_text() == text
+
+
+def test_a_folder_of_anothers_steps_is_refused_for_checkpoints(here, command):
+    (mine := Path("runs/step_150/model.pt")).parent.mkdir(parents=True)
+    mine.write_text("mine")
+    said = command(f"fit new.csv -o n.jlpae --checkpoint-dir runs {QUICK}", 2).err
+    assert ("Choose an empty folder" in said, mine.read_text()) == (True, "mine")
+
+
+def test_an_update_keeps_the_classes_of_the_column_that_its_fit_named(here, command):
+    command(f"fit train.csv -o n.jlpae --label side {QUICK}")
+    command("fit new.csv -o n.jlpae --warm-start n.jlpae")
+    assert set(load(Path("n.jlpae")).record.classes) == {"=left", "right"}

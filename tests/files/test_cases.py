@@ -514,3 +514,72 @@ def test_a_copy_of_cells_keeps_its_compression_and_a_join_says_what_it_drops(tmp
         write(tmp_path / "out.h5ad", map_result(np.zeros((60, 2)), table.carried))
     with h5py.File(tmp_path / "out.h5ad") as file:
         assert (file["X"].compression, file["X"].compression_opts) == ("gzip", 6)
+
+
+def test_a_first_column_named_by_a_hash_shifts_no_name_when_the_last_is_blank(load):
+    rows = "".join(f"{i},{a},{b},{c},\n" for i, (a, b, c) in enumerate(X))
+    table = load("t.csv", "#,a,b,c,notes\n" + rows)
+    assert table.names == tuple("abc")
+    np.testing.assert_array_equal(table.values, X)
+
+
+@pytest.mark.parametrize("codes", [["00712", "01234", "NA"], [str(2**63 + 5), str(2**63), ""]])
+def test_codes_with_a_gap_are_carried(load, codes):
+    rows = "".join(f"{codes[i % 3]},{a},{b},{c}\n" for i, (a, b, c) in enumerate(X))
+    assert load("t.csv", "clinic,a,b,c\n" + rows).names == tuple("abc")
+
+
+def test_arff_text_and_dates_are_carried_though_they_look_like_numbers(load):
+    kinds = {"patient": "string", "seen": "date yyyyMMdd", "a": "REAL", "b": "integer"}
+    head = "".join(f"@attribute {name} {kind}\n" for name, kind in kinds.items())
+    table = load("t.arff", f"@relation r\n{head}@data\n231081,20240105,1.5,2\n119,20231231,2.5,7\n")
+    assert (table.names, list(table.carried)) == (("a", "b"), ["patient", "seen"])
+
+
+@pytest.mark.parametrize("columns", ["CD*", "1:3"])
+def test_the_first_file_decides_what_a_pattern_of_columns_stands_for(tmp_path, columns):
+    paths = [tmp_path / f"{name}.csv" for name in ("first", "turned", "other")]
+    frame = pd.DataFrame(X, columns=["CD3", "CD4", "CD8"])
+    versions = [frame, frame.iloc[:, ::-1], frame.set_axis(["CD19", "CD3", "CD8"], axis=1)]
+    for path, version in zip(paths, versions, strict=True):
+        version.to_csv(path, index=False)
+    request = Request(columns=[columns])
+    np.testing.assert_array_equal(read(paths[:2], request).values, np.vstack([X, X]))
+    with pytest.raises(ValueError, match="lacks 1 of the 3 columns needed: CD4"):
+        read(paths[::2], request)
+
+
+def test_a_category_is_not_taken_for_an_added_column_of_its_name(tmp_path):
+    paths, kinds = [tmp_path / "a.csv", tmp_path / "b.csv"], list("uvw") * 10
+    for path in paths:
+        pd.DataFrame(X, columns=list("abc")).assign(file=kinds, label=kinds).to_csv(path)
+    (tmp_path / "labels.txt").write_text("p\nq\n" * 30)
+    request = Request(categories=["file,label"])
+    table = attach(read(paths, request), tmp_path / "labels.txt", request)
+    assert table.X["file"].tolist() == table.X["label"].tolist() == 2 * kinds
+
+
+def test_the_outputs_of_cell_ranger_multi_give_each_cell_once(load, tmp_path):
+    for kind, place in [("raw", "multi/count/"), ("filtered", "per_sample_outs/raw_milk/sample_")]:
+        name = f"{kind}_feature_bc_matrix"
+        shutil.copytree(CASES / "outs" / name, tmp_path / f"{place}{name}")
+    assert len(load(tmp_path)) == 12
+
+
+def test_a_folder_gives_each_file_once_whether_it_is_linked_or_packed(load, tmp_path):
+    for name in ("all/one", "elsewhere"):
+        (tmp_path / name).mkdir(parents=True)
+        (tmp_path / name / "t.csv").write_text(TABLE)
+    (tmp_path / "all/one/t.csv.gz").write_bytes(gzip.compress(TABLE.encode()))
+    (tmp_path / "all/recent").symlink_to("one")
+    (tmp_path / "all/two").symlink_to("../elsewhere")
+    counts = load(tmp_path / "all").carried["file"].value_counts().to_dict()
+    assert counts == {"one/t.csv": 30, "two/t.csv": 30}
+
+
+def test_a_sample_that_has_only_an_h5_is_read_beside_those_with_folders(load, tmp_path):
+    shutil.copytree(CASES / "tenx_folder", tmp_path / "s1/filtered_feature_bc_matrix")
+    (tmp_path / "s2").mkdir()
+    for sample in ("s1", "s2"):
+        shutil.copy(CASES / "tenx.h5", tmp_path / sample / "filtered_feature_bc_matrix.h5")
+    assert load(tmp_path).carried["file"].str[:2].tolist() == ["s1"] * 12 + ["s2"] * 12

@@ -97,3 +97,28 @@ def test_text_that_looks_escaped_comes_back_as_it_was(tmp_path, ending):
     write(tmp_path / f"t.{ending}", map_result(np.tile(Z, (2, 1))[:9], carried))
     table = read([tmp_path / f"t.{ending}"], Request(key="X_jlpae" if ending == "h5ad" else None))
     assert table.carried["'=_x000D_"].tolist() == texts
+
+
+def test_the_map_of_transposed_cells_is_not_written_into_their_copy(tmp_path):
+    genes = pd.DataFrame(index=list("abcde"))
+    anndata.AnnData(np.arange(40.0).reshape(8, 5), var=genes).write_h5ad(tmp_path / "in.h5ad")
+    table = read([tmp_path / "in.h5ad"], Request(transpose=True))
+    write(tmp_path / "out.h5ad", map_result(Z, table.carried))
+    assert anndata.read_h5ad(tmp_path / "out.h5ad").obs["id"].tolist() == list("abcde")
+
+
+@pytest.mark.filterwarnings("ignore:Observation names are not unique")
+def test_joined_cells_hold_their_files_names_and_no_path(tmp_path):
+    paths = [tmp_path / "a.h5ad", tmp_path / "b.h5ad"]
+    for path, n in zip(paths, (2, 3), strict=True):
+        anndata.AnnData(np.ones((n, 2))).write_h5ad(path)
+    write(tmp_path / "out.h5ad", map_result(Z, read(paths, Request()).carried))
+    files = anndata.read_h5ad(tmp_path / "out.h5ad").obs["jlpae_file"].tolist()
+    assert files == ["a.h5ad"] * 2 + ["b.h5ad"] * 3
+
+
+def test_anndata_takes_a_column_of_no_dates_and_one_of_a_name_that_it_reserves(tmp_path):
+    carried = pd.DataFrame({"when": pd.to_datetime([None] * 5), "_index": list("abcde")})
+    write(tmp_path / "t.h5ad", map_result(Z, carried))
+    obs = anndata.read_h5ad(tmp_path / "t.h5ad").obs
+    assert (obs["when"].isna().all(), obs["index"].tolist()) == (True, list("abcde"))

@@ -148,7 +148,7 @@ def _names(header: list[str] | None, filled: list[list[str]]) -> list[str]:
     if header is None:
         return [""] * statistics.mode(map(len, filled))
     header, width = list(map(_unguard, header)), statistics.mode(map(filled_width, filled))
-    if header[0] == "#" and len(header) == width + 1:
+    if header[0] == "#" and len(header) == max(map(len, filled)) + 1:
         return header[1:]
     if len(header) == width - 1:  # R gives its row names no header
         return ["", *header]

@@ -42,7 +42,7 @@ def encode(result: Result, ending: str) -> bytes:
     carried, columns = result.carried, result.columns
     sources = list(carried.index.unique(0)) if isinstance(carried.index, pd.MultiIndex) else []
     sources = sources if all(source.lower().endswith(".h5ad") for source in sources) else []
-    obs = carried.reset_index(drop=True).rename(index=str)
+    obs = carried.reset_index(drop=True).rename(index=str, columns={"_index": "index"})
     if result.role == "data":
         var = pd.DataFrame(index=columns.columns)
         cells: Any = anndata.AnnData(columns.to_numpy(), obs.apply(_storable), var)
@@ -87,9 +87,8 @@ def _copy(sources: list[str], carried: pd.DataFrame) -> Any:
         twins = twin_ids(names := numbered(first.var_names), gene_ids(first.var))
         for name, part in parts.items():
             part.var_names = as_known(list(part.var_names), gene_ids(part.var), names, twins, name)
-    joined = anndata.concat(
-        parts, join="outer", merge="same", uns_merge="same", pairwise=True, label="jlpae_file"
-    )
+    joined = anndata.concat(parts, join="outer", merge="same", uns_merge="same", pairwise=True)
+    joined.obs["jlpae_file"] = carried["file"].to_numpy()
     if dropped := set().union(*map(_entries, parts.values())) - _entries(joined):
         warn(f"The joined file lacks what its parts do not share: {listing(sorted(dropped))}.")
     return joined
@@ -117,4 +116,4 @@ def _storable(column: pd.Series) -> pd.Series:
     """HDF5 has no dates, and takes text with gaps only as categories."""
     if column.dtype.kind in "biuf":
         return column
-    return column.astype(object).map(str, na_action="ignore").astype(object).astype("category")
+    return column.astype("string").astype(object).astype("category")

@@ -6,6 +6,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -64,7 +65,8 @@ def split_transposed(content: Sheet | Matrix, request: Request) -> Table:
         carried=pd.DataFrame({"id": table.names}) if table.names else None,
     )
     rest = [name for name in excluded if request.exclude and name not in own]
-    return split(turned, request._replace(exclude=rest, transpose=False))
+    source = Path(f"{request.source} (transposed)")  # whose rows are not those of the file
+    return split(turned, request._replace(exclude=rest, transpose=False, source=source))
 
 
 def _split_sheet(sheet: Sheet, request: Request) -> tuple[Table, list[str]]:
@@ -154,7 +156,7 @@ def _is_measurement(column: pd.Series, request: Request) -> bool:
     elif column.dtype.kind == "O" and cells.mostly_numbers(column):
         mark = request.decimal or cells.decimal_mark(head) or "."
         values = np.array([cells.to_number(cell, mark) for cell in column], float)
-        texts = [str(cell).strip() for cell in column.dropna()]
+        texts = [str(cell).strip() for cell in column[~np.isnan(values)]]
         codes = ((text[0] == "0" and len(text) > 2) or len(text) >= _ID_DIGITS for text in texts)
         is_code = all(map(str.isdecimal, texts)) and any(codes)
     else:
