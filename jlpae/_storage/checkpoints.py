@@ -164,7 +164,8 @@ def stored_description(folder: PathLike) -> dict[str, Any] | None:
         for step in path.parent.glob("step_[0-9]*"):  # a fit would replace or remove it
             raise InputError(f"{step} has no {_DESCRIPTION} beside it. Choose an empty folder.")
         return None
-    with opening(path, "a fit's description", "It is damaged or foreign. Choose an empty folder."):
+    advice = "It is damaged, or is not a checkpoint's. Choose an empty folder."
+    with opening(path, "a fit's description", advice):
         stored = json.loads(path.read_text())
         check_version(f"The checkpoint in {folder}", stored["format_version"])
     return stored if _saved_steps(path.parent) else None
